@@ -1,0 +1,83 @@
+"""LIBSVM's way with options, errors and exit codes, which wm-train, wm-predict and wm-scale share."""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+
+from widemargin.formats.libsvm_text import quote, to_number
+
+
+class UsageError(Exception):
+    """A command line that cannot be understood; the usage text follows its message."""
+
+
+def run(command: Callable[[list[str]], None], usage: str, arguments: Sequence[str] | None) -> int:
+    """Run a command, and turn whatever can go wrong into one line and an exit status."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        if "--help" in arguments:
+            print(usage, end="")
+            return 0
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: warn(str(message))
+            command(arguments)
+        sys.stdout.flush()
+        return 0
+    except UsageError as error:
+        print(*error.args, file=sys.stderr, end="\n" if error.args else "")
+        print(usage, end="")
+    except BrokenPipeError:  # As in `wm-scale data | head`. Python would complain again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
+    except OSError as error:
+        cause = f"can't use file {error.filename}: {error.strerror}" if error.filename else error
+        print(f"ERROR: {cause}", file=sys.stderr)
+    except (ValueError, MemoryError) as error:
+        print(f"ERROR: {str(error) or 'out of memory'}", file=sys.stderr)
+    return 1
+
+
+def warn(message: str) -> None:
+    print(f"WARNING: {message}", file=sys.stderr)
+
+
+def split_options(arguments: list[str], arity: Mapping[str, int]) -> tuple[list[list[str]], list[str]]:
+    """The options, each as its flag and values, and the file names that follow them.
+
+    `arity` gives the number of values for each letter. As in LIBSVM, only the first letter names an
+    option, and its values are the next arguments even if they start with a dash.
+    """
+    options, rest = [], arguments
+    while rest and rest[0].startswith("-") and rest[0] != "-":
+        flag = rest[0]
+        if flag[1] not in arity:
+            raise UsageError(f"Unknown option: {flag}")
+        size = 1 + arity[flag[1]]
+        if flag[1] != "w" and any(character.isdigit() for character in flag):
+            raise UsageError(f"Option {flag[:2]} needs a space before its value: {flag}")
+        if len(rest) < size:
+            raise UsageError(f"Option {flag} needs a value")
+        options.append(rest[:size])
+        rest = rest[size:]
+    for name in rest:
+        if name.startswith("-") and name != "-":
+            raise UsageError(f"Options go before the file names: {name}")
+    return options, rest
+
+
+def real(flag: str, word: str) -> float:
+    """LIBSVM reads a mistyped number as 0, and carries on."""
+    value = to_number(word.strip())
+    if value != value:
+        raise ValueError(f"{flag} needs a finite number, not {quote(word)}")
+    return value
+
+
+def integer(flag: str, word: str) -> int:
+    value = to_number(word.strip())
+    if not (value.is_integer() and abs(value) < 2**31):
+        raise ValueError(f"{flag} needs a whole number, not {quote(word)}")
+    return int(value)

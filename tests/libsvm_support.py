@@ -1,0 +1,70 @@
+"""Generated LIBSVM files, and ways to run our commands and LIBSVM's on them."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+needs_libsvm = pytest.mark.skipif(not shutil.which("svm-train"), reason="needs LIBSVM's commands on the path")
+
+
+def libsvm(command, *arguments):
+    """What one of LIBSVM's commands prints."""
+    return subprocess.run([command, *map(str, arguments)], capture_output=True, text=True, check=True).stdout
+
+
+def public_data(name):
+    path = Path(__file__).parents[2] / "shared" / "data" / "files" / name
+    if not path.exists():
+        pytest.skip(f"needs the public data set {name}")
+    return path
+
+
+def write_data(path, X, y, first_index=1):
+    def entries(row):
+        return "".join(f" {index}:{value:.6g}" for index, value in enumerate(row, first_index) if value)
+
+    path.write_text("".join(f"{label:.10g}{entries(row)}\n" for label, row in zip(y, X, strict=True)))
+    return path
+
+
+def problem(labels=None, n=90, seed=0):
+    """Overlapping classes with these labels, first seen in this order, or else a regression."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, 5))
+    classes = np.arange(n) % len(labels or [0])
+    X[:, 0] += 1.5 * np.cos(2 * classes)
+    X[:, 1] += 1.5 * np.sin(2 * classes)
+    X = X.round(3) * (rng.random(X.shape) < 0.8)
+    return X, np.take(labels, classes) if labels else (
+        np.sin(X[:, 0]) + X[:, 1] + rng.normal(0, 0.2, n)
+    ).round(3)
+
+
+def mutations(original, count, seed, pieces):
+    """Copies of some bytes, each with a few random cuts, insertions, repeats or flipped bits."""
+    rng = np.random.default_rng(seed)
+    for _ in range(count):
+        data = bytearray(original)
+        for _ in range(rng.integers(1, 4)):
+            at, size = rng.integers(len(data) + 1), rng.integers(1, 6)
+            match rng.integers(6):
+                case 0:
+                    del data[at : at + size]
+                case 1 | 2:
+                    data[at:at] = pieces[rng.integers(len(pieces))]
+                case 3:
+                    data[at : at + size] = pieces[rng.integers(len(pieces))]
+                case 4:
+                    data[at:at] = data[at : at + 4 * size]
+                case 5:
+                    data[at : at + 1] = [byte ^ 1 << rng.integers(8) for byte in data[at : at + 1]]
+        yield bytes(data[: rng.integers(len(data) + 1)] if rng.random() < 0.1 else data)
+
+
+TEXT_PIECES = [
+    *(bytes([byte]) for byte in b" \t\n\r::#-+.e,019_\0\x1c\x85\xff"),
+    *b"nan inf 1e999 1e-320 0x1p3 2000000000 99999999999999999999 -1 qid: SV \xc2\xa0 \xd9\xa1".split(),
+]
