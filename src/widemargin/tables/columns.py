@@ -1,0 +1,207 @@
+"""What each column is, and how it becomes features."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from widemargin.tables.categories import ABSENT, category_codes, count_categories
+from widemargin.tables.cells import Spelling
+from widemargin.tables.frames import counted, listed, quoted
+
+MOST_CATEGORIES = 100
+FEW_VALUES = 20
+MOSTLY = 0.8
+OFTEN_MISSING = 0.05
+
+SPARSE = pl.List(pl.Struct({"index": pl.Int64, "value": pl.Float64}))
+"""The type of a column that holds a whole sparse row, as a wide LIBSVM file gives."""
+
+IDENTIFIER_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|guid)$|^(id[\W_]|(index|row|no\.?|nr\.?|#)$))|[a-z]I[dD]$"
+)
+UNIT = r"^[-+−(]?\s*(\p{Sc})|\d ?(\p{Sc}|[\p{L}°][\p{L}/²³]{0,7})\)?$"
+
+
+@dataclass(frozen=True)
+class Column:
+    """How one column becomes features.
+
+    A "number" or "date" x becomes (x − centre) / scale, with `fill` for a missing x. A "category" becomes
+    a 0/1 feature for each of `categories`. With `marks_missing`, one more feature is 1 where the cell is
+    missing. A "sparse" column keeps its `indices`, each divided by its entry in `scales`.
+    """
+
+    name: str
+    kind: str  # "number", "date", "category", "sparse" or "left out"
+    note: str = ""
+    unit: str = ""
+    fill: float = 0.0
+    centre: float = 0.0
+    scale: float = 1.0
+    categories: tuple[str, ...] = ()
+    marks_missing: bool = False
+    indices: tuple[int, ...] = ()
+    scales: tuple[float, ...] = ()
+
+    @property
+    def width(self) -> int:
+        return (
+            (self.kind in ("number", "date")) + len(self.categories) + len(self.indices) + self.marks_missing
+        )
+
+    def values(self, frame: pl.DataFrame, name: str, spelling: Spelling) -> np.ndarray:
+        """The numbers or dates in `frame[name]`, with NaN where one is missing."""
+        values = (
+            spelling.days(frame, name) if self.kind == "date" else spelling.numbers(frame, name, self.unit)
+        )
+        if (wrong := values.is_nan()).any():
+            problem = f"is not a {self.kind}; correct it, or name it in `missing`"
+            spelling.refuse(frame, name, wrong, problem)
+        return values.to_numpy()
+
+    def encode(self, frame: pl.DataFrame, name: str, spelling: Spelling, out: np.ndarray) -> None:
+        """Write this column's features into `out`, which holds zeros."""
+        if self.kind == "category":
+            codes = category_codes(frame[name], self.categories, spelling.is_missing)
+            known = np.flatnonzero(codes >= 0)
+            out[known, codes[known]] = 1
+            missing = codes == ABSENT
+        else:
+            values = self.values(frame, name, spelling)
+            missing = np.isnan(values)
+            out[:, 0] = (np.where(missing, self.fill, values) - self.centre) / self.scale
+        if self.marks_missing:
+            out[:, -1] = missing
+
+    def encode_sparse(self, cells: pl.Series) -> Any:
+        from scipy.sparse import csr_array
+
+        rows, indices, values = _entries(cells)
+        known = np.isin(indices, self.indices)
+        at = np.searchsorted(self.indices, indices[known])
+        scaled = values[known] / np.asarray(self.scales)[at]
+        return csr_array((scaled, (rows[known], at)), shape=(len(cells), self.width))
+
+
+def recognise(frame: pl.DataFrame, name: str, spelling: Spelling) -> Column:
+    """Whether a column holds numbers, dates or categories. This is reading, not yet learning."""
+    cells = frame[name]
+    if cells.dtype == SPARSE:
+        return Column(name, "sparse")
+    if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object, pl.Null):
+        return Column(
+            name, "left out", "empty" if cells.dtype == pl.Null else f"holds {cells.dtype.base_type()}"
+        )
+    if cells.dtype in (pl.Date, pl.Datetime, pl.Time):
+        return Column(name, "date")
+    if cells.dtype.is_numeric() or cells.dtype == pl.Duration:
+        return Column(name, "number")
+    if cells.dtype == pl.Boolean:
+        return Column(name, "category")
+
+    values = spelling.numbers(frame, name)
+    if not values.is_nan().any():
+        return Column(name, "number")
+    text = spelling.present(cells).drop_nulls()
+    # A stray word among many numbers is a mistake, but 0, 1, 2 and 3+ are categories.
+    few = text.n_unique() <= min(FEW_VALUES, len(text) // 2)
+    needed = len(text) * (1 if few else MOSTLY)
+    if values.is_finite().sum() >= needed:
+        return Column(name, "number")
+    units = text.str.extract(UNIT, 1).fill_null(text.str.extract(UNIT, 2)).drop_nulls().unique()
+    if len(units) == 1 and spelling.numbers(frame, name, units[0]).is_finite().sum() >= needed:
+        return Column(name, "number", unit=units[0])
+    if (
+        text.str.contains(r"\d[-/.: ]|[-/ ]\d").sum() >= needed
+        and spelling.days(frame, name).is_finite().sum() >= needed
+    ):
+        return Column(name, "date")
+    return Column(name, "category")
+
+
+def learn(column: Column, frame: pl.DataFrame, spelling: Spelling, *, insist: bool = False) -> Column:
+    """Learn a column's fill, scale or categories, or leave it out. With `insist`, it is no identifier."""
+    if column.kind == "left out":
+        return column
+    if column.kind == "sparse":
+        return _learn_sparse(column, frame[column.name])
+    if column.kind == "category":
+        return _learn_categories(column, frame, spelling, insist)
+
+    values = column.values(frame, column.name, spelling)
+    present = values[~np.isnan(values)]
+    distinct = np.unique(present)
+    missing = len(values) - len(present)
+    marks_missing = missing >= OFTEN_MISSING * len(values)
+    if len(distinct) == 0 or (len(distinct) == 1 and not marks_missing):
+        return Column(column.name, "left out", "constant" if len(distinct) else "empty")
+    if column.kind == "number" and not insist and (distinct == np.round(distinct)).all():
+        if IDENTIFIER_NAME.search(column.name) and len(distinct) <= len(present) / 2:
+            return _learn_categories(Column(column.name, "category"), frame, spelling, insist)
+        if IDENTIFIER_NAME.search(column.name) or _numbers_the_rows(distinct, len(values)):
+            return Column(column.name, "left out", "an identifier (`numbers` keeps it)")
+
+    if len(distinct) == 2:  # A yes or no, which standardising would blow up where one of them is rare.
+        centre, scale, note = distinct[0], distinct[1] - distinct[0], "scaled to 0 and 1"
+    else:
+        size = np.abs(distinct).max() or 1.0  # Keeps the squares of extreme values finite.
+        centre, scale, note = (present / size).mean() * size, (present / size).std() * size, "standardised"
+    fill = float(np.median(present))
+    if missing:
+        shown = np.datetime64(int(fill), "D") if column.kind == "date" else f"{fill:g}"
+        note += f"; {missing:,} missing, filled with {shown}" + " and marked" * marks_missing
+    return replace(
+        column,
+        note=note,
+        fill=fill,
+        centre=float(centre),
+        scale=float(scale) or 1.0,
+        marks_missing=marks_missing,
+    )
+
+
+def _numbers_the_rows(distinct: np.ndarray, rows: int) -> bool:
+    """Whether whole numbers, none repeated, lie as close together as row numbers do, and are not years."""
+    years = distinct[0] >= 1700 and distinct[-1] <= 2100
+    return len(distinct) == rows >= FEW_VALUES and distinct[-1] - distinct[0] < 1.5 * rows and not years
+
+
+def _learn_categories(column: Column, frame: pl.DataFrame, spelling: Spelling, insist: bool) -> Column:
+    counts = count_categories(frame[column.name])
+    ranked = sorted(
+        (text for text in counts if not spelling.is_missing(text)), key=lambda text: -counts[text]
+    )
+    present = sum(counts[text] for text in ranked)
+    missing = len(frame) - present
+    if len(ranked) + (missing > 0) < 2:
+        return Column(column.name, "left out", "constant" if ranked else "empty")
+    mostly_distinct = len(ranked) > max(present / 2, FEW_VALUES) or len(ranked) == len(frame)
+    if mostly_distinct and not insist:
+        what = f"{len(ranked):,} different texts, such as {quoted(min(ranked))}"
+        return Column(column.name, "left out", f"an identifier or free text: {what} (`categories` keeps it)")
+    kept = sorted(ranked[:MOST_CATEGORIES], key=str.casefold)
+    note = listed(kept, most=4)
+    if len(ranked) > len(kept):
+        note = f"the commonest {len(kept)} of {len(ranked):,}: {note}"
+    if missing:
+        note += f"; {missing:,} missing, a category of their own"
+    return replace(column, note=note, categories=tuple(kept), marks_missing=missing > 0)
+
+
+def _entries(cells: pl.Series) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The row, index and value of each entry of a sparse column."""
+    entries = cells.explode().drop_nulls().struct
+    rows = np.repeat(np.arange(len(cells)), cells.list.len().fill_null(0).to_numpy())
+    return rows, entries.field("index").to_numpy(), entries.field("value").to_numpy()
+
+
+def _learn_sparse(column: Column, cells: pl.Series) -> Column:
+    _, indices, values = _entries(cells)
+    kept, at = np.unique(indices[values != 0], return_inverse=True)
+    largest = np.ones(len(kept))  # Values within ±1, such as tf-idf, are already weighted as they should be.
+    np.maximum.at(largest, at, np.abs(values[values != 0]))
+    note = f"{counted(len(kept), 'feature')}, each brought within ±1"
+    return replace(column, note=note, indices=tuple(kept.tolist()), scales=tuple(largest.tolist()))

@@ -1,0 +1,73 @@
+"""A table's columns, turned into one matrix."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from widemargin.tables.cells import Spelling
+from widemargin.tables.columns import Column
+from widemargin.tables.frames import find_columns, names_of
+from widemargin.tables.target import Target
+
+MOST_CELLS = 1_000_000_000
+CELLS_AT_ONCE = 2_000_000
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """All that stands between a table and an SVM, as plain values."""
+
+    columns: tuple[Column, ...]
+    target: Target | None  # None in novelty detection.
+    # How the training table was written.
+    missing: tuple[str, ...] = ()
+    decimal: str | None = None
+    dates: str | None = None
+    separator: str | None = None
+
+    @property
+    def spelling(self) -> Spelling:
+        return Spelling(self.decimal, self.dates, self.missing, self.separator)
+
+    @property
+    def task(self) -> str:
+        return "novelty" if self.target is None else "classification" if self.target.classes else "regression"
+
+    @property
+    def used(self) -> list[Column]:
+        return [column for column in self.columns if column.width]
+
+    @property
+    def is_sparse(self) -> bool:
+        return any(column.kind == "sparse" for column in self.used)
+
+    def spans(self) -> Iterator[tuple[Column, slice]]:
+        """Each used column, with the place of its features in the matrix."""
+        start = 0
+        for column in self.used:
+            yield column, slice(start, start + column.width)
+            start += column.width
+
+    def matrix(self, frame: pl.DataFrame, spelling: Spelling) -> Any:
+        """The features of every row of `frame`, whose columns are found by name."""
+        names = find_columns([column.name for column in self.used], names_of(frame))
+        if self.is_sparse:  # Such a column is its table's only one.
+            return self.used[0].encode_sparse(frame[names[0]])
+        width = sum(column.width for column in self.used)
+        if len(frame) * width > MOST_CELLS:
+            raise ValueError(
+                f"{len(frame):,} rows of {width:,} features are over the limit of {MOST_CELLS:,} values"
+            )
+        features = np.zeros((len(frame), width))
+        for (column, span), name in zip(self.spans(), names, strict=True):
+            column.encode(frame, name, spelling, features[:, span])
+        return features
+
+    def matrices(self, frame: pl.DataFrame, spelling: Spelling) -> Iterator[Any]:
+        """`matrix`, in pieces that stay small however many rows there are."""
+        width = 1 if self.is_sparse else sum(column.width for column in self.used)
+        for piece in frame.iter_slices(max(CELLS_AT_ONCE // width, 1000)):
+            yield self.matrix(piece, spelling)

@@ -1,0 +1,105 @@
+"""The column to predict."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from widemargin.tables.categories import ABSENT, category_codes, category_key, count_categories
+from widemargin.tables.cells import DOUBTFUL, Spelling
+from widemargin.tables.columns import FEW_VALUES, Column, recognise
+from widemargin.tables.frames import find_columns, fold, listed, names_of, tidy
+
+MOST_CLASSES = 500
+
+
+@dataclass(frozen=True)
+class Target:
+    """An SVM learns each row's position in `classes` or, with no classes, (y − centre) / scale."""
+
+    name: str
+    classes: tuple[Any, ...] = ()
+    unit: str = ""
+    centre: float = 0.0
+    scale: float = 1.0
+
+    @property
+    def texts(self) -> list[str]:
+        return [tidy(text) for text in pl.Series(self.classes).cast(pl.String)]
+
+    def read(self, frame: pl.DataFrame, spelling: Spelling, name: str | None = None) -> np.ndarray:
+        """Each row's value or class position; NaN where it has none, and negative for an unknown class."""
+        [name] = find_columns([name or self.name], names_of(frame))
+        if not self.classes:
+            return Column(name, "number", unit=self.unit).values(frame, name, spelling)
+        codes = category_codes(frame[name], self.texts, spelling.is_missing)
+        return np.where(codes == ABSENT, np.nan, codes)
+
+    def scaled_to(self, values: np.ndarray) -> "Target":
+        if self.classes:
+            return self
+        return replace(self, centre=float(values.mean()), scale=float(values.std()) or 1.0)
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        return values.astype(np.intp) if self.classes else (values - self.centre) / self.scale
+
+    def decode(self, predicted: np.ndarray) -> np.ndarray:
+        return predicted if self.classes else predicted * self.scale + self.centre
+
+
+def recognise_target(frame: pl.DataFrame, name: str, spelling: Spelling, task: str) -> Target:
+    """Tell classes from quantities, unless `task` does."""
+    column = Column(name, "category") if task == "classification" else recognise(frame, name, spelling)
+    if column.kind not in ("number", "category"):
+        raise ValueError(f"the target {name!r} must hold classes or numbers, but holds {column.kind} values")
+    if task == "regression" or column.kind == "number":
+        values = replace(column, kind="number").values(frame, name, spelling)
+        distinct = np.unique(values[~np.isnan(values)])
+        if len(distinct) < 2:
+            raise _too_few(name, distinct.tolist())
+        if task == "regression" or not _are_class_numbers(distinct, len(values), name):
+            return Target(name, unit=column.unit)
+
+    classes = _classes(frame[name], spelling)
+    if len(classes) < 2:
+        raise _too_few(name, classes)
+    if len(classes) > min(MOST_CLASSES, max(FEW_VALUES, len(frame) / 2)):
+        raise ValueError(
+            f"the target {name!r} has {len(classes):,} different values in {len(frame):,} rows, such as "
+            f"{listed(classes, most=3)}; there can be {MOST_CLASSES} classes, and no more than half the rows"
+        )
+    return Target(name, tuple(classes))
+
+
+def _too_few(name: str, values: list[Any]) -> ValueError:
+    found = f"only one class, {listed(values)}" if values else "no values"
+    return ValueError(f"the target {name!r} has {found}, so there is nothing to learn")
+
+
+def _are_class_numbers(distinct: np.ndarray, rows: int, name: str) -> bool:
+    named_so = re.search(r"(?i)(^|[\W_])(class|label|category)$", name)
+    most = min(MOST_CLASSES if named_so else FEW_VALUES, rows / 4)
+    # Codes lie close together; a dozen prices such as 1200 and 4500 do not.
+    close = distinct[-1] - distinct[0] < 10 * len(distinct) or named_so
+    return len(distinct) == 2 or bool(
+        (distinct == np.round(distinct)).all() and len(distinct) <= most and close
+    )
+
+
+def _classes(cells: pl.Series, spelling: Spelling) -> list[Any]:
+    counts = count_categories(cells)
+    declared = set(map(fold, spelling.missing))
+
+    def is_class(text: str) -> bool:
+        common_word = fold(text) in DOUBTFUL - declared and counts[text] >= 0.05 * len(cells)
+        return common_word or not spelling.is_missing(text)
+
+    texts = [text for text in counts if is_class(text)]
+    if cells.dtype.is_integer() or cells.dtype.is_float() or cells.dtype == pl.Boolean:
+        distinct = cells.drop_nulls().unique().sort()
+        return distinct.filter(distinct.cast(pl.String).is_in(texts)).to_list()
+    if all(re.fullmatch(r"-?\d+(\.\d+)?", category_key(text)) for text in texts):
+        return sorted(texts, key=lambda text: float(category_key(text)))
+    return sorted(texts)
