@@ -1,1 +1,38 @@
-"""Support vector machines, trained by sequential minimal optimization."""
+"""Support vector machines, trained by sequential minimal optimization to a verified optimum."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from widemargin.estimators.classifiers import SVC as SVC
+    from widemargin.estimators.classifiers import NuSVC as NuSVC
+    from widemargin.estimators.one_class import OneClassSVM as OneClassSVM
+    from widemargin.estimators.regressors import SVR as SVR
+    from widemargin.estimators.regressors import NuSVR as NuSVR
+
+# Each public name and its module. They load on first use, so that the commands start without scikit-learn.
+_HOMES = {
+    "SVC": "estimators.classifiers",
+    "NuSVC": "estimators.classifiers",
+    "SVR": "estimators.regressors",
+    "NuSVR": "estimators.regressors",
+    "OneClassSVM": "estimators.one_class",
+    "kernels": "kernels",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'widemargin' has no attribute {name!r}")
+    module = import_module(f"widemargin.{_HOMES[name]}")
+    globals()[name] = (
+        module
+        if module.__name__.endswith(f".{name}") and not hasattr(module, name)
+        else getattr(module, name)
+    )
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,101 @@
+"""Finding identical rows. Merged into one, with their total weight, they give the same optimum."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widemargin.gram.layout import NO_COLUMNS, is_sparse
+from widemargin.runtime.compiler import compiled, frozen
+from widemargin.runtime.simd import element
+from widemargin.runtime.threads import parallel_map
+
+GOLDEN, SCRAMBLE = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
+HALF, ZERO = np.uint64(32), np.uint64(0)
+
+
+class Survey(NamedTuple):
+    """For each row, whatever its container: a hash, its mean, and its squared deviations from that."""
+
+    hashes: np.ndarray
+    means: np.ndarray
+    deviations: np.ndarray
+
+
+@compiled
+def _survey(
+    values: np.ndarray, bits: np.ndarray, columns: np.ndarray, starts: np.ndarray, width: int, out: Survey
+) -> None:
+    for row in range(len(starts) - 1):
+        start, count = starts[row], starts[row + 1] - starts[row]
+        # Sums are taken from a value of the row's own, or they would cancel far from the origin.
+        origin = element(values, start) if count == width else 0.0
+        hashed, first, second = ZERO, 0.0, 0.0
+        for k in range(count):
+            column = element(columns, start + k) if len(columns) else k
+            mixed = element(bits, start + k) + np.uint64(column + 1) * GOLDEN
+            mixed = (mixed ^ (mixed >> HALF)) * SCRAMBLE
+            mixed = (mixed ^ (mixed >> HALF)) * SCRAMBLE
+            hashed += mixed ^ (mixed >> HALF) if element(values, start + k) else ZERO
+        for k in range(count):
+            value = element(values, start + k) - origin
+            first, second = first + value, second + value * value
+        out.hashes[row], out.means[row] = hashed, origin + first / width
+        out.deviations[row] = second - first * first / width
+
+
+def survey(X: Any, threads: int = 1) -> Survey:
+    n, width = X.shape
+    if is_sparse(X):
+        values, columns, starts = (
+            X.data,
+            frozen(X.indices.astype(np.int32, copy=False)),
+            X.indptr.astype(np.intp),
+        )
+    else:
+        values, columns, starts = X.reshape(-1), NO_COLUMNS, np.arange(n + 1) * width
+    values, out = frozen(values), Survey(np.empty(n, np.uint64), np.empty(n), np.empty(n))
+    step = 1 + n * 200_000 // (1 + len(values))
+
+    def part(first: int) -> None:
+        own = Survey(*(array[first : first + step] for array in out))
+        _survey(values, values.view(np.uint64), columns, starts[first : first + step + 1], width, own)
+
+    parallel_map(threads, part, range(0, n, step))
+    return out
+
+
+class Copies(NamedTuple):
+    """Rows in groups of identical ones: group u is order[edges[u]:edges[u + 1]]."""
+
+    order: np.ndarray
+    edges: np.ndarray
+
+    @property
+    def firsts(self) -> np.ndarray:
+        return self.order[self.edges[:-1]]
+
+    def totals(self, values: np.ndarray) -> np.ndarray:
+        """Each group's sum along the last axis."""
+        return np.add.reduceat(values[..., self.order], self.edges[:-1], axis=-1)
+
+
+def find_copies(rows: Survey | None, labels: np.ndarray, among: np.ndarray) -> Copies:
+    """Group the rows `among` that agree in label, 64-bit hash and mean. With no survey, none is a copy.
+
+    Groups are sorted by integer label, then by hash. That shuffles sorted data, and makes the order, and so
+    the model, the same however the caller's rows were ordered.
+    """
+    labels = labels[among]
+    if rows is None:
+        return Copies(among[np.argsort(labels, kind="stable")], np.arange(len(among) + 1))
+    keys = rows.hashes[among]
+    if labels.dtype.kind == "f":
+        keys = (keys ^ (labels + 0.0).view(np.uint64)) * GOLDEN
+    elif bits := int(labels.max(initial=0)).bit_length():
+        keys = keys >> np.uint64(bits) | labels.astype(np.uint64) << np.uint64(64 - bits)
+    sorter = np.argsort(keys)
+    order, is_edge = among[sorter], np.zeros(len(among) + 1, bool)
+    is_edge[0] = is_edge[-1] = True
+    for values in rows.hashes[order], rows.means[order], labels[sorter]:
+        is_edge[1:-1] |= values[1:] != values[:-1]
+    return Copies(order, np.flatnonzero(is_edge))

@@ -1,0 +1,125 @@
+"""`Dual`: the one problem that every estimator reduces to, and `Solution`, its answer.
+
+    minimise  Ψ = ½ βᵀKβ − targetᵀβ + Σ h(α⁺) + Σ h(α⁻),   β = α⁺ − α⁻,   0 ≤ α⁺ ≤ C⁺,   0 ≤ α⁻ ≤ C⁻
+
+with Σβ held at its starting value or, in the ν forms, Σα⁺ and Σα⁻ each held at theirs. A row's two
+multipliers are its PLUS and MINUS *sides*. Classification gives the side that a row is not on no room;
+regression uses both, and they share the row's kernel values.
+"""
+
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from widemargin.losses import HINGE
+from widemargin.runtime.compiler import compiled
+
+PLUS, MINUS = 0, 1
+ALPHA, ROOM, COST = 0, 1, 2  # α, how far it may still rise, and C.
+
+
+class Rules(NamedTuple):
+    """What all the variables of a dual share."""
+
+    loss: int = HINGE
+    epsilon: float = 0.0
+    groups: int = 1  # 2 if each side has its own sum constraint.
+    # If positive, the solution will be divided by its margin r, so the gap must reach tol·min(r, this).
+    margin_cap: float = 0.0
+
+
+@dataclass(frozen=True)
+class Dual:
+    """Any number of independent problems, end to end: problem p has variables edges[p] to edges[p + 1]."""
+
+    rows: np.ndarray  # Each variable's row of the Gram matrix.
+    target: np.ndarray
+    multipliers: np.ndarray  # [variable, side, (ALPHA, ROOM, COST)], at a feasible start.
+    edges: np.ndarray
+    rules: Rules
+    tolerance_scale: float = 1.0  # The gap must reach this multiple of `tol`.
+
+    def __len__(self) -> int:
+        return len(self.edges) - 1
+
+    def problem(self, p: int) -> "Dual":
+        own = slice(self.edges[p], self.edges[p + 1])
+        edges = np.array([0, own.stop - own.start])
+        return replace(
+            self, rows=self.rows[own], target=self.target[own], multipliers=self.multipliers[own], edges=edges
+        )
+
+    def side_sums(self) -> np.ndarray:
+        """[problem, side]: Σα."""
+        return np.add.reduceat(self.multipliers[:, :, ALPHA], self.edges[:-1])
+
+    def started_from(self, beta: np.ndarray) -> "Dual":
+        """The same problems, started from a feasible point close to any `beta`."""
+        multipliers = self.multipliers.copy()
+        limit = multipliers[:, :, ALPHA] + multipliers[:, :, ROOM]
+        limit = np.where(np.isfinite(limit) & (limit > 0), multipliers[:, :, COST], limit)
+        multipliers[:, :, ALPHA] = np.clip(beta[:, None] * [1, -1], 0, limit)
+        multipliers[:, :, ROOM] = limit - multipliers[:, :, ALPHA]
+        started, sums = replace(self, multipliers=multipliers), self.side_sums()
+        if self.rules.groups == 1:  # Only the difference is fixed: keep as much as both sides can match.
+            sums += np.maximum(0, started.side_sums() - sums).min(axis=1, keepdims=True)
+        meet_sums(multipliers, self.edges, sums)
+        return started
+
+
+def multipliers_at_zero(plus: np.ndarray, minus: np.ndarray, is_boxed: bool = True) -> np.ndarray:
+    """α = 0 on sides with these costs. A side with no cost does not exist."""
+    multipliers = np.zeros((len(plus), 2, 3))
+    for side, cost in (PLUS, plus), (MINUS, minus):
+        multipliers[:, side, COST] = cost
+        multipliers[:, side, ROOM] = cost if is_boxed else np.where(cost > 0, np.inf, 0)
+    return multipliers
+
+
+def beta_of(multipliers: np.ndarray) -> np.ndarray:
+    return multipliers[:, PLUS, ALPHA] - multipliers[:, MINUS, ALPHA]
+
+
+@compiled
+def meet_sums(multipliers: np.ndarray, edges: np.ndarray, sums: np.ndarray) -> None:
+    """Make Σα equal sums[problem, side], moving free multipliers before those at a bound."""
+    for p in range(len(sums)):
+        for side in range(2):
+            own, lacking = multipliers[edges[p] : edges[p + 1]], sums[p, side]
+            for t in range(len(own)):
+                lacking -= own[t, side, ALPHA]
+            # The two sides start from opposite ends, so that they meet on the same row as late as possible.
+            for visit in range(2 * len(own)):
+                t = visit % len(own) if side == PLUS else len(own) - 1 - visit % len(own)
+                alpha, room = own[t, side, ALPHA], own[t, side, ROOM]
+                if abs(lacking) > 1e-14 * sums[p, side] and (visit >= len(own) or min(alpha, room) > 0):
+                    change = min(max(lacking, -alpha), room)
+                    own[t, side, ALPHA] = own[t, side, COST] if change == room else alpha + change
+                    own[t, side, ROOM] = room - change
+                    lacking -= change
+
+
+class Reason(IntEnum):
+    """Why a solver stopped, from best to worst."""
+
+    OPTIMAL = 0
+    PRECISION = 1  # float64 cannot resolve a smaller gap.
+    MAX_ITER = 2
+    MAX_TIME = 3
+    NO_MARGIN = 4  # The margin of a rescaled form is zero, as far as float64 can tell.
+    UNBOUNDED = 5
+
+
+# One record for each problem. A side's level is the common value of its free variables' slopes: the bias.
+OUTCOME = np.dtype(
+    [(name, np.float64) for name in ("objective", "gap", "plus_level", "minus_level")]
+    + [(name, np.intp) for name in ("steps", "reason")]
+)
+
+
+class Solution(NamedTuple):
+    multipliers: np.ndarray
+    gradient: np.ndarray  # target − Kβ; far from the margin, only as exact as optimality requires.
+    outcomes: np.ndarray

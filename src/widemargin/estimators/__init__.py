@@ -1,0 +1,1 @@
+"""The estimators: scikit-learn's conventions, and nothing else."""

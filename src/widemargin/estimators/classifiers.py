@@ -1,0 +1,133 @@
+"""C-SVC and ν-SVC."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils.class_weight import compute_class_weight
+
+from widemargin.estimators.base import BaseSVM
+from widemargin.estimators.inputs import checked_labels
+from widemargin.formulations import Formulation, NuMargin, c_svc
+from widemargin.multiclass import one_vs_rest
+from widemargin.training import Fit, train
+
+
+class BaseSVC(ClassifierMixin, BaseSVM):
+    class_weight: Any
+    decision_function_shape: str
+    break_ties: bool
+
+    def _class_weights(self, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+        if self.class_weight is None:
+            return np.ones(len(classes))
+        if self.class_weight == "balanced":
+            return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)
+        weights = compute_class_weight(self.class_weight, classes=classes, y=classes)
+        if not (np.isfinite(weights) & (weights >= 0)).all():
+            raise ValueError(f"class_weight must hold finite numbers, 0 or above. Got {self.class_weight!r}.")
+        return weights
+
+    def _train(self, X: Any, y: Any, weights: np.ndarray) -> Fit:
+        classes, codes = checked_labels(self, y, len(weights))
+        totals = np.bincount(codes, weights, len(classes))
+        class_weights = self._class_weights(classes, totals)
+        is_present = totals * class_weights > 0
+        if is_present.sum() < 2:
+            raise ValueError(
+                f"The number of classes has to be greater than one; got {is_present.sum()} class"
+                + " with positive weights." * (len(classes) > 1)
+            )
+        data = self._training_set(X, codes, weights)
+        kernel = self._kernel_for(data)
+        if not is_present.all():
+            data = self._training_set(
+                X, (np.cumsum(is_present) - 1).clip(0)[codes], weights * is_present[codes]
+            )
+        self.classes_, self.class_weight_ = classes[is_present], class_weights[is_present]
+        return train(self._formulation(), kernel, data, self._options(), self.class_weight_)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The margin f(x), positive for `classes_[1]`; with more classes, a column for each class or pair."""
+        query, classes = self._query(X), len(self.classes_)
+        if classes == 2:
+            return -self.model_.decision_values(*query)[:, 0]
+        if self.decision_function_shape == "ovo":
+            return self.model_.decision_values(*query)
+        return np.concatenate(
+            [one_vs_rest(values, classes) for values in self.model_.decision_slices(*query)]
+        )
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The class of each row, by the vote of the class pairs."""
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        if self.break_ties and len(self._model.counts) > 2:
+            winners = self.decision_function(X).argmax(axis=1)
+        else:
+            winners = self._model.winners(*self._query(X))
+        return self.classes_.take(winners)
+
+
+class SVC(BaseSVC):
+    """C-support vector classification."""
+
+    C: float
+    loss: str
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        loss: str = "hinge",
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+        class_weight: Any = None,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _formulation(self) -> Formulation:
+        return c_svc(self.C, self.loss)
+
+
+class NuSVC(BaseSVC):
+    """ν-support vector classification."""
+
+    nu: float
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+        class_weight: Any = None,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _formulation(self) -> Formulation:
+        return NuMargin(self.nu)

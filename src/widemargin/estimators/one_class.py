@@ -1,0 +1,61 @@
+"""The one-class SVM."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import OutlierMixin
+
+from widemargin.estimators.base import BaseSVM
+from widemargin.formulations import Formulation, OneClass
+from widemargin.training import Fit
+
+
+class OneClassSVM(OutlierMixin, BaseSVM):
+    """Novelty detection: the region that holds all but a share `nu` of the rows."""
+
+    nu: float
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _formulation(self) -> Formulation:
+        return OneClass(self.nu)
+
+    def _train(self, X: Any, y: Any, weights: np.ndarray) -> Fit:
+        return self._train_on(X, np.zeros(len(weights), np.intp), weights)
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the region of X. `y` is ignored."""
+        return super().fit(X, y, sample_weight)
+
+    @property
+    def offset_(self) -> np.ndarray:
+        """`score_samples` less `decision_function`."""
+        return -self.intercept_
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Positive inside the region and negative outside."""
+        return self._model.decision_values(*self._query(X))[:, 0]
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Σ α K(support vector, x): higher where the training rows are dense."""
+        return self.decision_function(X) + self.offset_
+
+    def predict(self, X: Any) -> np.ndarray:
+        """1 inside the region and −1 outside."""
+        return 1 - 2 * self._model.winners(*self._query(X))

@@ -1,0 +1,75 @@
+"""What each parameter may be."""
+
+import math
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from widemargin.kernels import Kernel
+from widemargin.losses import LOSSES
+
+Rule = tuple[Callable[[Any], bool], str]
+
+
+def _number(holds: Callable[[Any], bool], words: str, kind: Any = Real) -> Rule:
+    return lambda value: (type(value) is int or isinstance(value, kind)) and holds(value), words
+
+
+def _one_of(*names: str) -> Rule:
+    return lambda value: isinstance(value, str) and value in names, f"one of {', '.join(map(repr, names))}"
+
+
+def _instance(words: str, *kinds: Any) -> Rule:
+    return lambda value: isinstance(value, kinds), words
+
+
+def _either(first: Rule, second: Rule) -> Rule:
+    return lambda value: first[0](value) or second[0](value), f"{first[1]}, or {second[1]}"
+
+
+NONE = _instance("None", type(None))
+FLAG = _instance("True or False", bool, np.bool_)
+POSITIVE = _number(lambda value: value > 0, "a number above 0")
+NOT_NEGATIVE = _number(lambda value: 0 <= value < math.inf, "a finite number, 0 or above")
+
+RULES: dict[str, Rule] = {
+    "C": POSITIVE,
+    "nu": _number(lambda value: 0 < value <= 1, "a number above 0 and at most 1"),
+    "epsilon": NOT_NEGATIVE,
+    "loss": _one_of(*LOSSES),
+    "kernel": _either(
+        _one_of("linear", "poly", "rbf", "laplacian", "sigmoid", "precomputed"),
+        (lambda value: isinstance(value, Kernel) or callable(value), "a kernel object or function"),
+    ),
+    "degree": _number(lambda value: value >= 0, "an integer, 0 or above", Integral),
+    "gamma": _either(_one_of("scale", "auto"), NOT_NEGATIVE),
+    "coef0": _number(math.isfinite, "a finite number"),
+    "tol": _number(lambda value: 0 < value < math.inf, "a finite number above 0"),
+    "cache_size": POSITIVE,
+    "max_iter": _number(lambda value: value >= -1, "an integer, -1 or above", Integral),
+    "max_time": _either(NONE, POSITIVE),
+    "n_jobs": _either(NONE, _number(lambda value: value != 0, "an integer other than 0", Integral)),
+    "verbose": _either(FLAG, _number(lambda value: value >= 0, "an integer, 0 or above", Integral)),
+    "shrinking": FLAG,
+    "probability": FLAG,
+    "break_ties": FLAG,
+    "warm_start": FLAG,
+    "class_weight": _either(_instance("None or a dict", type(None), dict), _one_of("balanced")),
+    "decision_function_shape": _one_of("ovr", "ovo"),
+    "solver": _one_of("block", "platt"),
+    "random_state": _either(
+        _instance("None or a RandomState", type(None), np.random.RandomState),
+        _number(lambda value: 0 <= value < 2**32, "an integer from 0 to 2**32 - 1", Integral),
+    ),
+}
+
+
+def check_parameters(estimator: Any) -> None:
+    for name, value in vars(estimator).items():
+        if name in RULES and not RULES[name][0](value):
+            kind = type(estimator).__name__
+            raise ValueError(
+                f"The {name!r} parameter of {kind} must be {RULES[name][1]}. Got {value!r} instead."
+            )

@@ -1,0 +1,168 @@
+"""C-SVC, the hard margin, ν-SVC, ε-SVR, ν-SVR and the one-class SVM, each as a `Dual`."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from widemargin.dual import Dual, Rules, meet_sums, multipliers_at_zero
+from widemargin.losses import LOSSES
+
+
+class Examples(NamedTuple):
+    """The rows of any number of problems, end to end. In classification y is ±1."""
+
+    rows: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray
+    edges: np.ndarray
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, self.edges[:-1])
+
+    def by_label(self, costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's cost on its own side, and none on the other."""
+        plus = costs * (self.y > 0)
+        return plus, costs - plus
+
+
+def _with_sums(dual: Dual, plus: np.ndarray, minus: np.ndarray) -> Dual:
+    meet_sums(dual.multipliers, dual.edges, np.column_stack([plus, minus]))
+    return dual
+
+
+class Formulation(ABC):
+    is_classification: ClassVar[bool] = False
+
+    @abstractmethod
+    def dual(self, examples: Examples) -> Dual: ...
+
+    def check(self, class_totals: np.ndarray) -> None:  # noqa: B027
+        """Refuse parameters that classes of these total weights cannot meet."""
+
+    def margins(self, outcomes: np.ndarray) -> np.ndarray:
+        """What each problem's β and bias are divided by."""
+        return np.ones(len(outcomes))
+
+    def objectives(self, outcomes: np.ndarray) -> np.ndarray:
+        """The dual objective, as LIBSVM prints it."""
+        return outcomes["objective"] / self.margins(outcomes) ** 2
+
+
+@dataclass(frozen=True)
+class SoftMargin(Formulation):
+    """min ½‖w‖² + C Σ loss(y f(x))."""
+
+    is_classification = True
+    C: float = 1.0
+    loss: str = "hinge"
+
+    def dual(self, examples: Examples) -> Dual:
+        loss = LOSSES[self.loss]
+        multipliers = multipliers_at_zero(*examples.by_label(self.C * examples.weights), loss.is_boxed)
+        target = np.zeros(len(examples.y)) if loss.log_odds else examples.y
+        return Dual(examples.rows, target, multipliers, examples.edges, Rules(loss.code))
+
+
+class Rescaled(Formulation):
+    """min ½‖w‖² with each class's Σα fixed. The margins then lie at f = ±r, so divide by r."""
+
+    is_classification = True
+
+    def margins(self, outcomes: np.ndarray) -> np.ndarray:
+        r = (outcomes["minus_level"] - outcomes["plus_level"]) / 2
+        return np.where(r > 0, r, 1.0)
+
+
+@dataclass(frozen=True)
+class HardMargin(Rescaled):
+    """The nearest points of the two classes' convex hulls: bounded, unlike the dual with C = ∞."""
+
+    def dual(self, examples: Examples) -> Dual:
+        multipliers = multipliers_at_zero(*examples.by_label(examples.weights), is_boxed=False)
+        rules, ones = Rules(groups=2, margin_cap=np.inf), np.ones(len(examples.edges) - 1)
+        # Each class may be off by its own gap, and the gap of the C = ∞ dual spans both.
+        return _with_sums(
+            Dual(examples.rows, 0 * examples.y, multipliers, examples.edges, rules, 0.5), ones, ones
+        )
+
+    def objectives(self, outcomes: np.ndarray) -> np.ndarray:
+        return super().objectives(outcomes) - 2 / self.margins(outcomes)
+
+
+@dataclass(frozen=True)
+class NuMargin(Rescaled):
+    """ν-SVC: at most a share ν of the rows is inside the margin, and at least that share supports it."""
+
+    nu: float = 0.5
+
+    def check(self, class_totals: np.ndarray) -> None:
+        most = 2 * class_totals.min() / (class_totals.min() + class_totals.max())
+        if self.nu > most * (1 + 1e-12):
+            raise ValueError(
+                f"The specified nu is infeasible: with classes of total weight {class_totals.min():g} and "
+                f"{class_totals.max():g}, nu can be at most {most:.6g}, but it is {self.nu:g}."
+            )
+
+    def dual(self, examples: Examples) -> Dual:
+        multipliers = multipliers_at_zero(*examples.by_label(examples.weights))
+        dual = Dual(
+            examples.rows, 0 * examples.y, multipliers, examples.edges, Rules(groups=2, margin_cap=1.0)
+        )
+        half = self.nu * examples.sums(examples.weights) / 2
+        return _with_sums(dual, half, half)
+
+
+@dataclass(frozen=True)
+class EpsilonTube(Formulation):
+    """ε-SVR: min ½‖w‖² + C Σ max(0, |y − f(x)| − ε)."""
+
+    C: float = 1.0
+    epsilon: float = 0.1
+
+    def dual(self, examples: Examples) -> Dual:
+        multipliers = multipliers_at_zero(self.C * examples.weights, self.C * examples.weights)
+        return Dual(
+            examples.rows, examples.y, multipliers, examples.edges, Rules(epsilon=float(self.epsilon))
+        )
+
+
+@dataclass(frozen=True)
+class NuTube(Formulation):
+    """ν-SVR: the tube leaves a share ν of the rows outside. Its ε is half the levels' distance."""
+
+    C: float = 1.0
+    nu: float = 0.5
+
+    def dual(self, examples: Examples) -> Dual:
+        costs = self.C * examples.weights
+        dual = Dual(
+            examples.rows, examples.y, multipliers_at_zero(costs, costs), examples.edges, Rules(groups=2)
+        )
+        half = self.nu * examples.sums(costs) / 2
+        return _with_sums(dual, half, half)
+
+
+@dataclass(frozen=True)
+class OneClass(Formulation):
+    """min ½‖w‖² with Σα = νn: the plane that parts all but a share ν of the rows from the origin."""
+
+    nu: float = 0.5
+
+    def dual(self, examples: Examples) -> Dual:
+        zeros, total = np.zeros(len(examples.rows)), self.nu * examples.sums(examples.weights)
+        multipliers = multipliers_at_zero(examples.weights, zeros)
+        # Below νn = 1 the whole solution shrinks with νn, so the tolerance must too.
+        dual = Dual(examples.rows, zeros, multipliers, examples.edges, Rules(), min(1.0, float(total.min())))
+        return _with_sums(dual, total, 0 * total)
+
+
+def c_svc(C: float, loss: str = "hinge") -> Formulation:
+    if np.inf > C:
+        return SoftMargin(C, loss)
+    if LOSSES[loss].log_odds:
+        raise ValueError(
+            f"C=inf has no solution with the {loss} loss, which no finite margin brings to zero."
+        )
+    return HardMargin()

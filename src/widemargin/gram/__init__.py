@@ -1,0 +1,1 @@
+"""The kernel matrix, computed tile by tile and never formed."""

@@ -1,0 +1,212 @@
+"""From the caller's matrix to `Rows`: which columns are stored how, and each row's norms."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from widemargin.gram import tiles
+from widemargin.gram.formulas import GAUSSIAN, LAPLACIAN_L1, LAPLACIAN_L2, Term
+from widemargin.gram.tiles import Rows
+from widemargin.runtime.compiler import compiled, frozen
+from widemargin.runtime.simd import element, filled, fma, lanes, load, total
+
+SPARSE_COST = 2.5  # A stored sparse value costs the tile as much as this many dense columns.
+SAMPLE = 256  # Rows that are enough to judge density and to find a centre.
+NO_VALUES, NO_COLUMNS = frozen(np.empty(0)), frozen(np.empty(0, np.int32))
+NO_STARTS = frozen(np.empty((0, 0), np.intp))
+
+
+def is_sparse(X: Any) -> bool:
+    return hasattr(X, "indptr")
+
+
+def sample_of(X: np.ndarray) -> np.ndarray:
+    return X[:: 1 + len(X) // SAMPLE]
+
+
+def entries(X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The nonzero values, their columns, and where each row's begin."""
+    if is_sparse(X):
+        return X.data, X.indices, X.indptr
+    places = np.flatnonzero(X != 0)
+    return X.ravel()[places], places % X.shape[1], np.searchsorted(places, np.arange(len(X) + 1) * X.shape[1])
+
+
+@compiled
+def _distribute(
+    values: np.ndarray,
+    places: np.ndarray,
+    starts: np.ndarray,
+    dense: np.ndarray,
+    kept_values: np.ndarray,
+    kept_columns: np.ndarray,
+    kept_starts: np.ndarray,
+) -> None:
+    """Send each value to dense column `place`, or if that is negative to sparse column ~`place`."""
+    kept = kept_starts[0] = 0
+    for row in range(len(dense)):
+        for entry in range(starts[row], starts[row + 1]):
+            place, value = element(places, entry), element(values, entry)
+            if place >= 0:
+                dense[row, place] = value
+            else:
+                kept_values[kept], kept_columns[kept] = value, ~place
+                kept += 1
+        kept_starts[row + 1] = kept
+
+
+class Split:
+    """Which columns are full enough to be stored densely, whatever container they came in."""
+
+    def __init__(self, X: Any) -> None:
+        self.place: np.ndarray | None = None
+        self.known: np.ndarray | None = None
+        self.dense_width, self.sparse_width = X.shape[1], 0
+        if is_sparse(X):
+            columns = X.indices
+            if X.shape[1] > 4 * len(columns) + 2**16:  # No table of every column: there may be billions.
+                self.known, columns = np.unique(np.append(columns, X.shape[1]), return_inverse=True)
+            share = np.bincount(columns, minlength=X.shape[1] if self.known is None else 0) / X.shape[0]
+        elif X.shape[1] < 32 or len(X) < SAMPLE:
+            return
+        else:
+            share = (sample_of(X) != 0).mean(axis=0)
+            if np.minimum(1, SPARSE_COST * share).mean() > 0.5:  # Too little gain to pay for a copy.
+                return
+        is_full = SPARSE_COST * share > 1
+        if self.known is not None:
+            is_full[-1] = False  # The last place stands for all columns that X does not use.
+        self.place = np.where(is_full, np.cumsum(is_full) - 1, -np.cumsum(~is_full)).astype(np.int32)
+        self.dense_width = int(is_full.sum())
+        self.sparse_width = len(is_full) - self.dense_width
+
+    def __call__(self, X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        if self.place is None:
+            return (
+                (X.toarray() if is_sparse(X) else np.ascontiguousarray(X)),
+                NO_VALUES,
+                NO_COLUMNS,
+                NO_STARTS,
+            )
+        values, columns, starts = entries(X)
+        if self.known is not None:
+            found = np.searchsorted(self.known, columns)
+            columns = np.where(self.known[found] == columns, found, -1)
+        dense, kept_starts = np.zeros((X.shape[0], self.dense_width)), np.empty((1, X.shape[0] + 1), np.intp)
+        kept = np.empty(len(values)), np.empty(len(values), np.int32)
+        _distribute(
+            frozen(values), self.place.take(columns), starts.astype(np.intp), dense, *kept, kept_starts[0]
+        )
+        return dense, kept[0][: kept_starts[0, -1]], kept[1][: kept_starts[0, -1]], kept_starts
+
+
+@compiled
+def _norms(values: np.ndarray, starts: np.ndarray, stops: np.ndarray, is_l1: bool, out: np.ndarray) -> None:
+    """out[2·row] = the squared norm, or the L1 norm, of values.flat[starts[row]:stops[row]]."""
+    for row in range(len(starts)):
+        start, stop, norm = starts[row], stops[row], 0.0
+        if stop - start >= lanes(values):
+            sums = filled(values, 0.0)
+            while stop - start >= lanes(values):
+                x = load(values, start)
+                sums = sums + abs(x) if is_l1 else fma(x, x, sums)
+                start += lanes(values)
+            norm = total(sums)
+        for entry in range(start, stop):
+            value = np.float64(element(values, entry))
+            norm += abs(value) if is_l1 else value * value
+        out[2 * row] = norm
+
+
+class Layout:
+    """A kernel's leaves side by side, each with its own columns, arranged to suit the matrix X."""
+
+    def __init__(self, terms: list[Term], X: Any) -> None:
+        self.terms, self.leaves = terms, [leaf for term in terms for leaf in term.leaves]
+        views = self._views(X)
+        self.splits = [Split(view) for view in views]
+        self.sparse_width = sum(split.sparse_width for split in self.splits)
+        records: list[tuple[Any, ...]] = []
+        last = 0
+        for term in terms:
+            for position, leaf in enumerate(term.leaves, 1):
+                measure = {LAPLACIAN_L1: tiles.ABSOLUTES, LAPLACIAN_L2: tiles.SQUARES}.get(
+                    leaf.formula, tiles.PRODUCTS
+                )
+                first, last = last, last + self.splits[len(records)].dense_width
+                ends = position == 1, position == len(term.leaves)
+                records.append(
+                    (
+                        leaf.formula,
+                        leaf.degree,
+                        measure,
+                        first,
+                        last,
+                        *ends,
+                        leaf.gamma,
+                        leaf.coef0,
+                        term.factor,
+                    )
+                )
+        self.program = np.array(records, tiles.LEAF)
+        self.own_rows = self._arrange(views)
+
+    def _views(self, X: Any) -> list[Any]:
+        return [X if leaf.view is None else leaf.view(X) for leaf in self.leaves]
+
+    def _arrange(self, views: list[Any]) -> Rows:
+        parts = [split(view) for split, view in zip(self.splits, views, strict=True)]
+        if len(parts) == 1:
+            return self._with_norms(*parts[0])
+        dense, values, columns, _ = zip(*parts, strict=True)
+        starts = np.zeros((len(parts), len(dense[0]) + 1), np.intp)
+        starts += np.cumsum([0, *map(len, values[:-1])])[:, None]
+        for own, part in zip(starts, parts, strict=True):
+            own += part[3].sum(axis=0) if len(part[3]) else 0
+        shifts = np.cumsum([0] + [split.sparse_width for split in self.splits[:-1]], dtype=np.int32)
+        shifted = [some + shift for some, shift in zip(columns, shifts, strict=True)]
+        return self._with_norms(np.hstack(dense), np.concatenate(values), np.concatenate(shifted), starts)
+
+    def _with_norms(
+        self, dense: np.ndarray, values: np.ndarray, columns: np.ndarray, starts: np.ndarray
+    ) -> Rows:
+        rows = Rows(
+            frozen(dense),
+            frozen(values),
+            frozen(columns),
+            frozen(starts),
+            np.zeros((len(self.leaves), len(dense), 2)),
+        )
+        row_starts = np.arange(len(dense)) * dense.shape[1]
+        for number, (formula, _, _, first, last, *_) in enumerate(self.program.tolist()):
+            out, is_l1 = rows.norms[number].ravel(), formula == LAPLACIAN_L1
+            _norms(rows.dense.ravel(), row_starts + first, row_starts + last, is_l1, out)
+            if len(values):
+                _norms(rows.values, starts[number, :-1], starts[number, 1:], is_l1, out[1:])
+        return rows
+
+    def rows(self, X: Any) -> Rows:
+        """Any matrix with the same columns, in this layout."""
+        return self._arrange(self._views(X))
+
+    @cached_property
+    def centre(self) -> np.ndarray:
+        """A point near the rows, in the columns of distance kernels. Digits are lost far from the origin."""
+        centre = sample_of(self.own_rows.dense).mean(axis=0)
+        for leaf in self.program[self.program["formula"] < GAUSSIAN]:
+            centre[leaf["first"] : leaf["last"]] = 0
+        return centre
+
+    def in_float32(self, rows: Rows) -> Rows:
+        dense = np.empty(rows.dense.shape, np.float32)
+        _subtract(rows.dense, self.centre, dense)
+        with np.errstate(over="ignore"):
+            return self._with_norms(dense, rows.values.astype(np.float32), rows.columns, rows.starts)
+
+
+@compiled
+def _subtract(dense: np.ndarray, centre: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(dense)):
+        for column in range(len(centre)):
+            out[row, column] = dense[row, column] - centre[column]

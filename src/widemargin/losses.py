@@ -1,0 +1,73 @@
+"""The losses. Each is a separable term of the dual, Ψ = ½ βᵀKβ − targetᵀβ + Σ h(α).
+
+The −α of the hinge and of its square is carried by the target. `room` is C − α, which is kept on its own
+because the subtraction loses the digits that the logistic loss needs.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from widemargin.runtime.compiler import inner
+
+HINGE, SQUARED_HINGE, LOGISTIC, EXPONENTIAL = range(4)
+
+# With a logarithm in h, α never reaches its bounds. Within this share of C it no longer affects f.
+NEGLIGIBLE = 1e-40
+
+
+class Loss(NamedTuple):
+    code: int
+    of_margin: Callable[[np.ndarray], np.ndarray]  # The primal loss of z = y f(x).
+    is_boxed: bool  # Whether α ≤ C.
+    log_odds: float = 0.0  # The loss's own probabilities are σ(log_odds · f), if it has any.
+
+
+LOSSES = {
+    "hinge": Loss(HINGE, lambda z: np.maximum(0, 1 - z), True),
+    "squared_hinge": Loss(SQUARED_HINGE, lambda z: np.maximum(0, 1 - z) ** 2, False),
+    "logistic": Loss(LOGISTIC, lambda z: np.logaddexp(0, -z), True, 1.0),
+    "exponential": Loss(EXPONENTIAL, lambda z: np.exp(-z), False, 2.0),
+}
+
+
+@inner
+def is_logarithmic(loss: int) -> bool:
+    return loss >= LOGISTIC
+
+
+@inner
+def log_share(amount: float, C: float) -> float:
+    return math.log(max(amount / C, NEGLIGIBLE))
+
+
+@inner
+def penalty(loss: int, epsilon: float, alpha: float, room: float, C: float) -> float:
+    """h(α). In regression, ε is the hinge's slope."""
+    if loss == HINGE:
+        return epsilon * alpha
+    if loss == SQUARED_HINGE:
+        return alpha * alpha / (4 * C)
+    return alpha * log_share(alpha, C) + (room * log_share(room, C) if loss == LOGISTIC else -alpha)
+
+
+@inner
+def penalty_slope(loss: int, epsilon: float, alpha: float, room: float, C: float) -> float:
+    """h′(α)."""
+    if loss == HINGE:
+        return epsilon
+    if loss == SQUARED_HINGE:
+        return alpha / (2 * C)
+    return log_share(alpha, C) - (log_share(room, C) if loss == LOGISTIC else 0.0)
+
+
+@inner
+def penalty_curvature(loss: int, alpha: float, room: float, C: float) -> float:
+    """h″(α)."""
+    if loss == HINGE:
+        return 0.0
+    if loss == SQUARED_HINGE:
+        return 1 / (2 * C)
+    return 1 / max(alpha, NEGLIGIBLE * C) + (1 / max(room, NEGLIGIBLE * C) if loss == LOGISTIC else 0.0)

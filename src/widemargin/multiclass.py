@@ -1,0 +1,111 @@
+"""One against one: the order of the class pairs, where their coefficients are kept, and their vote."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from widemargin.gram.tiles import Panel, Rows, pack, tile, unpack, weighted_sum
+from widemargin.runtime.compiler import compiled, frozen
+from widemargin.runtime.simd import add_to, filled, if_above, lanes, load_like, store, take_ticket, widen
+
+IN_DOUBT = -1
+
+
+@lru_cache(4)
+def class_pairs(classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """(0, 1), (0, 2), …, (1, 2), …, as firsts and seconds. The first class is the pair's positive side."""
+    first, second = np.triu_indices(classes, 1)
+    return frozen(first), frozen(second)
+
+
+def coefficient_row(own: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Where a support vector of class `own` keeps its coefficient against class `other`."""
+    return other - (other > own)
+
+
+def pair_number(own: np.ndarray, row: np.ndarray, classes: int) -> np.ndarray:
+    """The pair that this coefficient row of a support vector of class `own` belongs to."""
+    other = row + (row >= own)
+    first, second = np.minimum(own, other), np.maximum(own, other)
+    return first * (2 * classes - first - 3) // 2 + second - 1
+
+
+def one_vs_rest(values: np.ndarray, classes: int) -> np.ndarray:
+    """A score for each class from its pairs' values: its votes, plus less than a third for its confidence."""
+    scores, start = np.zeros((2, classes, len(values))), 0
+    votes, sums = scores
+    for first in range(classes - 1):
+        own = values[:, start : start + classes - 1 - first].T
+        start += len(own)
+        wins = own > 0
+        votes[first] += wins.sum(axis=0)
+        votes[first + 1 :] += ~wins
+        sums[first] += own.sum(axis=0)
+        sums[first + 1 :] -= own
+    return (votes + sums / (3 * (abs(sums) + 1))).T
+
+
+class Pairs(NamedTuple):
+    """Pair p is biases[p] + Σ weights[k] K(vector places[k], x), for k from edges[p] to edges[p + 1]."""
+
+    edges: np.ndarray
+    places: np.ndarray
+    weights: np.ndarray
+    biases: np.ndarray
+    doubts: np.ndarray  # Times a row's own rounding, this bounds the error of the pair's value.
+
+
+@compiled
+def vote(
+    panel: Panel,
+    tickets: np.ndarray,
+    leaves: np.ndarray,
+    left: Rows,
+    lefts: np.ndarray,
+    right: Rows,
+    rights: np.ndarray,
+    pairs: Pairs,
+    rounding: np.ndarray,
+    values: np.ndarray,
+    winners: np.ndarray,
+    kernel: np.ndarray,
+    tally: np.ndarray,
+) -> None:
+    """Each row's class, or IN_DOUBT if rounding could change it; and values[pair, row], if there is room.
+
+    Every kernel value is computed once and serves all pairs. A tie goes to the earliest class.
+    """
+    count, (sure, possible) = lanes(kernel), (tally[0], tally[1])
+    classes, zero = len(sure), widen(filled(kernel, 0.0))
+    while True:
+        start = take_ticket(tickets) * count
+        if start >= len(lefts):
+            return
+        pack(panel, leaves, left, lefts, start)
+        tile(panel, leaves, right, rights, kernel, np.intp(0), count)
+        unpack(panel, left)
+        for c in range(2 * classes):
+            store(tally, c * count, zero)
+        own_rounding, p = load_like(zero, rounding, start), 0
+        for first in range(classes):
+            for second in range(first + 1, classes):
+                own = slice(pairs.edges[p], pairs.edges[p + 1])
+                value = weighted_sum(kernel, pairs.places[own], pairs.weights[own]) + pairs.biases[p]
+                if len(values):
+                    store(values, p * values.shape[1] + start, value)
+                doubt = own_rounding * pairs.doubts[p]
+                surely, possibly = if_above(value, doubt, 1.0, 0.0), if_above(value + doubt, 0.0, 1.0, 0.0)
+                add_to(sure, first * count, surely)
+                add_to(possible, first * count, possibly)
+                add_to(sure, second * count, 1.0 - possibly)
+                add_to(possible, second * count, 1.0 - surely)
+                p += 1
+        for lane in range(count):
+            best = 0
+            for c in range(classes):
+                best = c if sure[c, lane] > sure[best, lane] else best
+            winners[start + lane] = best
+            for c in range(classes):
+                if c != best and possible[c, lane] + (c < best) > sure[best, lane]:
+                    winners[start + lane] = IN_DOUBT

@@ -1,0 +1,1 @@
+"""How the numeric code runs: compilation, vector registers and threads."""

@@ -1,0 +1,73 @@
+"""How every loop in the package is compiled and cached.
+
+Compiled code allocates nothing and holds no lock, so threads never wait on each other. Each dtype, layout
+and read-only flag of an argument is another compilation: callers pass C-ordered arrays, and the caller's own
+data through `frozen`.
+"""
+
+import sys
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core import event
+from numba.core.caching import FunctionCache
+
+PACKAGE = Path(__file__).parent.parent
+OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
+
+@cache
+def _source_stamp() -> int:
+    """A checksum of the files whose functions other files' compiled code calls."""
+    patterns = ("runtime/simd.py", "gram/formulas.py", "gram/tiles.py", "losses.py", "solvers/*.py")
+    paths = sorted(path for pattern in patterns for path in PACKAGE.glob(pattern))
+    return zlib.crc32(b"".join(path.read_bytes() for path in paths))
+
+
+class _PackageCache(FunctionCache):
+    """Numba's own cache misses a change to a callee in another file."""
+
+    def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, int]:
+        return super()._index_key(signature, codegen), _source_stamp()
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    """Compile `function` on its first call, and keep the code on disk if any cache folder is writable."""
+    dispatcher = numba.jit(nopython=True, **OPTIONS)(function)
+    with suppress(RuntimeError):
+        dispatcher._cache = _PackageCache(function)
+    return dispatcher
+
+
+def inner(function: Callable[..., Any]) -> Any:
+    """A function that only compiled code calls. It needs no Python wrapper, which is slow to compile."""
+    return numba.extending.register_jitable(no_cpython_wrapper=True, **OPTIONS)(function)
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    """A read-only view: compiled code cannot alter it, and sees one type whatever the caller's flags."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+class _FirstRunNotice(event.Listener):
+    given = False
+
+    def on_start(self, compilation: event.Event) -> None:
+        ours = compilation.data["dispatcher"].py_func.__module__.startswith("widemargin.")
+        if ours and not self.given and sys.stderr is not None and sys.stderr.isatty():
+            self.given = True
+            print("widemargin: compiling for this processor; later runs reuse the result", file=sys.stderr)
+
+    def on_end(self, compilation: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _FirstRunNotice())

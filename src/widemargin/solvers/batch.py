@@ -1,0 +1,106 @@
+"""Problems that fit in one block, solved in float64 one after another with no Python in between."""
+
+import numpy as np
+
+from widemargin.dual import ALPHA, MINUS, OUTCOME, PLUS, Dual, Reason, Rules, Solution
+from widemargin.gram import tiles
+from widemargin.gram.matrix import DOUBLE, UNIT_ROUNDOFF, TileGram
+from widemargin.gram.tiles import Panel, Rows
+from widemargin.runtime.compiler import compiled
+from widemargin.runtime.simd import aligned, lanes, reshaped, whole_vectors
+from widemargin.solvers.block import (
+    FETCHED,
+    GRADIENT,
+    NEEDS_ROWS,
+    SETTLED,
+    SOLVED,
+    STEPS,
+    VECTORS,
+    WANTED,
+    Block,
+    advance,
+    begin,
+    variables_of,
+)
+from widemargin.solvers.optimality import gap_and_goal, summarise
+
+UNFINISHED = -1
+AIM = 0.99
+ROUNDING = 8 * UNIT_ROUNDOFF[DOUBLE]
+
+
+@compiled
+def _solve_each(
+    panel: Panel,
+    leaves: np.ndarray,
+    left: Rows,
+    right: Rows,
+    sizes: np.ndarray,
+    rows: np.ndarray,
+    target: np.ndarray,
+    edges: np.ndarray,
+    rules: Rules,
+    solution: Solution,
+    memory: np.ndarray,
+    integers: np.ndarray,
+    tol: float,
+    most_steps: int,
+    at_least: int,
+) -> None:
+    counters, tickets = integers[:3], integers[3:4]
+    for p in range(len(edges) - 1):
+        first, size = edges[p], edges[p + 1] - edges[p]
+        own, length = rows[first : first + size], size + -size % lanes(memory)
+        exact = reshaped(memory, VECTORS, length)
+        working = reshaped(memory[exact.size :], VECTORS, length)
+        kernel = reshaped(memory[2 * exact.size :], size, length)
+        members, wanted = integers[4 : 4 + size], integers[4 + size :]
+        block = Block(solution.multipliers[first : first + size], exact, working, kernel, members, counters)
+        for t in range(length):
+            exact[GRADIENT, t], exact[SETTLED, t] = target[first + t] if t < size else 0.0, 0.0
+        begin(block, rules)
+
+        status, patience = NEEDS_ROWS, min(most_steps, 30 * size + 5000)
+        while status == NEEDS_ROWS:
+            count, tickets[0] = counters[WANTED] - counters[FETCHED], 0
+            if count:
+                for k in range(count):
+                    wanted[k] = own[members[counters[FETCHED] + k]]
+                tiles.fill(
+                    panel, tickets, leaves, left, own, right, wanted[:count], kernel[counters[FETCHED] :]
+                )
+            status = advance(block, rules, AIM * tol, 0.0, patience, at_least)
+
+        largest = mass = 0.0
+        for t in range(size):
+            solution.gradient[first + t], largest = exact[GRADIENT, t], max(largest, sizes[own[t]])
+            mass += sizes[own[t]] * (block.multipliers[t, PLUS, ALPHA] + block.multipliers[t, MINUS, ALPHA])
+        summarise(variables_of(block), target[first : first + size], rules, solution.outcomes, p)
+        gap, goal = gap_and_goal(variables_of(block), rules, tol)
+        is_sure = status == SOLVED and gap + ROUNDING * largest * mass <= goal
+        solution.outcomes[p].steps = counters[STEPS]
+        solution.outcomes[p].reason = Reason.OPTIMAL.value if is_sure else UNFINISHED
+
+
+TUNE = dict(at_least=36)
+
+
+def solve_batch(gram: TileGram, dual: Dual, tol: float, most_steps: int) -> Solution:
+    """A problem that is slow, or too close to float64's limits to be sure of, is left UNFINISHED."""
+    length = whole_vectors(int(np.diff(dual.edges).max()), DOUBLE)
+    memory, integers = aligned(length * (length + 2 * VECTORS), DOUBLE), np.empty(4 + 2 * length, np.intp)
+    solution = Solution(dual.multipliers.copy(), np.empty(len(dual.rows)), np.empty(len(dual), OUTCOME))
+    problems = dual.rows, dual.target, dual.edges, dual.rules
+    _solve_each(
+        gram.panel(DOUBLE),
+        *gram.operands(DOUBLE),
+        gram.sizes(),
+        *problems,
+        solution,
+        memory,
+        integers,
+        tol,
+        most_steps,
+        TUNE["at_least"],
+    )
+    return solution

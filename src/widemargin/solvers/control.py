@@ -1,0 +1,67 @@
+"""What the user asks of a fit, and the watch that tells a running fit when to stop."""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Options:
+    tol: float = 1e-3
+    cache_size: float = 200  # Megabytes of kernel values.
+    shrinking: bool = True
+    max_iter: int = -1  # Steps for each problem; negative for no limit.
+    max_time: float | None = None
+    n_jobs: int | None = None
+    verbose: bool = False
+    solver: str = "block"
+
+    @property
+    def most_steps(self) -> int:
+        return self.max_iter if self.max_iter >= 0 else 2**62
+
+    @property
+    def cache_bytes(self) -> int:
+        return int(min(self.cache_size, 2**30) * 2**20)
+
+
+class Watch:
+    """The clock and the progress bar of one fit, shared by its threads. Use it in a `with` statement."""
+
+    def __init__(self, options: Options, problems: int = 1) -> None:
+        self.deadline = math.inf if options.max_time is None else time.monotonic() + options.max_time
+        self.problems, self.is_abandoned, self.first_gap = problems, False, 0.0
+        self.bar: Any = None
+        if options.verbose:
+            from tqdm.auto import tqdm
+
+            shape = "{l_bar}{bar}| [{elapsed}{postfix}]" if problems == 1 else None
+            self.bar = tqdm(total=problems, desc="widemargin", unit="problem", bar_format=shape)
+
+    def __enter__(self) -> "Watch":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.is_abandoned = True
+        if self.bar is not None:
+            self.bar.close()
+
+    def is_late(self, seconds_to_finish: float = 0.0) -> bool:
+        if self.is_abandoned:
+            raise KeyboardInterrupt  # Ctrl-C reached the calling thread; its helpers end here.
+        return time.monotonic() + seconds_to_finish >= self.deadline
+
+    def report_gap(self, gap: float, tol: float) -> None:
+        """A lone problem's progress: how many of the digits between its first gap and `tol` are gained."""
+        if self.bar is not None and self.problems == 1 and tol < gap < math.inf:
+            self.first_gap = max(self.first_gap, gap)
+            done = math.log(self.first_gap / gap) / math.log(self.first_gap / tol)
+            self.bar.set_postfix_str(f"KKT gap {gap:.1e}", refresh=False)
+            self.bar.update(max(0.0, done - self.bar.n))
+
+    def report_solved(self, problems: int) -> None:
+        if self.bar is not None:
+            with self.bar.get_lock():
+                self.bar.set_postfix_str("", refresh=False)
+                self.bar.update(min(problems, self.problems - self.bar.n))

@@ -1,0 +1,178 @@
+"""The KKT conditions, and who breaks them.
+
+With g = target − Kβ, raising β_t lowers Ψ at the rate g_t + up_t, and lowering it raises Ψ at the rate
+g_t + down_t. The offsets hold h′, and are −∞ and +∞ where a bound forbids the move. A pair step gains when
+one variable's rising slope exceeds another's falling slope, so the *KKT gap*, the highest rising slope less
+the lowest falling one, is at most zero exactly at the optimum.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from widemargin.dual import ALPHA, COST, MINUS, PLUS, ROOM, Rules
+from widemargin.losses import NEGLIGIBLE, is_logarithmic, penalty, penalty_slope
+from widemargin.runtime.compiler import compiled, inner
+from widemargin.runtime.simd import filled, if_above, lanes, largest, load, maximum, store, total
+
+RISE, FALL = 1.0, -1.0
+
+
+class Variables(NamedTuple):
+    """All but `multipliers` are padded to whole vectors, with variables that cannot move."""
+
+    multipliers: np.ndarray
+    gradient: np.ndarray
+    up: np.ndarray  # [group, variable]
+    down: np.ndarray
+
+
+@inner
+def moving_side(multipliers: np.ndarray, rules: Rules, group: int, t: int, direction: float) -> int:
+    """The side that a move of β changes: the group's own or, with one group, first the one that shrinks."""
+    if rules.groups == 2:
+        return group
+    shrinking = MINUS if direction == RISE else PLUS
+    return shrinking if multipliers[t, shrinking, ALPHA] > 0 else 1 - shrinking
+
+
+@inner
+def sign_of(side: int) -> float:
+    return 1.0 - 2.0 * side
+
+
+@inner
+def reach(multipliers: np.ndarray, t: int, side: int, direction: float) -> float:
+    """How far β can go in this direction by moving this side."""
+    return multipliers[t, side, ROOM if direction == sign_of(side) else ALPHA]
+
+
+@inner
+def offset(multipliers: np.ndarray, rules: Rules, group: int, t: int, direction: float) -> float:
+    side = moving_side(multipliers, rules, group, t, direction)
+    alpha, room, C = multipliers[t, side, ALPHA], multipliers[t, side, ROOM], multipliers[t, side, COST]
+    least = NEGLIGIBLE * C if is_logarithmic(rules.loss) else 0.0
+    if reach(multipliers, t, side, direction) <= least:
+        return -direction * np.inf
+    return -sign_of(side) * penalty_slope(rules.loss, rules.epsilon, alpha, room, C)
+
+
+@compiled
+def set_offsets(variables: Variables, rules: Rules, members: np.ndarray) -> None:
+    """Give position k the offsets of variable members[k]."""
+    for group in range(rules.groups):
+        up, down = variables.up[group], variables.down[group]
+        for k in range(len(members)):
+            up[k] = offset(variables.multipliers, rules, group, members[k], RISE)
+            down[k] = offset(variables.multipliers, rules, group, members[k], FALL)
+        for k in range(len(members), len(up)):
+            up[k], down[k] = -np.inf, np.inf
+
+
+@compiled
+def extremes(gradient: np.ndarray, up: np.ndarray, down: np.ndarray) -> tuple[float, float]:
+    """The highest rising slope and the lowest falling slope."""
+    top = bottom = filled(gradient, -np.inf)
+    for t in range(0, len(gradient), lanes(gradient)):
+        g = load(gradient, t)
+        top, bottom = maximum(g + load(up, t), top), maximum(0.0 - g - load(down, t), bottom)
+    return largest(top), -largest(bottom)
+
+
+@inner
+def middle(top: float, bottom: float) -> float:
+    """The middle of the interval that the KKT conditions allow the bias, or its one finite end."""
+    if top == -np.inf:
+        return bottom if bottom < np.inf else 0.0
+    return top if bottom == np.inf else (top + bottom) / 2
+
+
+@compiled
+def gap_and_goal(variables: Variables, rules: Rules, tol: float) -> tuple[float, float]:
+    """The KKT gap, and what it must fall to."""
+    gap, margin = -np.inf, 0.0
+    for group in range(rules.groups):
+        top, bottom = extremes(variables.gradient, variables.up[group], variables.down[group])
+        gap, margin = max(gap, top - bottom), margin - sign_of(group) * middle(top, bottom) / 2
+    if rules.margin_cap > 0:
+        tol *= max(0.0, min(margin - max(gap, 0.0) / 2, rules.margin_cap))
+    return gap, tol
+
+
+@compiled
+def summarise(variables: Variables, target: np.ndarray, rules: Rules, outcomes: np.ndarray, p: int) -> None:
+    """Record Ψ, the gap and each group's level: the mean slope of its free variables, if it has any."""
+    multipliers, gradient, outcome = variables.multipliers, variables.gradient, outcomes[p]
+    objective = gap = 0.0
+    for t in range(len(multipliers)):
+        for side in range(2):
+            alpha, room, C = (
+                multipliers[t, side, ALPHA],
+                multipliers[t, side, ROOM],
+                multipliers[t, side, COST],
+            )
+            if alpha > 0:
+                objective += penalty(rules.loss, rules.epsilon, alpha, room, C)
+                objective -= sign_of(side) * alpha * (target[t] + gradient[t]) / 2
+    for group in range(rules.groups):
+        up, down = variables.up[group], variables.down[group]
+        top, bottom = extremes(gradient, up, down)
+        free, slopes = 0, 0.0
+        for t in range(len(multipliers)):
+            if up[t] == down[t]:
+                free, slopes = free + 1, slopes + gradient[t] + up[t]
+        outcome.minus_level = slopes / free if free else middle(top, bottom)
+        if group == PLUS:
+            outcome.plus_level = outcome.minus_level
+        gap = max(gap, top - bottom)
+    outcome.objective, outcome.gap = objective, gap
+
+
+@inner
+def count_above(scores: np.ndarray, threshold: float) -> float:
+    counts = filled(scores, 0.0)
+    for t in range(0, len(scores), lanes(scores)):
+        counts = if_above(load(scores, t), threshold, counts + 1.0, counts)
+    return total(counts)
+
+
+@compiled
+def steepest(
+    gradient: np.ndarray,
+    offsets: np.ndarray,
+    direction: float,
+    level: float,
+    barred: np.ndarray,
+    scores: np.ndarray,
+    out: np.ndarray,
+) -> int:
+    """Fill `out`, or most of it, with the variables whose slopes in this direction pass `level` furthest.
+
+    `barred` is −∞ for variables that are already taken, and these join them. Returns how many were found.
+    """
+    highest = filled(gradient, -np.inf)
+    for t in range(0, len(gradient), lanes(gradient)):
+        score = (load(gradient, t) + load(offsets, t) - level) * direction + load(barred, t)
+        store(scores, t, score)
+        highest = maximum(score, highest)
+    # Bisect for a threshold that about len(out) scores pass. Whole-vector counts are cheaper than a sort.
+    low, high, passing = 0.0, largest(highest), 0.0
+    if count_above(scores, low) <= len(out):
+        high = low
+    for _ in range(24):
+        if high <= low or passing >= 0.8 * len(out):
+            break
+        trial = (low + high) / 2
+        count = count_above(scores, trial)
+        if count > len(out):
+            low = trial
+        else:
+            high, passing = trial, count
+    found, ties = 0, len(out) - passing if passing < 0.8 * len(out) else 0
+    threshold = low if ties else high
+    for t in range(len(scores)):
+        if scores[t] > threshold and (scores[t] > high or ties > 0):
+            ties -= scores[t] <= high
+            out[found], barred[t] = t, -np.inf
+            found += 1
+    return found

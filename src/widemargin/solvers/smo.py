@@ -1,0 +1,93 @@
+"""Block SMO: the outer loop. It sees a state only through a few methods, and never a vector of length n."""
+
+import math
+
+from widemargin.dual import Reason, Solution
+from widemargin.gram.matrix import SINGLE
+from widemargin.solvers.control import Options, Watch
+from widemargin.solvers.state import State
+
+AIM, STIFF_AIM = 0.9, 0.2  # Aim below the tolerance, so that rounding seldom undoes a finished fit.
+BLOCK_GOAL = 0.1  # A block is solved until its gap is this share of the whole problem's.
+TUNE = dict(wake=10.0, goal=0.1, log=0)
+
+
+def block_smo(state: State, tol: float, options: Options, watch: Watch, steps: int = 0) -> Solution:
+    """Solve until the float64 KKT gap is within `tol`, a limit is met, or nothing more can be gained.
+
+    When progress ends the method changes: float32 gives way to float64, then pair steps to the finish.
+    """
+    is_stiff, has_woken, failures, best_gap = False, False, 0, math.inf
+    reason: Reason | None
+    while True:
+        gap, goal = state.gap_and_goal(tol)
+        watch.report_gap(gap, tol)
+        if TUNE["log"]:
+            print(f"gap {gap:.2e}", len(state.active), len(state.kept), steps, state.dtype, is_stiff)
+        if gap <= goal or (not has_woken and gap <= TUNE["wake"] * goal):
+            has_woken = True
+            state.wake()
+            gap, goal = state.gap_and_goal(tol)
+        has_failed = False
+        if gap <= goal:
+            state.verify(goal)
+            gap, goal = state.gap_and_goal(tol)
+            if TUNE["log"]:
+                print("verified", gap)
+            if gap <= goal:
+                reason = Reason.OPTIMAL
+                break
+            has_failed = gap > best_gap / 2
+            best_gap = min(gap, best_gap)
+        if (reason := _reason_to_stop(state, gap, failures, steps, options, watch)) is not None:
+            break
+
+        block = state.violators(is_stiff)
+        subproblem = state.subproblem(block)
+        enough = gap * (1e-5 if len(block) == len(state.active) else TUNE["goal"])
+        if goal == 0:  # No margin is in sight, and the gap may fall for ever.
+            has_failed |= gap < 10 * (resolution := state.resolution())
+            enough = max(enough, resolution)
+        aim = STIFF_AIM if is_stiff else AIM
+        has_failed |= not subproblem.solve(aim * tol, enough, options.most_steps - steps, watch, is_stiff)
+        state.apply(block, subproblem)
+        steps += subproblem.steps
+        if TUNE["log"]:
+            print(
+                "   block",
+                len(block),
+                "fetched",
+                subproblem.block.counters[0],
+                "moved",
+                len(subproblem.moves()[0]),
+            )
+
+        if state.dtype == SINGLE and (has_failed or gap < state.resolution()):
+            state.promote()
+        elif has_failed:
+            failures, is_stiff = failures + is_stiff, True
+        else:
+            state.shrink()
+
+    if reason == Reason.PRECISION:
+        state.wake()
+        state.verify(gap)
+    solution = state.solution()
+    outcome = solution.outcomes[0]
+    if reason == Reason.PRECISION and state.rules.margin_cap > 0:
+        margin = (outcome["minus_level"] - outcome["plus_level"]) / 2
+        reason = reason if margin > 10 * max(outcome["gap"], state.resolution()) else Reason.NO_MARGIN
+    solution.outcomes["steps"], solution.outcomes["reason"] = steps, reason
+    return solution
+
+
+def _reason_to_stop(
+    state: State, gap: float, failures: int, steps: int, options: Options, watch: Watch
+) -> Reason | None:
+    if not gap < 1e150:
+        return Reason.UNBOUNDED
+    if failures > 4:
+        return Reason.PRECISION
+    if steps >= options.most_steps:
+        return Reason.MAX_ITER
+    return Reason.MAX_TIME if watch.is_late(state.seconds_to_wake()) else None

@@ -1,0 +1,45 @@
+"""The solvers' one door: a `Dual` and a `Gram` in, a `Solution` out."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from widemargin.dual import OUTCOME, Dual, Solution
+from widemargin.gram.matrix import Gram, TileGram
+from widemargin.solvers.batch import UNFINISHED, solve_batch
+from widemargin.solvers.control import Options, Watch
+from widemargin.solvers.smo import block_smo
+from widemargin.solvers.state import State
+
+SMALL_ROWS = 2048
+SMALL_WORK = 2e9  # Multiply-adds for the whole kernel matrix: a small share of a second, on one thread.
+
+
+def is_small(gram: Gram, size: int, options: Options) -> bool:
+    """Whether a problem of this size is solved as one block, on one thread."""
+    fits = size <= SMALL_ROWS and 8 * size**2 <= options.cache_bytes / 2
+    return fits and size**2 * gram.cost <= SMALL_WORK and isinstance(gram, TileGram)
+
+
+def solve(gram: Gram, dual: Dual, options: Options, watch: Watch, threads: int = 1) -> Solution:
+    """Solve each of the dual's problems in turn."""
+    tol = float(options.tol * dual.tolerance_scale)
+    if is_small(gram, int(np.diff(dual.edges).max()), options):
+        assert isinstance(gram, TileGram)
+        solution = solve_batch(gram, dual, tol, 0 if watch.is_late() else options.most_steps)
+        dual, unfinished = (
+            replace(dual, multipliers=solution.multipliers),
+            np.flatnonzero(solution.outcomes["reason"] == UNFINISHED).tolist(),
+        )
+    else:
+        solution = Solution(dual.multipliers.copy(), np.empty(len(dual.rows)), np.zeros(len(dual), OUTCOME))
+        unfinished = list(range(len(dual)))
+    for p in unfinished:
+        state, own = State(gram, dual.problem(p), options, threads), slice(*dual.edges[p : p + 2])
+        solved = block_smo(state, tol, options, watch, int(solution.outcomes["steps"][p]))
+        solution.multipliers[own], solution.gradient[own], solution.outcomes[p] = (
+            *solved[:2],
+            solved.outcomes[0],
+        )
+    watch.report_solved(len(dual))
+    return solution

@@ -1,0 +1,223 @@
+"""`State`: the multipliers, the gradient and the active set of one problem, next to its `Gram`."""
+
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widemargin.dual import OUTCOME, Dual, Solution, beta_of
+from widemargin.gram.matrix import DOUBLE, SINGLE, SUM_ROUNDINGS, UNIT_ROUNDOFF, Gram
+from widemargin.runtime.simd import aligned, whole_vectors
+from widemargin.solvers.control import Options
+from widemargin.solvers.optimality import (
+    FALL,
+    RISE,
+    Variables,
+    extremes,
+    gap_and_goal,
+    set_offsets,
+    steepest,
+    summarise,
+)
+from widemargin.solvers.subproblem import Subproblem
+
+TUNE: dict[str, Any] = dict(fresh=1024, keep=2048, shrink=0.8, whole=2048, single=1)
+
+
+class Sleepers(NamedTuple):
+    """Variables that were shrunk together, and the β that their gradient reflects."""
+
+    members: np.ndarray
+    support: np.ndarray
+    beta: np.ndarray
+
+
+class State:
+    """Shrunk variables stay in `gradient`; the active ones are compacted into `variables`."""
+
+    def __init__(self, gram: Gram, dual: Dual, options: Options, threads: int = 1) -> None:
+        self.gram, self.dual, self.rules, self.options, self.threads = (
+            gram,
+            dual,
+            dual.rules,
+            options,
+            threads,
+        )
+        self.dtype = SINGLE if gram.suits_float32 and TUNE["single"] else DOUBLE
+        self.multipliers, self.gradient = dual.multipliers.copy(), dual.target.copy()
+        self.everyone = np.arange(len(dual.rows))
+        self.sizes = gram.sizes()[dual.rows]
+        self.memory = np.empty(0, np.uint8)
+        self.seconds_for_a_value = 0.0
+        self._restart()
+
+    def _restart(self) -> None:
+        """Make everyone active, with a gradient computed from nothing."""
+        self.asleep: list[Sleepers] = []
+        self.travel, self.extent = 0.0, np.zeros(len(self.everyone))
+        self.gradient = self.dual.target - self._expansion(
+            self.everyone, beta_of(self.multipliers), self.dtype
+        )
+        self.kept = self.everyone[:0]
+        self._activate(self.everyone)
+
+    def _expansion(self, members: np.ndarray, beta: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        support = np.flatnonzero(beta)
+        return self._matvec(self.dual.rows[members], self.dual.rows[support], beta[support], dtype)
+
+    def _matvec(
+        self, lefts: np.ndarray, rights: np.ndarray, weights: np.ndarray, dtype: np.dtype
+    ) -> np.ndarray:
+        if not (len(lefts) and len(rights)):
+            return np.zeros(len(lefts))
+        started = time.monotonic()
+        result = self.gram.matvec(lefts, rights, weights, dtype, self.threads)
+        self.seconds_for_a_value = (time.monotonic() - started) / (len(lefts) * len(rights))
+        return result
+
+    def _activate(self, active: np.ndarray) -> None:
+        length, groups = whole_vectors(len(active), DOUBLE), self.rules.groups
+        vectors = aligned((3 + 2 * groups) * length, DOUBLE).reshape(-1, length)
+        gradient, self.barred, self.scores = vectors[:3]
+        gradient[: len(active)], gradient[len(active) :] = self.gradient[active], 0
+        self.active, self.rows = active, self.dual.rows[active]
+        self.variables = Variables(self.multipliers, gradient, vectors[3 : 3 + groups], vectors[3 + groups :])
+        set_offsets(self.variables, self.rules, active)
+
+    def _put_back(self) -> None:
+        self.gradient[self.active] = self.variables.gradient[: len(self.active)]
+
+    def gap_and_goal(self, tol: float) -> tuple[float, float]:
+        """The active variables' KKT gap, and what it must fall to."""
+        return gap_and_goal(self.variables, self.rules, tol)  # type: ignore[no-any-return]
+
+    def resolution(self) -> float:
+        """About the smallest gap that the precision in use can tell from zero."""
+        if self.dtype == SINGLE:
+            return 1e-6 * float(abs(self.variables.gradient[self.kept]).max(initial=0))
+        return UNIT_ROUNDOFF[DOUBLE] * float(
+            self.sizes.max() * (self.sizes * abs(beta_of(self.multipliers))).sum()
+        )
+
+    def violators(self, is_stiff: bool) -> np.ndarray:
+        """The next block, as positions in the active set: the last block's free variables, and the worst."""
+        capacity = int((self.options.cache_bytes / 2 / self.dtype.itemsize) ** 0.5)
+        capacity = max(64, min(capacity, 2048) if is_stiff else capacity)
+        if len(self.active) <= min(capacity, TUNE["whole"]):
+            return self.everyone[: len(self.active)]
+        fresh = min(TUNE["fresh"], capacity // 2)
+        kept = self.kept[: min(TUNE["keep"], capacity - fresh)]
+        block, size = np.empty(fresh + len(kept), np.intp), 0
+        self.barred[:], self.barred[kept] = 0, -np.inf
+        _, gradient, up, down = self.variables
+        shares = 2 * self.rules.groups
+        for group in range(self.rules.groups):
+            top, bottom = extremes(gradient, up[group], down[group])
+            spread = top - bottom
+            for offsets, direction, level in (up, RISE, bottom - spread), (down, FALL, top + spread):
+                share = block[size : size + (fresh - size) // shares]
+                size += (
+                    steepest(gradient, offsets[group], direction, level, self.barred, self.scores, share)
+                    if spread > 0
+                    else 0
+                )
+                shares -= 1
+        block[size : size + len(kept)] = kept
+        return block[: size + len(kept)]
+
+    def subproblem(self, block: np.ndarray) -> Subproblem:
+        needed = len(block) * whole_vectors(len(block), self.dtype) * self.dtype.itemsize
+        if needed > len(self.memory):
+            self.memory = aligned(
+                min(2 * needed, max(needed, self.options.cache_bytes // 2)) // 8, DOUBLE
+            ).view(np.uint8)
+        multipliers, gradient = (
+            self.multipliers.take(self.active[block], axis=0),
+            self.variables.gradient[block],
+        )
+        memory = self.memory.view(self.dtype)
+        return Subproblem(
+            self.gram, self.rows[block], multipliers, gradient, self.rules, memory, self.threads
+        )
+
+    def apply(self, block: np.ndarray, solved: Subproblem) -> None:
+        """Take over a block's multipliers, and update the other active variables' gradient."""
+        (moved, steps), (_, gradient, up, down) = solved.moves(), self.variables
+        self.multipliers[self.active[block]] = solved.multipliers
+        gradient[block], (up[:, block], down[:, block]) = solved.gradient, solved.offsets
+        is_outside = np.ones(len(self.active), bool)
+        is_outside[block] = False
+        others = np.flatnonzero(is_outside)
+        gradient[others] -= self._matvec(self.rows[others], solved.rows[moved], steps, self.dtype)
+        self.travel += float((abs(steps) * self.sizes[self.active[block[moved]]]).sum())
+        self.kept = block[solved.is_free()]
+
+    def _near_extremes(self, slack: np.ndarray | float) -> np.ndarray:
+        """Which active variables are, give or take `slack`, free or part of a violating pair."""
+        _, gradient, up, down = self.variables
+        is_near = np.zeros(len(gradient), bool)
+        for group in range(self.rules.groups):
+            low, high = sorted(extremes(gradient, up[group], down[group]))
+            with np.errstate(invalid="ignore"):
+                is_near |= (gradient + up[group] + slack >= low) & (up[group] > -np.inf)
+                is_near |= (gradient + down[group] - slack <= high) & (down[group] < np.inf)
+        return is_near[: len(self.active)]
+
+    def shrink(self) -> None:
+        """Put to sleep the variables that cannot be part of a violating pair, once they are many."""
+        if not self.options.shrinking or len(self.active) <= TUNE["whole"]:
+            return
+        stays = self._near_extremes(0.0)
+        if np.count_nonzero(stays) < TUNE["shrink"] * len(stays):
+            self._put_back()
+            beta = beta_of(self.multipliers)
+            support = np.flatnonzero(beta)
+            self.asleep.append(Sleepers(self.active[~stays], support, beta[support]))
+            self.kept = (np.cumsum(stays) - 1)[self.kept[stays[self.kept]]]
+            self._activate(self.active[stays])
+
+    def seconds_to_wake(self) -> float:
+        if self.options.max_time is None:
+            return 0.0
+        support = np.count_nonzero(beta_of(self.multipliers))
+        return self.seconds_for_a_value * support * (len(self.everyone) - len(self.active))
+
+    def wake(self) -> None:
+        """Make everyone active, updating each group of sleepers with only what has moved since it left."""
+        self._put_back()
+        if self.asleep:
+            beta = beta_of(self.multipliers)
+            for members, support, then in self.asleep:
+                change = beta.copy()
+                change[support] -= then
+                self.gradient[members] -= self._expansion(members, change, self.dtype)
+            self.asleep, self.kept = [], self.active[self.kept]
+            self._activate(self.everyone)
+
+    def verify(self, tol: float) -> None:
+        """With everyone awake, recompute in float64 each gradient that rounding could bring to an extreme.
+
+        A kernel value's error is the same each time, so its effect is bounded by the extent of β since the
+        last recomputation. The errors of sums pile up with every step taken.
+        """
+        beta, gradient = beta_of(self.multipliers), self.variables.gradient
+        self.extent = np.maximum(self.extent, abs(beta))
+        rounding = self.gram.rounding(self.dtype)[self.dual.rows]
+        doubt = np.zeros(len(gradient))
+        doubt[: len(beta)] = rounding * (rounding * self.extent).sum()
+        doubt[: len(beta)] += SUM_ROUNDINGS * UNIT_ROUNDOFF[self.dtype] * self.travel * self.sizes
+        is_exact, margin = np.zeros(len(beta), bool), tol
+        while len(doubtful := np.flatnonzero(self._near_extremes(doubt + margin) & ~is_exact)):
+            gradient[doubtful] = self.dual.target[doubtful] - self._expansion(doubtful, beta, DOUBLE)
+            is_exact[doubtful], margin = True, 0.0
+
+    def promote(self) -> None:
+        """Go on in float64."""
+        self.dtype = DOUBLE
+        self._restart()
+
+    def solution(self) -> Solution:
+        self.wake()
+        outcomes = np.zeros(1, OUTCOME)
+        summarise(self.variables, self.dual.target, self.rules, outcomes, 0)
+        return Solution(self.multipliers, self.gradient, outcomes)

@@ -1,0 +1,294 @@
+"""From rows and labels to a fitted `Model`, with no scikit-learn."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widemargin.copies import find_copies, survey
+from widemargin.dual import COST, MINUS, OUTCOME, PLUS, ROOM, Dual, Reason, Solution, beta_of
+from widemargin.formulations import Examples, Formulation, HardMargin
+from widemargin.gram.matrix import (
+    FunctionGram,
+    Gram,
+    StoredGram,
+    call_kernel,
+    kernel_gram,
+    row_count,
+    take_rows,
+)
+from widemargin.kernels import Kernel
+from widemargin.losses import HINGE
+from widemargin.model import AnyKernel, Model
+from widemargin.multiclass import class_pairs, coefficient_row
+from widemargin.runtime.threads import parallel_map, thread_count
+from widemargin.solvers.control import Options, Watch
+from widemargin.solvers.solve import SMALL_WORK, is_small, solve
+
+BATCH_VARIABLES = 2**14
+
+
+def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The ranges from each start, of these lengths, end to end."""
+    ends = np.cumsum(lengths)
+    return np.repeat(starts - ends + lengths, lengths) + np.arange(lengths.sum())
+
+
+class TrainingSet:
+    """The distinct rows that have any weight, sorted by class, each with the weight of all its copies.
+
+    X is a C-ordered float64 array or a canonical float64 CSR matrix, and finite. With `is_opaque` it is only
+    what a precomputed or a user's kernel reads. y holds class numbers from 0, or float targets.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: np.ndarray,
+        weights: np.ndarray | None = None,
+        is_opaque: bool = False,
+        threads: int = 1,
+    ) -> None:
+        self.X, self.row_weights = X, np.ones(len(y)) if weights is None else weights
+        self.survey = None if is_opaque else survey(X, threads)
+        self.copies = find_copies(self.survey, y, np.flatnonzero(self.row_weights > 0))
+        self.rows, self.weights = self.copies.firsts, self.copies.totals(self.row_weights)
+        self.y = y[self.rows]
+
+    def scale_gamma(self) -> float:
+        """1/(columns × variance of all values), each row counted by its weight."""
+        assert self.survey is not None
+        shares, means = self.weights / self.weights.sum(), self.survey.means[self.rows]
+        between = self.X.shape[1] * (means - (shares * means).sum()) ** 2
+        spread = float((shares * (self.survey.deviations[self.rows] + between)).sum())
+        return 1 / spread if spread > 1e-30 * abs(means).max() ** 2 else 1.0
+
+    def gram(self, kernel: AnyKernel, options: Options) -> Gram:
+        if isinstance(kernel, Kernel):
+            gram: Gram = kernel_gram(kernel.terms(), self.X)
+        elif not callable(kernel):
+            gram = StoredGram(self.X)
+        elif 8 * row_count(self.X) ** 2 <= options.cache_bytes / 2:
+            gram = StoredGram(call_kernel(kernel, self.X, self.X))
+        else:
+            gram = FunctionGram(kernel, self.X)
+        if not gram.sizes()[self.rows].max() < 1e60:
+            raise ValueError(
+                "The kernel's values are too large for float64, so the dual coefficients or intercepts are "
+                "not finite. Scale the columns, or lower gamma or degree."
+            )
+        return gram
+
+
+class Problems:
+    """The problems of one fit: one for each pair of classes, or else just one."""
+
+    def __init__(
+        self, data: TrainingSet, is_classification: bool, class_weights: np.ndarray | None = None
+    ) -> None:
+        self.data, self.is_classification, self.weights = data, is_classification, data.weights
+        self.counts = np.bincount(data.y) if is_classification else np.array([len(data.y)])
+        self.starts, self.sizes = np.cumsum(self.counts) - self.counts, self.counts
+        if is_classification:
+            self.first, self.second = class_pairs(len(self.counts))
+            self.sizes = self.counts[self.first] + self.counts[self.second]
+            if class_weights is not None:
+                self.weights = data.weights * class_weights[data.y]
+
+    def examples(self, some: slice) -> tuple[np.ndarray, Examples]:
+        """These problems' variables, as numbers of distinct rows, and the problems themselves."""
+        edges = np.append(0, np.cumsum(self.sizes[some]))
+        if not self.is_classification:
+            return np.arange(edges[1]), Examples(
+                self.data.rows, self.data.y.astype(float), self.weights, edges
+            )
+        classes = np.column_stack([self.first[some], self.second[some]]).ravel()
+        members = spans(self.starts[classes], self.counts[classes])
+        y = np.repeat(1.0 - 2 * (np.arange(len(classes)) % 2), self.counts[classes])
+        return members, Examples(self.data.rows[members], y, self.weights[members], edges)
+
+    def batches(self, gram: Gram, options: Options) -> list[slice]:
+        """Runs of problems that are solved by one call: a large one alone, small ones a moment's worth."""
+        if len(self.sizes) == 1:
+            return [slice(0, 1)]
+        load = np.maximum(self.sizes / BATCH_VARIABLES, self.sizes**2.0 * gram.cost / SMALL_WORK)
+        distinct, which = np.unique(self.sizes, return_inverse=True)
+        is_large = ~np.array([is_small(gram, size, options) for size in distinct.tolist()])[which]
+        batch = np.cumsum(load + 2 * (is_large | np.roll(is_large, 1))).astype(np.intp)
+        edges = [0, *(np.flatnonzero(np.diff(batch)) + 1).tolist(), len(batch)]
+        return [slice(*pair) for pair in pairwise(edges)]
+
+
+@dataclass(frozen=True)
+class Convergence:
+    """How a fit ended.
+
+    objective: the dual objective, as LIBSVM prints it, summed over class pairs.
+    gap: the worst KKT gap.
+    reason: "optimal", or what stopped the fit short: "max_iter", "max_time", "precision" or "no_margin".
+    """
+
+    objective: float
+    gap: float
+    reason: str
+
+    def shortfall(self, tol: float) -> str | None:
+        """What to tell the user, unless the fit is at the optimum."""
+        cause = {
+            "max_iter": "it reached max_iter. Raise that limit, or scale the columns",
+            "max_time": "it reached max_time. Raise that limit, or scale the columns",
+            "precision": "float64 cannot resolve less with kernel values and coefficients this large. "
+            "Scale the columns, or lower C, gamma or degree",
+            "no_margin": "at this nu the classes overlap so much that the margin is zero, as far as float64 "
+            "can tell, and the model means little. Raise nu",
+        }.get(self.reason)
+        return cause and f"Solver terminated early, with a KKT gap of {self.gap:.3g} (tol={tol:g}): {cause}."
+
+
+class Fit(NamedTuple):
+    model: Model
+    support: np.ndarray  # The caller's row number for each support vector.
+    convergence: Convergence
+    outcomes: np.ndarray  # For each problem, before any rescaling.
+
+
+class Coefficients(NamedTuple):
+    """The nonzero β of some problems."""
+
+    problem: np.ndarray
+    member: np.ndarray  # The number of the distinct row.
+    beta: np.ndarray
+    bound: np.ndarray  # Of |β|, if copies of the row are to be filled one by one; else NaN.
+
+
+def nonzero_coefficients(some: slice, members: np.ndarray, dual: Dual, solution: Solution) -> Coefficients:
+    beta = beta_of(solution.multipliers)
+    found = np.flatnonzero(beta != 0)
+    own = solution.multipliers[found, np.where(beta[found] > 0, PLUS, MINUS)]
+    bound = np.where((dual.rules.loss == HINGE) & (own[:, ROOM] < np.inf), own[:, COST], np.nan)
+    problem = some.start + np.searchsorted(dual.edges, found, "right") - 1
+    return Coefficients(problem, members[found], beta[found], bound)
+
+
+# β to start from, given a run of problems and their variables as `Problems.examples` lists them.
+Start = Callable[[slice, np.ndarray, Examples], np.ndarray]
+
+
+def solve_all(
+    formulation: Formulation,
+    gram: Gram,
+    problems: Problems,
+    options: Options,
+    watch: Watch,
+    start: Start | None = None,
+) -> tuple[np.ndarray, Coefficients]:
+    """Each problem's outcome, and all their coefficients."""
+    batches, threads = problems.batches(gram, options), thread_count(options.n_jobs)
+    # Each problem may keep half of the cache, or its whole matrix if that is less.
+    at_once = min(threads, len(batches), max(2, options.cache_bytes // (8 * int(problems.sizes.max()) ** 2)))
+
+    def solve_some(some: slice) -> tuple[np.ndarray, Coefficients]:
+        members, examples = problems.examples(some)
+        dual = formulation.dual(examples)
+        if start is not None:
+            dual = dual.started_from(start(some, members, examples))
+        solution = solve(gram, dual, options, watch, threads // at_once)
+        _refuse_unsolvable(formulation, solution.outcomes)
+        return solution.outcomes, nonzero_coefficients(some, members, dual, solution)
+
+    if len(batches) == 1:
+        return solve_some(batches[0])
+    outcomes, coefficients = zip(*parallel_map(at_once, solve_some, batches), strict=True)
+    return np.concatenate(outcomes, dtype=OUTCOME), Coefficients(
+        *map(np.concatenate, zip(*coefficients, strict=True))
+    )
+
+
+def train(
+    formulation: Formulation,
+    kernel: AnyKernel,
+    data: TrainingSet,
+    options: Options,
+    class_weights: np.ndarray | None = None,
+    start: Start | None = None,
+) -> Fit:
+    """Fit one model. Every class from 0 up must have rows, and any class weights must be positive."""
+    problems = Problems(data, formulation.is_classification, class_weights)
+    formulation.check(np.add.reduceat(problems.weights, problems.starts))
+    with Watch(options, len(problems.sizes)) as watch:
+        solved = solve_all(formulation, data.gram(kernel, options), problems, options, watch, start)
+    return assemble(formulation, kernel, problems, *solved)
+
+
+def _refuse_unsolvable(formulation: Formulation, outcomes: np.ndarray) -> None:
+    worst = outcomes["reason"].max()
+    if worst == Reason.UNBOUNDED:
+        raise ValueError(
+            "The problem has no minimum: this loss needs a positive semi-definite kernel. Use loss='hinge'."
+        )
+    if worst == Reason.NO_MARGIN and isinstance(formulation, HardMargin):
+        raise ValueError(
+            "The classes are not separable with this kernel, so there is no hard margin. Use a finite C."
+        )
+
+
+def _share_among_copies(data: TrainingSet, merged: Coefficients) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """(entry, the caller's row, β). Bounded copies fill up in turn, for the fewest support vectors."""
+    starts = data.copies.edges[merged.member]
+    counts = data.copies.edges[merged.member + 1] - starts
+    entry, rows = np.repeat(np.arange(len(counts)), counts), data.copies.order[spans(starts, counts)]
+    if len(rows) == len(counts):
+        return entry, rows, merged.beta
+    weights, totals = data.row_weights[rows], data.weights[merged.member][entry]
+    shares = weights / totals
+    ends = np.cumsum(shares)
+    before = ends - shares - np.repeat((ends - shares)[np.cumsum(counts) - counts], counts)
+    beta, bound = merged.beta[entry], merged.bound[entry]
+    filled = np.clip((abs(beta) / bound - before) / shares, 0, 1)
+    filled = np.where(abs(beta) == bound, 1, filled)
+    shared = np.where(
+        np.isnan(bound) | (shares == 1), beta * shares, np.copysign(filled * (bound / totals) * weights, beta)
+    )
+    kept = np.flatnonzero(shared)
+    return entry[kept], rows[kept], shared[kept]
+
+
+def assemble(
+    formulation: Formulation,
+    kernel: AnyKernel,
+    problems: Problems,
+    outcomes: np.ndarray,
+    merged: Coefficients,
+) -> Fit:
+    """Lay the problems' solutions out as one model over the caller's own rows."""
+    data, classes, n = problems.data, len(problems.counts), row_count(problems.data.X)
+    entry, rows, beta = _share_among_copies(data, merged)
+    problem, margins = merged.problem[entry], formulation.margins(outcomes)
+    own = row = np.zeros(len(rows), np.intp)
+    if problems.is_classification:
+        own = data.y[merged.member[entry]]
+        row = coefficient_row(own, problems.first[problem] + problems.second[problem] - own)
+    label = np.full(n, classes, np.min_scalar_type(classes))
+    label[rows] = own
+    support = np.flatnonzero(label < classes)
+    support = support[np.argsort(label[support], kind="stable")]
+    column = np.empty(n, np.intp)
+    column[support] = np.arange(len(support))
+    coefficients = np.zeros((max(1, classes - 1), len(support)))
+    coefficients[row, column[rows]] = beta / margins[problem]
+
+    vectors = support if isinstance(kernel, str) else take_rows(data.X, support)
+    biases = (outcomes["plus_level"] + outcomes["minus_level"]) / 2 / margins
+    model = Model(kernel, vectors, coefficients, biases, np.bincount(label[support], minlength=classes))
+    gap = (
+        outcomes["gap"] / (margins if isinstance(formulation, HardMargin) else np.minimum(1, margins))
+    ).max()
+    reason = Reason(outcomes["reason"].max()).name.lower()
+    return Fit(
+        model,
+        support,
+        Convergence(float(formulation.objectives(outcomes).sum()), float(gap), reason),
+        outcomes,
+    )
