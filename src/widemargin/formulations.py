@@ -106,11 +106,15 @@ class NuMargin(Rescaled):
             )
 
     def dual(self, examples: Examples) -> Dual:
-        multipliers = multipliers_at_zero(*examples.by_label(examples.weights))
+        sides = examples.by_label(examples.weights)
+        multipliers = multipliers_at_zero(*sides)
         dual = Dual(
             examples.rows, 0 * examples.y, multipliers, examples.edges, Rules(groups=2, margin_cap=1.0)
         )
-        half = self.nu * examples.sums(examples.weights) / 2
+        # A fold may leave a class too light for ν. It then takes the highest ν that it can.
+        half = np.minimum(
+            self.nu * examples.sums(examples.weights) / 2, np.minimum(*map(examples.sums, sides))
+        )
         return _with_sums(dual, half, half)
 
 

@@ -174,6 +174,9 @@ def nonzero_coefficients(some: slice, members: np.ndarray, dual: Dual, solution:
 
 # β to start from, given a run of problems and their variables as `Problems.examples` lists them.
 Start = Callable[[slice, np.ndarray, Examples], np.ndarray]
+# More work on a run that has just been solved, such as its folds. It is handed the means to solve others.
+Solve = Callable[[Dual], Solution]
+Afterwards = Callable[[slice, np.ndarray, Examples, Dual, Solution, Solve], None]
 
 
 def solve_all(
@@ -183,19 +186,26 @@ def solve_all(
     options: Options,
     watch: Watch,
     start: Start | None = None,
+    afterwards: Afterwards | None = None,
 ) -> tuple[np.ndarray, Coefficients]:
     """Each problem's outcome, and all their coefficients."""
     batches, threads = problems.batches(gram, options), thread_count(options.n_jobs)
     # Each problem may keep half of the cache, or its whole matrix if that is less.
     at_once = min(threads, len(batches), max(2, options.cache_bytes // (8 * int(problems.sizes.max()) ** 2)))
 
+    def solve_dual(dual: Dual) -> Solution:
+        return solve(gram, dual, options, watch, threads // at_once)
+
     def solve_some(some: slice) -> tuple[np.ndarray, Coefficients]:
         members, examples = problems.examples(some)
         dual = formulation.dual(examples)
         if start is not None:
             dual = dual.started_from(start(some, members, examples))
-        solution = solve(gram, dual, options, watch, threads // at_once)
+        solution = solve_dual(dual)
         _refuse_unsolvable(formulation, solution.outcomes)
+        if afterwards is not None:
+            afterwards(some, members, examples, dual, solution, solve_dual)
+        watch.report_solved(len(dual))
         return solution.outcomes, nonzero_coefficients(some, members, dual, solution)
 
     if len(batches) == 1:
@@ -213,12 +223,15 @@ def train(
     options: Options,
     class_weights: np.ndarray | None = None,
     start: Start | None = None,
+    afterwards: Afterwards | None = None,
 ) -> Fit:
     """Fit one model. Every class from 0 up must have rows, and any class weights must be positive."""
     problems = Problems(data, formulation.is_classification, class_weights)
     formulation.check(np.add.reduceat(problems.weights, problems.starts))
     with Watch(options, len(problems.sizes)) as watch:
-        solved = solve_all(formulation, data.gram(kernel, options), problems, options, watch, start)
+        solved = solve_all(
+            formulation, data.gram(kernel, options), problems, options, watch, start, afterwards
+        )
     return assemble(formulation, kernel, problems, *solved)
 
 

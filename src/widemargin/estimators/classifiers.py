@@ -1,11 +1,15 @@
 """C-SVC and ν-SVC."""
 
+import math
 from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.metaestimators import available_if
 
+from widemargin.calibration import own_sigmoids, probabilities, train_calibrated
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.inputs import checked_labels
 from widemargin.formulations import Formulation, NuMargin, c_svc
@@ -17,6 +21,9 @@ class BaseSVC(ClassifierMixin, BaseSVM):
     class_weight: Any
     decision_function_shape: str
     break_ties: bool
+    probability: bool
+    random_state: Any
+    loss = "hinge"
 
     def _class_weights(self, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
         if self.class_weight is None:
@@ -45,7 +52,18 @@ class BaseSVC(ClassifierMixin, BaseSVM):
                 X, (np.cumsum(is_present) - 1).clip(0)[codes], weights * is_present[codes]
             )
         self.classes_, self.class_weight_ = classes[is_present], class_weights[is_present]
-        return train(self._formulation(), kernel, data, self._options(), self.class_weight_)
+        problem = self._formulation(), kernel, data, self._options(), self.class_weight_
+        self.is_calibrated_ = bool(self.probability)
+        self.sigmoids_ = own_sigmoids(self.loss, math.comb(len(self.classes_), 2))
+        if not self.probability:
+            return train(*problem)
+        fit, self.sigmoids_ = train_calibrated(*problem, self._seed())
+        return fit
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, np.random.RandomState):
+            return int(self.random_state.randint(2**31 - 1))
+        return int(self.random_state or 0)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The margin f(x), positive for `classes_[1]`; with more classes, a column for each class or pair."""
@@ -59,21 +77,57 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         )
 
     def predict(self, X: Any) -> np.ndarray:
-        """The class of each row, by the vote of the class pairs."""
+        """The class of each row, by the vote of the class pairs; with `probability=True`, the likeliest."""
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
-        if self.break_ties and len(self._model.counts) > 2:
+        classes = len(self._model.counts)
+        if self.is_calibrated_:
+            winners = self._probabilities(X).argmax(axis=1)
+        elif self.break_ties and classes > 2:
             winners = self.decision_function(X).argmax(axis=1)
         else:
             winners = self._model.winners(*self._query(X))
         return self.classes_.take(winners)
+
+    def _gives_probabilities(self) -> bool:
+        if not (self.probability or self.loss in ("logistic", "exponential")):
+            raise AttributeError("predict_proba is not available when probability=False")
+        return True
+
+    def _probabilities(self, X: Any) -> np.ndarray:
+        query = self._query(X)
+        if self.sigmoids_ is None:
+            raise NotFittedError("predict_proba is not available when fitted with probability=False")
+        return probabilities(self.model_, self.sigmoids_, *query)
+
+    @available_if(_gives_probabilities)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each class, in the order of `classes_`.
+
+        It needs `probability=True`, or the logistic or exponential loss.
+        """
+        return self._probabilities(X)
+
+    @available_if(_gives_probabilities)
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`."""
+        return np.log(self._probabilities(X))
+
+    @property
+    def probA_(self) -> np.ndarray:
+        """Each pair's A in LIBSVM's 1/(1 + exp(A f + B)); empty without probabilities."""
+        return np.empty(0) if self.sigmoids_ is None else self.sigmoids_[:, 0]
+
+    @property
+    def probB_(self) -> np.ndarray:
+        """Each pair's B."""
+        return np.empty(0) if self.sigmoids_ is None else self.sigmoids_[:, 1]
 
 
 class SVC(BaseSVC):
     """C-support vector classification."""
 
     C: float
-    loss: str
 
     def __init__(
         self,
@@ -85,6 +139,7 @@ class SVC(BaseSVC):
         gamma: float | str = "scale",
         coef0: float = 0.0,
         shrinking: bool = True,
+        probability: bool = False,
         tol: float = 1e-3,
         cache_size: float = 200,
         verbose: bool | int = False,
@@ -116,6 +171,7 @@ class NuSVC(BaseSVC):
         gamma: float | str = "scale",
         coef0: float = 0.0,
         shrinking: bool = True,
+        probability: bool = False,
         tol: float = 1e-3,
         cache_size: float = 200,
         verbose: bool | int = False,

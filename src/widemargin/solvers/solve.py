@@ -41,5 +41,4 @@ def solve(gram: Gram, dual: Dual, options: Options, watch: Watch, threads: int =
             *solved[:2],
             solved.outcomes[0],
         )
-    watch.report_solved(len(dual))
     return solution
