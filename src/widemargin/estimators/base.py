@@ -100,6 +100,8 @@ class BaseSVM(BaseEstimator, ABC):
 
     def _kernel_for(self, data: TrainingSet) -> AnyKernel:
         self.gamma_ = None
+        if isinstance(self.kernel, Kernel):
+            return self.kernel.for_columns(data.X.shape[1], getattr(self, "feature_names_in_", None))
         if not isinstance(self.kernel, str) or self.kernel == "precomputed":
             return self.kernel  # type: ignore[no-any-return]
         if isinstance(self.gamma, str):

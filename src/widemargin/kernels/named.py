@@ -65,10 +65,8 @@ class Sigmoid(Kernel):
 
 def by_name(name: str, gamma: float, degree: int, coef0: float) -> Kernel:
     """The kernel that scikit-learn's parameters describe."""
-    return {
-        "linear": Linear(),
-        "poly": Polynomial(degree, gamma, coef0),
-        "rbf": RBF(gamma),
-        "laplacian": Laplacian(gamma),
-        "sigmoid": Sigmoid(gamma, coef0),
-    }[name]
+    if name == "linear":
+        return Linear()
+    if name == "poly":
+        return Polynomial(degree, gamma, coef0)
+    return Sigmoid(gamma, coef0) if name == "sigmoid" else {"rbf": RBF, "laplacian": Laplacian}[name](gamma)

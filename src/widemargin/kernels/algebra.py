@@ -1,0 +1,196 @@
+"""Kernels made of kernels. Each rule keeps the matrix positive semi-definite."""
+
+import math
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+from typing import Any, Self
+
+import numpy as np
+
+from widemargin.gram.formulas import LINEAR, Leaf, Term
+from widemargin.gram.layout import is_sparse
+from widemargin.kernels.base import Kernel
+from widemargin.kernels.columns import plain_columns, positions, take_columns
+
+MOST_LEAVES = 1024  # Each has its own copy of its columns, and a product of sums multiplies their number.
+
+
+def _leaf_count(terms: list[Term]) -> int:
+    return sum(len(term.leaves) for term in terms)
+
+
+def _refuse_beyond_limit(leaves: int) -> None:
+    if leaves > MOST_LEAVES:
+        raise ValueError(
+            f"Multiplied out, this kernel has {leaves:,} factors or more; the limit is {MOST_LEAVES:,}. "
+            "Simplify it, or pass a function of two matrices as the kernel."
+        )
+
+
+def _checked(part: Any, whole: Kernel) -> Kernel:
+    if not isinstance(part, Kernel):
+        raise TypeError(f"{type(whole).__name__} is made of kernel objects, such as RBF(). Got {part!r}.")
+    return part
+
+
+def _operand(kernel: Kernel, *looser: type) -> str:
+    return f"({kernel!r})" if isinstance(kernel, looser) else repr(kernel)
+
+
+@dataclass(repr=False)
+class Combination(Kernel):
+    """Any number of kernels, whose parameter names are k1, k2, k3 and so on."""
+
+    parts: tuple[Kernel, ...]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, tuple(_checked(part, self) for part in value))
+        if not self.parts:
+            raise ValueError(f"{type(self).__name__} needs at least one kernel.")
+
+    @classmethod
+    def of(cls, *kernels: Kernel) -> Self:
+        """a + b + c has three parts, wherever its brackets were."""
+        return cls(tuple(part for k in kernels for part in (k.parts if isinstance(k, cls) else [k])))
+
+    def _parameters(self) -> dict[str, Any]:
+        return {f"k{number}": part for number, part in enumerate(self.parts, 1)}
+
+    def _assign(self, name: str, value: Any) -> None:
+        self.parts = tuple((self._parameters() | {name: value}).values())
+
+    def for_columns(self, width: int, names: Sequence[Any] | None = None) -> Kernel:
+        return type(self)(tuple(part.for_columns(width, names) for part in self.parts))
+
+
+class Sum(Combination):
+    """K₁(x, z) + K₂(x, z) + …"""
+
+    def terms(self) -> list[Term]:
+        terms = [term for part in self.parts for term in part.terms()]
+        _refuse_beyond_limit(_leaf_count(terms))
+        return terms
+
+    def __repr__(self) -> str:
+        return " + ".join(_operand(part, Sum) for part in self.parts)
+
+
+def _multiply(first: list[Term], second: list[Term]) -> list[Term]:
+    _refuse_beyond_limit(len(first) * _leaf_count(second) + len(second) * _leaf_count(first))
+    terms = [Term(a.factor * b.factor, a.leaves + b.leaves) for a, b in product(first, second)]
+    if not all(math.isfinite(term.factor) for term in terms):
+        raise ValueError("The product of the kernel's weights is too large for float64.")
+    return terms
+
+
+class Product(Combination):
+    """K₁(x, z) K₂(x, z) …"""
+
+    def terms(self) -> list[Term]:
+        terms = [Term(1.0, ())]
+        for part in self.parts:
+            terms = _multiply(terms, part.terms())
+        return terms
+
+    def __repr__(self) -> str:
+        return " * ".join(_operand(part, Sum, Product, Scaled) for part in self.parts)
+
+
+class Wrapper(Kernel):
+    """One kernel, changed."""
+
+    kernel: Kernel
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, _checked(value, self) if name == "kernel" else value)
+
+
+@dataclass(repr=False)
+class Scaled(Wrapper):
+    """weight · K(x, z), with a positive weight."""
+
+    weight: float
+    kernel: Kernel
+
+    def terms(self) -> list[Term]:
+        return _multiply([Term(float(self.weight), ())], self.kernel.terms())
+
+    def for_columns(self, width: int, names: Sequence[Any] | None = None) -> Kernel:
+        return replace(self, kernel=self.kernel.for_columns(width, names))
+
+    def __repr__(self) -> str:
+        return f"{self.weight!r} * {_operand(self.kernel, Sum, Product, Scaled)}"
+
+
+@dataclass(repr=False)
+class OnColumns(Wrapper):
+    """K(x[columns], z[columns])."""
+
+    kernel: Kernel
+    columns: Any
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, plain_columns(value) if name == "columns" else value)
+
+    def terms(self) -> list[Term]:
+        def narrowed(leaf: Leaf) -> Leaf:
+            own = leaf.view or (lambda X: X)
+            return leaf._replace(view=lambda X: own(take_columns(self.columns, X)))
+
+        return [Term(term.factor, tuple(map(narrowed, term.leaves))) for term in self.kernel.terms()]
+
+    def for_columns(self, width: int, names: Sequence[Any] | None = None) -> Kernel:
+        chosen = positions(self.columns, width, names)
+        kernel = self.kernel.for_columns(len(chosen), None if names is None else [names[i] for i in chosen])
+        return OnColumns(kernel, self.columns if isinstance(self.columns, slice) else chosen)
+
+    def __repr__(self) -> str:
+        return f"{_operand(self.kernel, Sum, Product, Scaled)}.on({self.columns!r})"
+
+
+def _row_values(g: Callable[[Any], Any], X: Any) -> np.ndarray:
+    values = g(X.copy())  # g may write to its argument.
+    values = np.array(values.toarray() if is_sparse(values) else values, np.float64)
+    if values.shape not in ((X.shape[0],), (X.shape[0], 1)):
+        raise ValueError(
+            f"Weighted's g takes a matrix and must return a number for each row: for shape {X.shape}, "
+            f"shape ({X.shape[0]},), not {values.shape}."
+        )
+    if not np.isfinite(values).all():
+        raise ValueError("Weighted's g returned NaN or infinity.")
+    return values.reshape(-1, 1)
+
+
+def _as_column(g: Callable[[Any], Any], X: Any) -> np.ndarray:
+    """g(x) for each row. It is asked about other batches of rows later, so it must not depend on them."""
+    column = _row_values(g, X)
+    for row in (0, X.shape[0] - 1) if X.shape[0] > 1 else ():
+        if abs(_row_values(g, X[row : row + 1]) - column[row]).max() > 1e-4 * abs(column).max():
+            raise ValueError("Weighted's g must give a row the same value whichever rows come with it.")
+    return column
+
+
+@dataclass(repr=False)
+class Weighted(Wrapper):
+    """g(x) K(x, z) g(z). `g` takes a matrix of rows, and returns a number for each."""
+
+    kernel: Kernel
+    g: Callable[[Any], Any]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "g" and not callable(value):
+            raise TypeError(f"Weighted's g must be a function of the rows. Got {value!r}.")
+        super().__setattr__(name, value)
+
+    def terms(self) -> list[Term]:
+        """g(x) g(z) is the linear kernel of the one column g."""
+        return _multiply(self.kernel.terms(), [Term(1.0, (Leaf(LINEAR, view=partial(_as_column, self.g)),))])
+
+    def for_columns(self, width: int, names: Sequence[Any] | None = None) -> Kernel:
+        return Weighted(self.kernel.for_columns(width, names), deepcopy(self.g))
+
+    def __repr__(self) -> str:
+        return f"Weighted({self.kernel!r}, {getattr(self.g, '__name__', self.g)})"
