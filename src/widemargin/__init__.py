@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from widemargin.estimators.one_class import OneClassSVM as OneClassSVM
     from widemargin.estimators.regressors import SVR as SVR
     from widemargin.estimators.regressors import NuSVR as NuSVR
+    from widemargin.estimators.tuned import SVCCV as SVCCV
+    from widemargin.estimators.tuned import SVRCV as SVRCV
 
 # Each public name and its module. They load on first use, so that the commands start without scikit-learn.
 _HOMES = {
@@ -17,6 +19,8 @@ _HOMES = {
     "SVR": "estimators.regressors",
     "NuSVR": "estimators.regressors",
     "OneClassSVM": "estimators.one_class",
+    "SVCCV": "estimators.tuned",
+    "SVRCV": "estimators.tuned",
     "kernels": "kernels",
 }
 __all__ = list(_HOMES)

@@ -1,0 +1,1 @@
+"""Cross-validated search for C, γ and ε, with no scikit-learn."""

@@ -1,0 +1,52 @@
+"""Where a search starts: the C, γ and ε that suit the data's own scale, as powers of two."""
+
+import math
+
+import numpy as np
+
+from widemargin.gram.formulas import GAUSSIAN, LAPLACIAN_L1, LAPLACIAN_L2
+from widemargin.gram.layout import is_sparse
+from widemargin.kernels import Kernel
+from widemargin.model import AnyKernel
+from widemargin.solvers.control import Options
+from widemargin.training import TrainingSet
+
+SAMPLE = 128
+METRICS = {GAUSSIAN: "sqeuclidean", LAPLACIAN_L1: "cityblock", LAPLACIAN_L2: "euclidean"}
+
+
+def _sample(data: TrainingSet) -> np.ndarray:
+    """Distinct rows are in the order of their hashes, so these do not depend on the caller's order."""
+    return data.rows[:: 1 + len(data.rows) // SAMPLE]
+
+
+def _typical(values: np.ndarray) -> float:
+    """The power of two nearest to the median of the positive values, or 1."""
+    values = values[(values > 0) & (values < np.inf)]
+    return 2.0 ** round(math.log2(np.median(values))) if len(values) else 1.0
+
+
+def typical_gamma(kernel: Kernel, data: TrainingSet) -> float:
+    """1 over what γ multiplies in the kernel's formula: the distance between two rows, or else x·x."""
+    from scipy.spatial.distance import pdist
+
+    leaf, X = kernel.terms()[0].leaves[0], data.X[_sample(data)]
+    X = X if leaf.view is None else leaf.view(X)
+    if is_sparse(X):
+        used, columns = np.unique(X.indices, return_inverse=True)
+        X = type(X)((X.data, columns, X.indptr), (X.shape[0], max(1, len(used)))).toarray()
+    return 1 / _typical(pdist(X, METRICS[leaf.formula]) if leaf.formula in METRICS else (X * X).sum(axis=1))
+
+
+def target_spread(data: TrainingSet) -> float:
+    """The standard deviation of a regression's targets."""
+    mean = np.average(data.y, weights=data.weights)
+    return _typical(np.sqrt([np.average((data.y - mean) ** 2, weights=data.weights)]))
+
+
+def typical_c(kernel: AnyKernel, data: TrainingSet, options: Options) -> float:
+    """The C at which one row can move f by about 1: 1 over its weight and its spread in feature space."""
+    rows = _sample(data)
+    K = data.gram(kernel, options).block(rows, rows)
+    distances = K.diagonal()[:, None] + K.diagonal() - 2 * K
+    return 1 / _typical(distances) / _typical(data.weights)

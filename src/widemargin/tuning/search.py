@@ -1,0 +1,102 @@
+"""`Search`: scores points on every fold, in rounds of independent trials, and keeps the record."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from widemargin.dual import Reason
+from widemargin.runtime.threads import parallel_map, thread_count
+from widemargin.solvers.control import Watch
+from widemargin.tuning.fold import Solved
+from widemargin.tuning.study import Point, Result, Study, Trial
+
+
+class OutOfTime(Exception):
+    """`max_time` has passed."""
+
+
+class Search:
+    def __init__(self, study: Study) -> None:
+        self.study, self.folds = study, range(len(study.folds))
+        self.results: dict[Point, dict[int, Result]] = {}
+        self.latest: dict[tuple[Any, int], tuple[Result, Solved]] = {}  # For each line and fold.
+        self.watch = Watch(replace(study.options, verbose=False))
+        self.bar: Any = None
+
+    def follow(self, strategy: Callable[["Search"], None]) -> str | None:
+        """Let `strategy` choose the points. Returns what stopped it early: "max_time" or "interrupt"."""
+        if self.study.options.verbose:
+            from tqdm.auto import tqdm
+
+            self.bar = tqdm(total=0, desc="widemargin", unit="fit")
+        try:
+            with self.watch:
+                strategy(self)
+        except OutOfTime:
+            return "max_time"
+        except KeyboardInterrupt:
+            if not self.scored():
+                raise
+            return "interrupt"
+        finally:
+            self.latest = {}
+            if self.bar is not None:
+                self.bar.close()
+        return None
+
+    def scored(self) -> list[Point]:
+        """The points that have a score on every fold."""
+        return [point for point, results in list(self.results.items()) if len(results) == len(self.folds)]
+
+    def table(self, points: Iterable[Point], field: str) -> np.ndarray:
+        """[point, fold]: one field of the results."""
+        rows = [[getattr(self.results[point][fold], field) for fold in self.folds] for point in points]
+        return np.array(rows, float).reshape(-1, len(self.folds))
+
+    def evaluate(self, points: Iterable[Point]) -> None:
+        """Score the points. Each round takes every line's next C, so the cheap points come first."""
+        lines: dict[Any, list[Point]] = {}
+        for point in sorted(dict.fromkeys(points), key=lambda point: point.C):
+            if point not in self.results:
+                lines.setdefault(point.line, []).append(point)
+        if self.bar is not None:
+            self.bar.total += len(self.folds) * sum(map(len, lines.values()))
+        for some in zip_longest(*lines.values()):
+            rounds = [
+                [Trial(point, fold, self.latest.get((point.line, fold))) for fold in self.folds]
+                for point in filter(None, some)
+            ]
+            # The longest go first, so that no thread is left alone with one at the end.
+            rounds.sort(key=lambda trials: -sum(trial.last[0].steps for trial in trials if trial.last))
+            self.run([trial for trials in rounds for trial in trials])
+
+    def run(self, trials: list[Trial]) -> None:
+        """Map `Study.run` over the trials, and record each result as it comes."""
+        threads = thread_count(self.study.options.n_jobs)
+
+        def run_one(trial: Trial) -> None:
+            if self.watch.is_late():
+                raise OutOfTime
+            self.record(trial, *self.study.run(trial, self.watch, max(1, threads // len(trials))))
+
+        parallel_map(threads, run_one, trials)
+
+    def record(self, trial: Trial, result: Result, solved: Solved) -> None:
+        if result.reason == Reason.MAX_TIME:
+            raise OutOfTime
+        self.results.setdefault(trial.point, {})[trial.fold] = result
+        self.latest[trial.point.line, trial.fold] = result, solved
+        if self.bar is not None:
+            with self.bar.get_lock():
+                self.bar.update()
+
+
+def ranks(means: np.ndarray) -> np.ndarray:
+    """1 for the best. Means that differ only by rounding share a rank, and NaN comes last."""
+    scores = np.where(np.isnan(means), -np.inf, means)
+    with np.errstate(invalid="ignore"):
+        beaten_above = np.where(np.isfinite(scores), scores + 1e-13 * abs(scores), scores)
+    return 1 + len(scores) - np.searchsorted(np.sort(scores), beaten_above, "right")
