@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from widemargin.estimators.regressors import NuSVR as NuSVR
     from widemargin.estimators.tuned import SVCCV as SVCCV
     from widemargin.estimators.tuned import SVRCV as SVRCV
+    from widemargin.inspection.trace import trace as trace
 
 # Each public name and its module. They load on first use, so that the commands start without scikit-learn.
 _HOMES = {
@@ -21,6 +22,7 @@ _HOMES = {
     "OneClassSVM": "estimators.one_class",
     "SVCCV": "estimators.tuned",
     "SVRCV": "estimators.tuned",
+    "trace": "inspection.trace",
     "kernels": "kernels",
 }
 __all__ = list(_HOMES)

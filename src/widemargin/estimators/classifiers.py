@@ -134,6 +134,7 @@ class SVC(BaseSVC):
         *,
         C: float = 1.0,
         loss: str = "hinge",
+        solver: str = "block",
         kernel: Any = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",

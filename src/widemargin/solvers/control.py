@@ -16,6 +16,7 @@ class Options:
     n_jobs: int | None = None
     verbose: bool = False
     solver: str = "block"
+    random_state: Any = None  # For the random starts of Platt's solver.
 
     @property
     def most_steps(self) -> int:

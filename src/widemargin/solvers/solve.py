@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from widemargin.dual import OUTCOME, Dual, Solution
+from widemargin.dual import OUTCOME, Dual, Reason, Solution
 from widemargin.gram.matrix import Gram, TileGram
 from widemargin.solvers.batch import UNFINISHED, solve_batch
 from widemargin.solvers.control import Options, Watch
+from widemargin.solvers.platt_dual import solve_platt
 from widemargin.solvers.smo import block_smo
 from widemargin.solvers.state import State
 
@@ -24,6 +25,8 @@ def is_small(gram: Gram, size: int, options: Options) -> bool:
 def solve(gram: Gram, dual: Dual, options: Options, watch: Watch, threads: int = 1) -> Solution:
     """Solve each of the dual's problems in turn."""
     tol = float(options.tol * dual.tolerance_scale)
+    if options.solver == "platt":
+        return _solve_by_platt(gram, dual, tol, options, watch, threads)
     if is_small(gram, int(np.diff(dual.edges).max()), options):
         assert isinstance(gram, TileGram)
         solution = solve_batch(gram, dual, tol, 0 if watch.is_late() else options.most_steps)
@@ -42,3 +45,15 @@ def solve(gram: Gram, dual: Dual, options: Options, watch: Watch, threads: int =
             solved.outcomes[0],
         )
     return solution
+
+
+def _solve_by_platt(
+    gram: Gram, dual: Dual, tol: float, options: Options, watch: Watch, threads: int
+) -> Solution:
+    if dual.rules.margin_cap > 0:  # With no margin its multipliers would rise for ever, so find out first.
+        nearest = solve(gram, dual, replace(options, solver="block", tol=1.0, max_iter=-1), watch, threads)
+        if (nearest.outcomes["reason"] > Reason.MAX_TIME).any():
+            return nearest
+    parts = [solve_platt(gram, dual.problem(p), tol, options, watch, threads) for p in range(len(dual))]
+    watch.report_solved(len(dual))
+    return Solution(*map(np.concatenate, zip(*parts, strict=True)))

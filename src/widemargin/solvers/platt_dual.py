@@ -1,0 +1,95 @@
+"""Platt's algorithm as a solver of a `Dual`: its kernel rows, its limits, and the final check in float64."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+
+from widemargin.dual import ALPHA, COST, MINUS, OUTCOME, PLUS, ROOM, Dual, Reason, Solution
+from widemargin.gram.matrix import DOUBLE, Gram
+from widemargin.losses import HINGE
+from widemargin.runtime.simd import aligned, whole_vectors
+from widemargin.solvers.control import Options, Watch
+from widemargin.solvers.optimality import Variables, set_offsets, summarise
+from widemargin.solvers.platt import Move, Platt, Rows
+
+DIAGONAL_BLOCK = 64
+STEPS_BETWEEN_REPORTS = 1024
+
+
+def start(
+    gram: Gram, rows: np.ndarray, y: np.ndarray, C: np.ndarray, options: Options, threads: int
+) -> Platt:
+    """The algorithm on these rows of the Gram matrix. Half of the cache keeps the latest kernel rows."""
+
+    @lru_cache(max(2, options.cache_bytes // 2 // (8 * len(rows) + 1000)))
+    def kernel_row(i: int) -> np.ndarray:
+        return gram.block(rows[i : i + 1], rows, threads)[0]
+
+    blocks = (rows[first : first + DIAGONAL_BLOCK] for first in range(0, len(rows), DIAGONAL_BLOCK))
+    diagonal = np.concatenate([gram.block(block, block).diagonal().copy() for block in blocks])
+    seed = options.random_state
+    seed = seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed or 0
+    return Platt(y, C, diagonal, kernel_row, int(seed))
+
+
+def kkt_gap(rows: Rows) -> float:
+    """The most by which one error exceeds another, among pairs that could step so as to bring them closer."""
+    is_low, is_high = rows.alpha < rows.C, rows.alpha > 0
+    can_rise, can_fall = np.where(rows.y > 0, is_low, is_high), np.where(rows.y > 0, is_high, is_low)
+    return max(0.0, float(rows.E[can_fall].max(initial=-np.inf) - rows.E[can_rise].min(initial=np.inf)))
+
+
+def run_verified(platt: Platt, gram: Gram, rows: np.ndarray, tol: float) -> Iterator[Move | None]:
+    """`Platt.run`, resumed if errors computed afresh show that rounding in the cache hid a violation."""
+    best_gap = np.inf
+    while True:
+        yield from platt.run(tol)
+        support = np.flatnonzero(beta := platt.rows.y * platt.rows.alpha)
+        platt.rows.E[:] = gram.matvec(rows, rows[support], beta[support]) + platt.b - platt.rows.y
+        if not tol < (gap := kkt_gap(platt.rows)) < best_gap:
+            return
+        best_gap = gap
+
+
+def solve_platt(gram: Gram, dual: Dual, tol: float, options: Options, watch: Watch, threads: int) -> Solution:
+    """Solve one C-SVC problem, or a hard margin that is known to exist. Rows are swept in the caller's order."""
+    if dual.rules.loss != HINGE:
+        raise ValueError("solver='platt' is the textbook's algorithm, for loss='hinge'. Use solver='block'.")
+    is_hard, order = dual.rules.groups == 2, np.argsort(dual.rows)
+    rows, multipliers = dual.rows[order], dual.multipliers.copy()
+    side = np.where(multipliers[order, PLUS, COST] > 0, PLUS, MINUS)
+    C = np.full(len(rows), np.inf) if is_hard else multipliers[order, side, COST]
+    platt = start(gram, rows, np.where(side == PLUS, 1.0, -1.0), C, options, threads)
+
+    steps, reason, moves = 0, None, run_verified(platt, gram, rows, tol)
+    while reason is None:
+        if steps >= options.most_steps or watch.is_late():
+            reason = Reason.MAX_ITER if steps >= options.most_steps else Reason.MAX_TIME
+        elif (move := next(moves, False)) is False:
+            reason = Reason.PRECISION
+        elif move and (steps := steps + 1) % STEPS_BETWEEN_REPORTS == 1:
+            watch.report_gap(kkt_gap(platt.rows), tol)
+    if kkt_gap(platt.rows) <= tol:
+        reason = Reason.OPTIMAL
+
+    # The hard margin's dual has Σα = 1 in each class.
+    scale = (platt.rows.alpha.sum() / 2 or 1.0) if is_hard else 1.0
+    multipliers[order, side, ALPHA] = platt.rows.alpha / scale
+    multipliers[order, side, ROOM] = C - platt.rows.alpha
+    gradient = dual.target.copy()
+    gradient[order] -= (platt.rows.E + platt.rows.y - platt.b) / scale
+    solution = _summarised(dual, multipliers, gradient)
+    solution.outcomes["steps"], solution.outcomes["reason"] = steps, reason
+    return solution
+
+
+def _summarised(dual: Dual, multipliers: np.ndarray, gradient: np.ndarray) -> Solution:
+    groups, length = dual.rules.groups, whole_vectors(len(gradient), DOUBLE)
+    vectors = aligned((1 + 2 * groups) * length, DOUBLE).reshape(-1, length)
+    vectors[0, : len(gradient)], vectors[0, len(gradient) :] = gradient, 0
+    variables = Variables(multipliers, vectors[0], vectors[1 : 1 + groups], vectors[1 + groups :])
+    set_offsets(variables, dual.rules, np.arange(len(gradient)))
+    outcomes = np.zeros(1, OUTCOME)
+    summarise(variables, dual.target, dual.rules, outcomes, 0)
+    return Solution(multipliers, gradient, outcomes)
