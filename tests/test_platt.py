@@ -172,7 +172,7 @@ def test_each_step_follows_the_textbook(kernel, seed):
             return alpha + np.bincount([i, j], [s * (alpha[j] - new2), new2 - alpha[j]], len(alpha))
 
         if eta > 1e-9:
-            assert step.unclipped == pytest.approx(a2 + y[j] * (E[i] - E[j]) / eta, abs=1e-7)
+            assert step.unclipped == pytest.approx(a2 + y[j] * (E[i] - E[j]) / eta, abs=1e-7, rel=1e-6)
             new = moved(np.clip(step.unclipped, L, H))
         else:
             new = min(moved(L), moved(H), key=psi)

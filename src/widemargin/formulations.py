@@ -79,13 +79,13 @@ class Rescaled(Formulation):
 class HardMargin(Rescaled):
     """The nearest points of the two classes' convex hulls: bounded, unlike the dual with C = ∞."""
 
+    TOLERANCE_SCALE = 0.5  # Each class may be off by its own gap, and the gap of the C = ∞ dual spans both.
+
     def dual(self, examples: Examples) -> Dual:
         multipliers = multipliers_at_zero(*examples.by_label(examples.weights), is_boxed=False)
         rules, ones = Rules(groups=2, margin_cap=np.inf), np.ones(len(examples.edges) - 1)
-        # Each class may be off by its own gap, and the gap of the C = ∞ dual spans both.
-        return _with_sums(
-            Dual(examples.rows, 0 * examples.y, multipliers, examples.edges, rules, 0.5), ones, ones
-        )
+        dual = Dual(examples.rows, 0 * examples.y, multipliers, examples.edges, rules, self.TOLERANCE_SCALE)
+        return _with_sums(dual, ones, ones)
 
     def objectives(self, outcomes: np.ndarray) -> np.ndarray:
         return super().objectives(outcomes) - 2 / self.margins(outcomes)

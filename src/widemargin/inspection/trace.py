@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from widemargin.estimators.classifiers import SVC
 from widemargin.estimators.inputs import checked_labels, checked_weights
+from widemargin.formulations import HardMargin
 from widemargin.gram.matrix import row_count, take_rows
 from widemargin.model import AnyKernel, Model
 from widemargin.solvers.control import Watch
@@ -88,9 +89,9 @@ class Step:
 
     def __str__(self) -> str:
         return (
-            f"step {self.number}: rows {self.i1}, {self.i2}  E₁={self.E1:.4g} E₂={self.E2:.4g} η={self.eta:.4g} "
-            f"[L, H]=[{self.L:.4g}, {self.H:.4g}]  α₁={self.alpha1:.4g} α₂={self.alpha2:.4g} b={self.b:.4g} "
-            f"Ψ={self.objective:.6g}"
+            f"step {self.number}: rows {self.i1}, {self.i2}  "
+            f"E₁={self.E1:.4g} E₂={self.E2:.4g} η={self.eta:.4g} [L, H]=[{self.L:.4g}, {self.H:.4g}]  "
+            f"α₁={self.alpha1:.4g} α₂={self.alpha2:.4g} b={self.b:.4g} Ψ={self.objective:.6g}"
         )
 
 
@@ -116,7 +117,7 @@ def trace(X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Iterator[
     ...     print(step)
     step 1: rows 1, 0  E₁=-1 E₂=1 η=4 [L, H]=[0, 1]  α₁=0.5 α₂=0.5 b=-1 Ψ=-0.5
     """
-    asked = SVC(**{"solver": "platt"} | params)
+    asked = SVC(solver="platt").set_params(**params)
     if asked.solver != "platt":
         raise ValueError(f"trace follows solver='platt' only, not {asked.solver!r}.")
     # A fit of no steps checks the input, and settles the classes, their weights and γ.
@@ -139,18 +140,19 @@ def _steps(problem: Problem, asked: SVC) -> Iterator[Step]:
     gram = TrainingSet(problem.X, problem.y, is_opaque=True).gram(problem.kernel, options)
     platt = start(gram, rows, problem.y[rows], problem.C[rows], options, threads=1)
     y, C, _, alpha, E = platt.rows
-    moves = islice(filter(None, run_verified(platt, gram, rows, float(options.tol))), options.most_steps)
+    tol = float(options.tol) * (HardMargin.TOLERANCE_SCALE if np.isinf(asked.C) else 1)
+    moves = islice(filter(None, run_verified(platt, gram, rows, tol)), options.most_steps)
     with Watch(options) as watch:
         for number, move in enumerate(moves, 1):
-            i1, i2 = move.i1, move.i2
             yield Step(
                 number,
                 platt.sweeps,
                 platt.only_free,
-                *rows[[i1, i2]].tolist(),
-                *y[[i1, i2]].tolist(),
-                *C[[i1, i2]].tolist(),
-                *move[2:],
+                **move._replace(i1=int(rows[move.i1]), i2=int(rows[move.i2]))._asdict(),
+                y1=float(y[move.i1]),
+                y2=float(y[move.i2]),
+                C1=float(C[move.i1]),
+                C2=float(C[move.i2]),
                 b=platt.b,
                 objective=float((alpha * (y * (E + y - platt.b) / 2 - 1)).sum()),
                 gap=kkt_gap(platt.rows),

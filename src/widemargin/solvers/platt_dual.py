@@ -53,7 +53,7 @@ def run_verified(platt: Platt, gram: Gram, rows: np.ndarray, tol: float) -> Iter
 
 
 def solve_platt(gram: Gram, dual: Dual, tol: float, options: Options, watch: Watch, threads: int) -> Solution:
-    """Solve one C-SVC problem, or a hard margin that is known to exist. Rows are swept in the caller's order."""
+    """Solve a C-SVC problem, or a hard margin that is known to exist. Sweeps are in the caller's order."""
     if dual.rules.loss != HINGE:
         raise ValueError("solver='platt' is the textbook's algorithm, for loss='hinge'. Use solver='block'.")
     is_hard, order = dual.rules.groups == 2, np.argsort(dual.rows)

@@ -74,9 +74,10 @@ def block_smo(state: State, tol: float, options: Options, watch: Watch, steps: i
         state.verify(gap)
     solution = state.solution()
     outcome = solution.outcomes[0]
-    if reason == Reason.PRECISION and state.rules.margin_cap > 0:
+    if reason <= Reason.PRECISION and state.rules.margin_cap > 0:
         margin = (outcome["minus_level"] - outcome["plus_level"]) / 2
-        reason = reason if margin > 10 * max(outcome["gap"], state.resolution()) else Reason.NO_MARGIN
+        doubt = max(outcome["gap"] * (reason == Reason.PRECISION), state.resolution())
+        reason = reason if margin > 10 * doubt else Reason.NO_MARGIN
     solution.outcomes["steps"], solution.outcomes["reason"] = steps, reason
     return solution
 
