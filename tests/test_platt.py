@@ -1,8 +1,6 @@
 """Platt's solver and its trace, against the default solver, a QP solver and the textbook's formulas."""
 
 import signal
-import threading
-import time
 import tracemalloc
 
 import numpy as np
@@ -120,13 +118,18 @@ def test_max_time():
         SVC(solver="platt", kernel="linear", max_time=0.05).fit(*crawling_problem())
 
 
-def test_ctrl_c_ends_a_fit():
-    SVC(solver="platt", kernel="linear").fit(*noisy_classes(0, 10))
-    threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
-    started = time.monotonic()
-    with pytest.raises(KeyboardInterrupt):
-        SVC(solver="platt", kernel="linear", max_time=30).fit(*crawling_problem())
-    assert time.monotonic() - started < 30
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an interval timer")
+def test_ctrl_c_ends_a_fit_wherever_it_arrives():
+    X, y = crawling_problem()
+    model = SVC(solver="platt", kernel="linear", max_time=20).fit(X[:10, :1], y[:10])
+    handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for _ in range(50):
+            with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, 0.01)
+                model.fit(X[:200], y[:200])
+    finally:
+        signal.signal(signal.SIGALRM, handler)
 
 
 def test_a_tolerance_below_float64_is_reported():

@@ -92,7 +92,7 @@ def makes_progress(rows: Rows, i1: int, i2: int, K12: float, tol: float) -> bool
 
 
 @compiled
-def take_step(rows: Rows, b: float, i1: int, i2: int, K1: np.ndarray, K2: np.ndarray) -> tuple[Move, float]:
+def take_step(rows: Rows, b: float, i1: int, i2: int, K1: np.ndarray, K2: np.ndarray) -> tuple[tuple, float]:
     """Move the pair, whose rows of the kernel matrix are K1 and K2. Returns the move and the new b."""
     move = best_move(rows, i1, i2, K2[i1])
     rows.alpha[i1], rows.alpha[i2] = move.alpha1, move.alpha2
@@ -106,7 +106,7 @@ def take_step(rows: Rows, b: float, i1: int, i2: int, K1: np.ndarray, K2: np.nda
 
     for i in range(len(rows.E)):
         rows.E[i] += change1 * K1[i] + change2 * K2[i] + (new_b - b)
-    return move, new_b
+    return move[:], new_b  # A plain tuple: Numba crashes if Ctrl-C arrives while it builds a named one.
 
 
 @compiled
@@ -159,7 +159,7 @@ class Platt:
         if i1 == NO_ROW:
             return None
         move, self.b = take_step(self.rows, self.b, i1, i2, self.K(i1), K2)
-        return move
+        return Move(*move)
 
     def run(self, tol: float) -> Iterator[Move | None]:
         """Examine rows until the KKT gap is within `tol`; yield what came of each.

@@ -55,5 +55,4 @@ def _solve_by_platt(
         if (nearest.outcomes["reason"] > Reason.MAX_TIME).any():
             return nearest
     parts = [solve_platt(gram, dual.problem(p), tol, options, watch, threads) for p in range(len(dual))]
-    watch.report_solved(len(dual))
     return Solution(*map(np.concatenate, zip(*parts, strict=True)))
