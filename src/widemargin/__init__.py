@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from widemargin.estimators.one_class import OneClassSVM as OneClassSVM
     from widemargin.estimators.regressors import SVR as SVR
     from widemargin.estimators.regressors import NuSVR as NuSVR
+    from widemargin.estimators.scales import ScaleWarning as ScaleWarning
     from widemargin.estimators.tuned import SVCCV as SVCCV
     from widemargin.estimators.tuned import SVRCV as SVRCV
     from widemargin.inspection.trace import trace as trace
@@ -23,6 +24,7 @@ _HOMES = {
     "SVCCV": "estimators.tuned",
     "SVRCV": "estimators.tuned",
     "trace": "inspection.trace",
+    "ScaleWarning": "estimators.scales",
     "kernels": "kernels",
 }
 __all__ = list(_HOMES)

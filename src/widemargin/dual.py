@@ -60,7 +60,11 @@ class Dual:
         multipliers = self.multipliers.copy()
         limit = multipliers[:, :, ALPHA] + multipliers[:, :, ROOM]
         limit = np.where(np.isfinite(limit) & (limit > 0), multipliers[:, :, COST], limit)
-        multipliers[:, :, ALPHA] = np.clip(beta[:, None] * [1, -1], 0, limit)
+        alpha = np.maximum(beta[:, None] * [1, -1], 0)
+        is_at_bound = alpha >= limit * (
+            1 - 1e-12 * (self.rules.loss == HINGE)
+        )  # Or only rounding keeps it off.
+        multipliers[:, :, ALPHA] = np.where(is_at_bound, limit, alpha)
         multipliers[:, :, ROOM] = limit - multipliers[:, :, ALPHA]
         started, sums = replace(self, multipliers=multipliers), self.side_sums()
         if self.rules.groups == 1:  # Only the difference is fixed: keep as much as both sides can match.

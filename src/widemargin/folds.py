@@ -6,7 +6,7 @@ from widemargin.dual import Dual, Reason, Solution, beta_of
 from widemargin.formulations import Examples, Formulation
 from widemargin.training import Solve
 
-FOLDS = 5
+FOLDS = 3  # Five cost nearly twice as much, and give no better probabilities.
 NEVER = -1  # The fold of a row that is never held out.
 
 

@@ -22,7 +22,7 @@ from widemargin.gram.matrix import (
     row_count,
     take_rows,
 )
-from widemargin.kernels import Kernel, Linear
+from widemargin.kernels import RBF, Kernel, Laplacian, Linear, Sigmoid
 from widemargin.multiclass import IN_DOUBT, Pairs, pair_number, vote
 from widemargin.runtime.simd import aligned, lanes_of, whole_vectors
 
@@ -119,6 +119,7 @@ class Expansion:
             function, vector, beta = _entries(coefficients, own, len(model.counts))
         if isinstance(model.kernel, Kernel) and len(own):
             self.gram = kernel_gram(model.kernel.terms(), self.vectors)
+            self.can_overflow = not isinstance(model.kernel, Linear | RBF | Laplacian | Sigmoid)
         self.everyone = np.arange(row_count(self.vectors))
         order = np.argsort(function.astype(np.min_scalar_type(functions)), kind="stable")
         self.function = function[order]
@@ -155,13 +156,23 @@ class Expansion:
                 else X[start : start + step]
             )
             if self.gram is not None:
-                yield self.gram.against(some)
+                yield self._against(some)
             elif not vectors:
                 yield StoredGram(np.empty((0, row_count(some))))
             elif callable(self.kernel):
                 yield StoredGram(call_kernel(self.kernel, some, self.vectors).T)
             else:
                 yield StoredGram(some[:, self.vectors].T)
+
+    def _against(self, X: Any) -> KernelGram:
+        assert self.gram is not None
+        gram = self.gram.against(X)
+        if self.can_overflow and not gram.left.sizes.max() < 1e150:
+            raise ValueError(
+                "X has rows so far beyond the training rows that the kernel's values overflow float64. "
+                "Scale X as the training rows were scaled."
+            )
+        return gram
 
     def _vote(
         self, gram: TileGram, rows: np.ndarray, dtype: np.dtype, threads: int, functions: int

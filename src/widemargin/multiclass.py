@@ -38,7 +38,7 @@ def one_vs_rest(values: np.ndarray, classes: int) -> np.ndarray:
     for first in range(classes - 1):
         own = values[:, start : start + classes - 1 - first].T
         start += len(own)
-        wins = own > 0
+        wins = own >= 0
         votes[first] += wins.sum(axis=0)
         votes[first + 1 :] += ~wins
         sums[first] += own.sum(axis=0)

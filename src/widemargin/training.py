@@ -28,12 +28,25 @@ from widemargin.solvers.control import Options, Watch
 from widemargin.solvers.solve import SMALL_WORK, is_small, solve
 
 BATCH_VARIABLES = 2**14
+MOST_CLASSES = 4096  # Eight million pairs, and 32 kB of coefficients for each support vector.
 
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The ranges from each start, of these lengths, end to end."""
     ends = np.cumsum(lengths)
     return np.repeat(starts - ends + lengths, lengths) + np.arange(lengths.sum())
+
+
+def _refuse_asymmetry(K: np.ndarray) -> None:
+    """Kv and Kᵀv differ most in the least symmetric row, and cost far less than a transpose."""
+    v = np.sin(np.arange(1, len(K) + 1))
+    i = abs(K @ v - v @ K).argmax()
+    j = abs(K[i] - K[:, i]).argmax()
+    if abs(K[i, j] - K[j, i]) > 1e-4 * abs(K[i]).max():  # A matrix from float32 is symmetric enough.
+        raise ValueError(
+            f"The kernel matrix must be symmetric, but K[{i}, {j}] is {K[i, j]:.6g} and K[{j}, {i}] is "
+            f"{K[j, i]:.6g}. If its rows and columns are in the same order, use (K + K.T) / 2."
+        )
 
 
 class TrainingSet:
@@ -74,6 +87,8 @@ class TrainingSet:
             gram = StoredGram(call_kernel(kernel, self.X, self.X))
         else:
             gram = FunctionGram(kernel, self.X)
+        if isinstance(gram, StoredGram):
+            _refuse_asymmetry(gram.matrix)
         if not gram.sizes()[self.rows].max() < 1e60:
             raise ValueError(
                 "The kernel's values are too large for float64, so the dual coefficients or intercepts are "
@@ -91,6 +106,11 @@ class Problems:
         self.data, self.is_classification, self.weights = data, is_classification, data.weights
         self.counts = np.bincount(data.y) if is_classification else np.array([len(data.y)])
         self.starts, self.sizes = np.cumsum(self.counts) - self.counts, self.counts
+        if len(self.counts) > MOST_CLASSES:
+            raise ValueError(
+                f"There are {len(self.counts):,} classes, and the limit is {MOST_CLASSES:,}: each pair "
+                "needs a model. If the labels are quantities, use regression."
+            )
         if is_classification:
             self.first, self.second = class_pairs(len(self.counts))
             self.sizes = self.counts[self.first] + self.counts[self.second]

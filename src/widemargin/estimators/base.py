@@ -9,17 +9,19 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, validate_data
 
-from widemargin.estimators.inputs import checked_rows, checked_weights
+from widemargin.estimators.inputs import checked_rows, checked_weights, is_numeric
 from widemargin.estimators.parameters import check_parameters
+from widemargin.estimators.scales import warn_of_unequal_scales
 from widemargin.formulations import Formulation
 from widemargin.gram.matrix import row_count
-from widemargin.kernels import Kernel, Linear, by_name
+from widemargin.kernels import RBF, Kernel, Laplacian, Linear, by_name
 from widemargin.model import AnyKernel, Model
 from widemargin.runtime.threads import thread_count
 from widemargin.solvers.control import Options
-from widemargin.training import Fit, TrainingSet, train
+from widemargin.training import Fit, Start, TrainingSet, train
+from widemargin.warm_start import start_from
 
 OPTIONS = [field.name for field in fields(Options)]
 
@@ -32,7 +34,9 @@ class BaseSVM(BaseEstimator, ABC):
     gamma: float | str
     coef0: float
     tol: float
+    max_iter: int
     n_jobs: int | None
+    warm_start: bool
     n_features_in_: int
 
     def _keep(self, parameters: dict[str, Any]) -> None:
@@ -55,15 +59,21 @@ class BaseSVM(BaseEstimator, ABC):
         X : array, DataFrame or sparse matrix of shape (n_samples, n_features)
             With `kernel="precomputed"`, the kernel matrix, of shape (n_samples, n_samples).
         y : array of shape (n_samples,)
+            Class labels of any type, or the targets of a regression.
         sample_weight : array of shape (n_samples,), optional
             A weight of 3 is three copies of the row, and 0 is its absence.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator. After an error or Ctrl-C it is as it was before the call.
         """
         before = dict(vars(self))
         try:
             check_parameters(self)
             X = self._rows(X, self.kernel, reset=True)
             fit = self._train(X, y, checked_weights(sample_weight, row_count(X)))
-        except BaseException:  # An error or Ctrl-C leaves the estimator as it was.
+        except BaseException:
             self.__dict__ = before
             raise
         self.model_, self.support_, self.convergence_ = (
@@ -76,15 +86,23 @@ class BaseSVM(BaseEstimator, ABC):
         steps = fit.outcomes["steps"].copy()
         self.n_iter_ = steps if len(fit.model.counts) > 1 else int(steps[0])
         if shortfall := fit.convergence.shortfall(self.tol):
+            if fit.convergence.reason == "max_iter":  # Programs filter warnings by scikit-learn's wording.
+                shortfall = (
+                    f"Solver terminated early (max_iter={self.max_iter}).  Consider pre-processing your data "
+                    f"with StandardScaler or MinMaxScaler. The KKT gap is {fit.convergence.gap:.3g}."
+                )
             warnings.warn(shortfall, ConvergenceWarning, stacklevel=2)
         return self
 
     def _rows(self, X: Any, kernel: Any, reset: bool) -> Any:
         if callable(kernel) and not isinstance(kernel, Kernel):  # A user's function reads whatever it likes.
-            is_matrix = sparse.issparse(X) or (
-                isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "biuf"
-            )
-            return checked_rows(self, X, reset) if is_matrix else X
+            if sparse.issparse(X) or is_numeric(X, 2):
+                return checked_rows(self, X, reset)
+            if reset:
+                self.__dict__.pop("n_features_in_", None)
+            if hasattr(X, "columns") or reset:
+                validate_data(self, X, reset=reset, skip_check_array=True)
+            return X
         if kernel == "precomputed" and sparse.issparse(X):
             raise TypeError("Sparse precomputed kernels are not supported.")
         X = checked_rows(self, X, reset)
@@ -95,8 +113,14 @@ class BaseSVM(BaseEstimator, ABC):
         return X
 
     def _training_set(self, X: Any, y: np.ndarray, weights: np.ndarray) -> TrainingSet:
-        is_opaque = self.kernel == "precomputed" or not isinstance(self.kernel, str | Kernel)
-        return TrainingSet(X, y, weights, is_opaque, thread_count(self.n_jobs))
+        if sparse.issparse(X) or is_numeric(X, 2):
+            return TrainingSet(X, y, weights, threads=thread_count(self.n_jobs))
+        if hasattr(X, "columns") or not all(isinstance(item, str) for item in X):
+            return TrainingSet(X, y, weights, is_opaque=True)
+        # Copies of a text are found through a number that stands for it.
+        data = TrainingSet(np.unique(np.array(X, object), return_inverse=True)[1][:, None] + 1.0, y, weights)
+        data.X = X
+        return data
 
     def _kernel_for(self, data: TrainingSet) -> AnyKernel:
         self.gamma_ = None
@@ -115,7 +139,19 @@ class BaseSVM(BaseEstimator, ABC):
 
     def _train_on(self, X: Any, y: np.ndarray, weights: np.ndarray) -> Fit:
         data = self._training_set(X, y, weights)
-        return train(self._formulation(), self._kernel_for(data), data, self._options())
+        kernel = self._kernel_for(data)
+        self._check_scales(kernel, data)
+        return train(self._formulation(), kernel, data, self._options(), start=self._start(data))
+
+    def _start(self, data: TrainingSet) -> Start | None:
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
+            return None
+        return start_from(self.model_, self.support_, self._formulation(), data)
+
+    def _check_scales(self, kernel: AnyKernel, data: TrainingSet) -> None:
+        if isinstance(kernel, RBF | Laplacian):
+            is_gamma_scaled = self.gamma_ is not None and self.gamma == "scale"
+            warn_of_unequal_scales(data, vars(self).get("feature_names_in_"), is_gamma_scaled)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "model_" in vars(self)
@@ -135,6 +171,11 @@ class BaseSVM(BaseEstimator, ABC):
     def _query(self, X: Any) -> tuple[Any, int]:
         """The arguments of the model's prediction methods."""
         return self._rows(X, self._model.kernel, reset=False), thread_count(self.n_jobs)
+
+    @property
+    def _gamma(self) -> float | None:
+        """scikit-learn's name for `gamma_` is private, but it is the only one there, so programs read it."""
+        return self.gamma_
 
     @property
     def _sign(self) -> int:

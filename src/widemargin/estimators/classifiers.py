@@ -11,6 +11,7 @@ from sklearn.utils.metaestimators import available_if
 
 from widemargin.calibration import own_sigmoids, probabilities, train_calibrated
 from widemargin.estimators.base import BaseSVM
+from widemargin.estimators.docstrings import documented
 from widemargin.estimators.inputs import checked_labels
 from widemargin.formulations import Formulation, NuMargin, c_svc
 from widemargin.multiclass import one_vs_rest
@@ -21,7 +22,7 @@ class BaseSVC(ClassifierMixin, BaseSVM):
     class_weight: Any
     decision_function_shape: str
     break_ties: bool
-    probability: bool
+    probability: bool | str
     random_state: Any
     loss = "hinge"
 
@@ -42,8 +43,10 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         is_present = totals * class_weights > 0
         if is_present.sum() < 2:
             raise ValueError(
-                f"The number of classes has to be greater than one; got {is_present.sum()} class"
-                + " with positive weights." * (len(classes) > 1)
+                f"The number of classes has to be greater than one; got {is_present.sum()} class."
+                + " Invalid input - all samples with positive weights belong to the same class."
+                * (len(classes) > 1)
+                + " So the specified nu is infeasible." * hasattr(self, "nu")
             )
         data = self._training_set(X, codes, weights)
         kernel = self._kernel_for(data)
@@ -51,14 +54,21 @@ class BaseSVC(ClassifierMixin, BaseSVM):
             data = self._training_set(
                 X, (np.cumsum(is_present) - 1).clip(0)[codes], weights * is_present[codes]
             )
+        self._check_scales(kernel, data)
+        is_resumable = self.warm_start and np.array_equal(vars(self).get("classes_", ()), classes[is_present])
+        start = self._start(data) if is_resumable else None
         self.classes_, self.class_weight_ = classes[is_present], class_weights[is_present]
         problem = self._formulation(), kernel, data, self._options(), self.class_weight_
-        self.is_calibrated_ = bool(self.probability)
+        self.is_calibrated_ = self._calibrates
         self.sigmoids_ = own_sigmoids(self.loss, math.comb(len(self.classes_), 2))
-        if not self.probability:
-            return train(*problem)
-        fit, self.sigmoids_ = train_calibrated(*problem, self._seed())
+        if not self._calibrates:
+            return train(*problem, start)
+        fit, self.sigmoids_ = train_calibrated(*problem, self._seed(), start)
         return fit
+
+    @property
+    def _calibrates(self) -> bool:
+        return bool(self.probability) and self.probability != "deprecated"
 
     def _seed(self) -> int:
         if isinstance(self.random_state, np.random.RandomState):
@@ -90,7 +100,7 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         return self.classes_.take(winners)
 
     def _gives_probabilities(self) -> bool:
-        if not (self.probability or self.loss in ("logistic", "exponential")):
+        if not (self._calibrates or self.loss in ("logistic", "exponential")):
             raise AttributeError("predict_proba is not available when probability=False")
         return True
 
@@ -124,8 +134,21 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         return np.empty(0) if self.sigmoids_ is None else self.sigmoids_[:, 1]
 
 
+@documented(is_classifier=True)
 class SVC(BaseSVC):
-    """C-support vector classification."""
+    """C-support vector classification.
+
+    Minimises ½‖w‖² + C Σ loss(y f(x)) for each pair of classes, and predicts by their vote.
+
+    Examples
+    --------
+    >>> from widemargin import SVC
+    >>> model = SVC(kernel="linear").fit([[0, 0], [2, 2]], ["low", "high"])
+    >>> model.predict([[3, 1]]).tolist()
+    ['high']
+    >>> model.convergence_.reason
+    'optimal'
+    """
 
     C: float
 
@@ -147,6 +170,7 @@ class SVC(BaseSVC):
         max_iter: int = -1,
         max_time: float | None = None,
         n_jobs: int | None = None,
+        warm_start: bool = False,
         class_weight: Any = None,
         decision_function_shape: str = "ovr",
         break_ties: bool = False,
@@ -158,8 +182,19 @@ class SVC(BaseSVC):
         return c_svc(self.C, self.loss)
 
 
+@documented(is_classifier=True)
 class NuSVC(BaseSVC):
-    """ν-support vector classification."""
+    """ν-support vector classification.
+
+    `SVC`, with the share of support vectors given in place of C. A `nu` above twice the lighter class's share
+    of a pair's weight is a ValueError.
+
+    Examples
+    --------
+    >>> from widemargin import NuSVC
+    >>> NuSVC(nu=0.5).fit([[0], [1], [4], [5]], [0, 0, 1, 1]).predict([[1.5], [3.5]])
+    array([0, 1])
+    """
 
     nu: float
 
@@ -179,6 +214,7 @@ class NuSVC(BaseSVC):
         max_iter: int = -1,
         max_time: float | None = None,
         n_jobs: int | None = None,
+        warm_start: bool = False,
         class_weight: Any = None,
         decision_function_shape: str = "ovr",
         break_ties: bool = False,

@@ -1,8 +1,9 @@
 """The door: whatever users pass becomes the few kinds of array that the core takes.
 
-scikit-learn does the checking. Its checks take longer than a small fit, so plain finite arrays skip them.
+scikit-learn does the converting. Its checks take longer than a small fit, so plain arrays skip them.
 """
 
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -11,33 +12,88 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
+LARGEST = 1e100  # Leaves float64 room for sums of squares, times coefficients.
 
-def _is_plain(array: Any, dimensions: int) -> bool:
-    if type(array) is not np.ndarray or array.ndim != dimensions or not array.size:
-        return False
-    with np.errstate(all="ignore"):
-        return array.dtype.kind in "biu" or (array.dtype.char in "fd" and bool(np.isfinite(array.sum())))
+
+def is_numeric(array: Any, dimensions: int) -> bool:
+    return type(array) is np.ndarray and array.ndim == dimensions and array.dtype.kind in "biuf"
+
+
+def _check_values(array: Any, name: str, columns: Any = None) -> None:
+    """Name the first value that is NaN, infinite or too large."""
+    values = array.data if sparse.issparse(array) else array
+    if not values.size or -LARGEST < values.min() <= values.max() < LARGEST:
+        return
+    first = np.argmin(abs(values) < LARGEST)
+    value, place = values.flat[first], np.unravel_index(first, values.shape)
+    if sparse.issparse(array):
+        place = np.searchsorted(array.indptr, first, "right") - 1, array.indices[first]
+    where = f"row {place[0]}"
+    if len(place) > 1:
+        where += f", column {int(place[1]) if columns is None else columns[place[1]]!r}"
+    if np.isnan(value):
+        raise ValueError(f"Input {name} contains NaN, first at {where}. Fill or drop the missing values.")
+    if np.isinf(value):
+        raise ValueError(f"Input {name} contains infinity, first at {where}.")
+    raise ValueError(
+        f"Input {name} contains {value:.3g} at {where}, and the limit is {LARGEST:g}. The dual coefficients "
+        "or intercepts are not finite in float64 with values so large: scale them."
+    )
+
+
+def _check_indices(X: Any) -> None:
+    """Compiled code, SciPy's as well as ours, trusts a sparse matrix's indices."""
+    try:
+        if hasattr(X, "check_format"):
+            copy(X).check_format()
+        elif X.format == "coo":
+            sparse.coo_array((X.data, X.coords), X.shape)
+    except ValueError as error:
+        raise ValueError(f"X is not a valid sparse matrix of shape {X.shape}: {error}.") from None
+
+
+def _converted(estimator: Any, X: Any, reset: bool) -> Any:
+    if sparse.issparse(X):
+        _check_indices(X)
+    elif np.ma.isMaskedArray(X):
+        X = np.ma.filled(X.astype(np.float64), np.nan)
+    try:
+        return validate_data(
+            estimator,
+            X,
+            reset=reset,
+            dtype=np.float64,
+            order="C",
+            accept_sparse="csr",
+            ensure_all_finite=False,
+        )
+    except (TypeError, ValueError) as error:
+        for name in getattr(X, "columns", ()):
+            try:
+                check_array(X[[name]], dtype=np.float64, ensure_all_finite=False, ensure_min_samples=0)
+            except (TypeError, ValueError):
+                raise ValueError(f"Column {name!r} of X is not numeric: {error}.") from None
+        raise
 
 
 def checked_rows(estimator: Any, X: Any, reset: bool) -> Any:
     """A C-ordered float64 array, or a canonical float64 CSR matrix. The caller's arrays are never changed."""
-    has_names = hasattr(estimator, "feature_names_in_")
-    if (
-        _is_plain(X, 2)
-        and not has_names
-        and (reset or X.shape[1] == getattr(estimator, "n_features_in_", None))
-    ):
-        if reset:
-            estimator.n_features_in_ = X.shape[1]
+    known = vars(estimator)
+    if not (is_numeric(X, 2) and X.size) or "feature_names_in_" in known:
+        X = _converted(estimator, X, reset)
+    elif reset:
+        estimator.n_features_in_ = X.shape[1]
+    elif X.shape[1] != known.get("n_features_in_"):
+        X = _converted(estimator, X, reset)
+    if sparse.issparse(X):
+        X = type(X)((np.ascontiguousarray(X.data), X.indices, X.indptr), X.shape)
+        if not X.has_canonical_format:
+            X = X.copy()
+            X.sum_duplicates()
     else:
-        X = validate_data(estimator, X, reset=reset, dtype=np.float64, order="C", accept_sparse="csr")
-    if not sparse.issparse(X):
-        return np.require(X, np.float64, ["C", "A", "E"])
-    X = type(X)((np.ascontiguousarray(X.data), X.indices, X.indptr), X.shape)
-    X.check_format()  # Compiled code trusts the indices.
-    if not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
+        X = np.ascontiguousarray(X, np.float64)
+        X = X if X.flags.aligned else X.copy()
+    _check_values(X, "X", known.get("feature_names_in_"))
     return X
 
 
@@ -46,15 +102,16 @@ def _one_for_each_row(estimator: Any, y: Any, rows: int, dtype: Any) -> np.ndarr
         raise ValueError(
             f"This {type(estimator).__name__} estimator requires y to be passed, but the target y is None."
         )
-    if not _is_plain(y, 1):
-        y = check_array(
-            column_or_1d(y, warn=True), ensure_2d=False, dtype=dtype, input_name="y", estimator=estimator
-        )
+    if not is_numeric(y, 1):
+        y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=dtype, ensure_all_finite=False)
     if len(y) != rows:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: X has {rows} and y has {len(y)}."
         )
-    return np.asarray(y, dtype)
+    y = np.asarray(y, dtype)
+    if y.dtype.kind == "f":
+        _check_values(y.astype(np.float64, copy=False), "y")
+    return y
 
 
 def checked_targets(estimator: Any, y: Any, rows: int) -> np.ndarray:
@@ -64,7 +121,12 @@ def checked_targets(estimator: Any, y: Any, rows: int) -> np.ndarray:
 def checked_labels(estimator: Any, y: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes, and each row's number among them."""
     y = _one_for_each_row(estimator, y, rows, None)
-    if y.dtype.kind not in "biuf":
+    if y.dtype.kind == "O":
+        is_text = np.array([isinstance(label, str) for label in y])
+        if is_text.any() and not is_text.all():
+            row = is_text.argmin()
+            raise ValueError(f"Input y contains {y[row]!r} at row {row}, among labels that are text.")
+    if y.dtype.kind not in "biufU":
         check_classification_targets(y)
     classes = np.unique(y)
     if 2 * len(classes) > len(y) or (y.dtype.kind == "f" and (classes % 1).any()):
@@ -74,13 +136,16 @@ def checked_labels(estimator: Any, y: Any, rows: int) -> tuple[np.ndarray, np.nd
 
 def checked_weights(sample_weight: Any, rows: int) -> np.ndarray:
     """As in scikit-learn, a row whose weight is not positive is left out."""
+    if not rows:
+        raise ValueError("X has no rows.")
     if sample_weight is None:
         return np.ones(rows)
     if np.isscalar(sample_weight):
         sample_weight = np.full(rows, sample_weight)
-    weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    weights = np.asarray(sample_weight, np.float64)
     if weights.shape != (rows,):
         raise ValueError(f"sample_weight and X have incompatible shapes: {weights.shape} for {rows} rows.")
+    _check_values(weights, "sample_weight")
     if not (weights > 0).any():
         raise ValueError("Invalid input - all samples have zero or negative weights.")
     return np.maximum(weights, 0)

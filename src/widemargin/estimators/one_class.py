@@ -6,12 +6,21 @@ import numpy as np
 from sklearn.base import OutlierMixin
 
 from widemargin.estimators.base import BaseSVM
+from widemargin.estimators.docstrings import documented
 from widemargin.formulations import Formulation, OneClass
 from widemargin.training import Fit
 
 
+@documented()
 class OneClassSVM(OutlierMixin, BaseSVM):
-    """Novelty detection: the region that holds all but a share `nu` of the rows."""
+    """Novelty detection: the region that holds all but a share `nu` of the rows.
+
+    Examples
+    --------
+    >>> from widemargin import OneClassSVM
+    >>> OneClassSVM(nu=0.1, gamma=0.1).fit([[0], [1], [2], [3]]).predict([[1.5], [9]])
+    array([ 1, -1])
+    """
 
     nu: float
 
@@ -30,6 +39,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         max_iter: int = -1,
         max_time: float | None = None,
         n_jobs: int | None = None,
+        warm_start: bool = False,
     ) -> None:
         self._keep(locals())
 

@@ -43,7 +43,7 @@ RULES: dict[str, Rule] = {
         _one_of("linear", "poly", "rbf", "laplacian", "sigmoid", "precomputed"),
         (lambda value: isinstance(value, Kernel) or callable(value), "a kernel object or function"),
     ),
-    "degree": _number(lambda value: value >= 0, "an integer, 0 or above", Integral),
+    "degree": _number(lambda value: 0 <= value < 2**31, "an integer from 0 to 2**31 - 1", Integral),
     "gamma": _either(_one_of("scale", "auto"), NOT_NEGATIVE),
     "coef0": _number(math.isfinite, "a finite number"),
     "tol": _number(lambda value: 0 < value < math.inf, "a finite number above 0"),
@@ -53,7 +53,8 @@ RULES: dict[str, Rule] = {
     "n_jobs": _either(NONE, _number(lambda value: value != 0, "an integer other than 0", Integral)),
     "verbose": _either(FLAG, _number(lambda value: value >= 0, "an integer, 0 or above", Integral)),
     "shrinking": FLAG,
-    "probability": FLAG,
+    # scikit-learn's default, which `SVC(**theirs.get_params())` passes on, is a word that means False.
+    "probability": (_either(FLAG, _one_of("deprecated"))[0], FLAG[1]),
     "break_ties": FLAG,
     "warm_start": FLAG,
     "class_weight": _either(_instance("None or a dict", type(None), dict), _one_of("balanced")),

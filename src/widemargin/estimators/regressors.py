@@ -6,9 +6,12 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from widemargin.estimators.base import BaseSVM
+from widemargin.estimators.docstrings import documented
 from widemargin.estimators.inputs import checked_targets
 from widemargin.formulations import EpsilonTube, Formulation, NuTube
 from widemargin.training import Fit
+
+HARD_TUBE = 1e12  # Stands for C = ∞, whose dual may be unbounded. They agree unless a multiplier reaches it.
 
 
 class BaseSVR(RegressorMixin, BaseSVM):
@@ -22,8 +25,18 @@ class BaseSVR(RegressorMixin, BaseSVM):
         return self._model.decision_values(*self._query(X))[:, 0]
 
 
+@documented()
 class SVR(BaseSVR):
-    """ε-support vector regression."""
+    """ε-support vector regression.
+
+    Minimises ½‖w‖² + C Σ max(0, |y − f(x)| − ε).
+
+    Examples
+    --------
+    >>> from widemargin import SVR
+    >>> SVR(kernel="linear", C=10, epsilon=0).fit([[0], [1], [2]], [1, 3, 5]).predict([[4]]).round(3)
+    array([9.])
+    """
 
     epsilon: float
 
@@ -43,15 +56,38 @@ class SVR(BaseSVR):
         max_iter: int = -1,
         max_time: float | None = None,
         n_jobs: int | None = None,
+        warm_start: bool = False,
     ) -> None:
         self._keep(locals())
 
     def _formulation(self) -> Formulation:
-        return EpsilonTube(self.C, self.epsilon)
+        return EpsilonTube(HARD_TUBE if np.isinf(self.C) else self.C, self.epsilon)
+
+    def _train(self, X: Any, y: Any, weights: np.ndarray) -> Fit:
+        fit = super()._train(X, y, weights)
+        if np.isinf(self.C) and (
+            fit.convergence.reason == "precision"
+            or (abs(fit.model.coefficients) > 0.999 * HARD_TUBE * weights[fit.support]).any()
+        ):
+            raise ValueError(
+                "With C=inf every row must lie within epsilon of the function, and with this kernel there is "
+                "no such function, as far as float64 can tell. Use a finite C."
+            )
+        return fit
 
 
+@documented()
 class NuSVR(BaseSVR):
-    """ν-support vector regression."""
+    """ν-support vector regression.
+
+    `SVR`, with the share of support vectors given in place of ε.
+
+    Examples
+    --------
+    >>> from widemargin import NuSVR
+    >>> NuSVR(kernel="linear", C=10).fit([[0], [1], [2]], [1, 3, 5]).predict([[4]]).round(3)
+    array([9.])
+    """
 
     nu: float
 
@@ -71,8 +107,11 @@ class NuSVR(BaseSVR):
         max_iter: int = -1,
         max_time: float | None = None,
         n_jobs: int | None = None,
+        warm_start: bool = False,
     ) -> None:
         self._keep(locals())
 
     def _formulation(self) -> Formulation:
+        if np.isinf(self.C):
+            raise ValueError("The 'C' parameter of NuSVR must be finite: its multipliers sum to C·nu·n.")
         return NuTube(self.C, self.nu)

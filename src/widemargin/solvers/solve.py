@@ -14,6 +14,8 @@ from widemargin.solvers.state import State
 
 SMALL_ROWS = 2048
 SMALL_WORK = 2e9  # Multiply-adds for the whole kernel matrix: a small share of a second, on one thread.
+# People compare a toy problem's α digit by digit, with a textbook or across kernels. That costs microseconds.
+TOY_ROWS, TOY_TOLERANCE, TOY_STEPS = 300, 1e-6, 1500
 
 
 def is_small(gram: Gram, size: int, options: Options) -> bool:
@@ -29,7 +31,12 @@ def solve(gram: Gram, dual: Dual, options: Options, watch: Watch, threads: int =
         return _solve_by_platt(gram, dual, tol, options, watch, threads)
     if is_small(gram, int(np.diff(dual.edges).max()), options):
         assert isinstance(gram, TileGram)
-        solution = solve_batch(gram, dual, tol, 0 if watch.is_late() else options.most_steps)
+        most_steps = 0 if watch.is_late() else options.most_steps
+        if len(dual.rows) <= TOY_ROWS and dual.tolerance_scale <= 1:
+            exact = solve_batch(gram, dual, TOY_TOLERANCE * tol, min(most_steps, TOY_STEPS))
+            if (exact.outcomes["reason"] == Reason.OPTIMAL).all():
+                return exact
+        solution = solve_batch(gram, dual, tol, most_steps)
         dual, unfinished = (
             replace(dual, multipliers=solution.multipliers),
             np.flatnonzero(solution.outcomes["reason"] == UNFINISHED).tolist(),

@@ -1,0 +1,111 @@
+"""Each parameter and fitted attribute, described once for all the estimators that have it."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Estimator = TypeVar("Estimator", bound=type)
+
+# For each name: its type, then what it means.
+PARAMETERS = {
+    "C": """float
+        The price of errors, against a wide margin or a flat function. In `SVC` and `SVR`, `float("inf")`
+        allows no error, and rows that make that impossible are a ValueError.""",
+    "nu": """float in (0, 1]
+        At most this share of the weight is inside the margin (or outside the tube or region), and at least
+        this share supports it.""",
+    "epsilon": """float
+        Half the width of the tube within which errors cost nothing.""",
+    "loss": """{"hinge", "squared_hinge", "logistic", "exponential"}
+        What a row pays for its margin. The last two have probabilities of their own, and make every row a
+        support vector.""",
+    "kernel": """str, Kernel or callable
+        "linear", "poly", "rbf", "laplacian" (in the L1 norm) or "sigmoid"; "precomputed", if X is a kernel
+        matrix; an object from `widemargin.kernels`; or a function `k(X, Z)` that returns the matrix between
+        any two lists of rows, which need not be numbers.""",
+    "degree": """int
+        The degree of the "poly" kernel.""",
+    "gamma": """{"scale", "auto"} or float
+        γ of the named kernels. "scale" is 1/(columns × the variance of all values, rows counted by
+        `sample_weight`), and "auto" is 1/columns.""",
+    "coef0": """float
+        The constant of the "poly" and "sigmoid" kernels.""",
+    "shrinking": """bool
+        Whether to set aside rows that are far from the margin until the end. It changes only the speed.""",
+    "probability": """bool
+        Whether to fit probabilities on held-out decision values. `predict` is then the likeliest class.""",
+    "tol": """float
+        The fit ends when the KKT gap, in float64, is at most this.""",
+    "cache_size": """float
+        The most megabytes of kernel values to keep.""",
+    "verbose": """bool
+        Whether to show a progress bar.""",
+    "max_iter": """int
+        The most steps for each problem, or -1 for no limit. Reaching it gives a usable model and a
+        ConvergenceWarning.""",
+    "max_time": """float or None
+        The most seconds to spend solving. Reaching it gives a usable model and a ConvergenceWarning.""",
+    "n_jobs": """int or None
+        Threads for fitting and predicting. None or -1 is every core that the process may use, and -2 all but
+        one. The model is the same for every value.""",
+    "warm_start": """bool
+        Whether `fit` starts from the last fit. Parameters and rows may have changed; the optimum is the same
+        as from a cold start.""",
+    "solver": """{"block", "platt"}
+        Block SMO, or Platt's original algorithm, which is far slower and is there to be studied.""",
+    "class_weight": """dict, "balanced" or None
+        A factor for the weights of each class's rows. "balanced" gives the classes equal total weight.""",
+    "decision_function_shape": """{"ovr", "ovo"}
+        With more than two classes, whether `decision_function` has a column for each class or for each pair.
+        Training is always one against one.""",
+    "break_ties": """bool
+        Whether a tied vote goes to the class with the highest `decision_function`, not to the earliest.""",
+    "random_state": """int, RandomState or None
+        Seeds the folds of `probability=True`. None is a fixed seed.""",
+}
+
+ATTRIBUTES = {
+    "classes_": """ndarray of shape (n_classes,)
+        The sorted labels of the classes that had any weight.""",
+    "class_weight_": """ndarray of shape (n_classes,)
+        The factor that `class_weight` gave each class.""",
+    "convergence_": """Convergence
+        How the fit ended: its `objective`, `gap` and `reason`.""",
+    "gamma_": """float or None
+        The γ that was used, with a named kernel.""",
+    "support_": """ndarray of shape (n_SV,)
+        The support vectors' numbers among the rows given to `fit`.""",
+    "n_iter_": """int, or in classification ndarray of shape (n_pairs,)
+        The steps taken.""",
+    "fit_status_": """int
+        0 if the fit ended at the optimum, else 1.""",
+    "shape_fit_": """tuple
+        The shape of the training X.""",
+    "n_features_in_": """int
+        The number of columns of the training X.""",
+    "feature_names_in_": """ndarray of shape (n_features_in_,)
+        Their names, if X had names that are all strings.""",
+}
+
+
+def _section(title: str, entries: dict[str, str]) -> str:
+    lines = [f"{name} : {text}".replace("\n" + 8 * " ", "\n    ") for name, text in entries.items()]
+    return "\n".join([title, "-" * len(title), *lines])
+
+
+def documented(is_classifier: bool = False) -> Callable[[Estimator], Estimator]:
+    """Put the Parameters and Attributes sections into a class's docstring, before its Examples."""
+
+    def complete(kind: Any) -> Any:
+        if kind.__doc__:  # python -OO drops them.
+            parameters = {
+                name: PARAMETERS[name].replace("\n", f", default={parameter.default!r}\n", 1)
+                for name, parameter in inspect.signature(kind).parameters.items()
+            }
+            own = {name: text for name, text in ATTRIBUTES.items() if is_classifier or "class" not in name}
+            summary, heading, examples = inspect.cleandoc(kind.__doc__).partition("\n\nExamples\n")
+            sections = summary, _section("Parameters", parameters), _section("Attributes", own)
+            kind.__doc__ = "\n\n".join(sections) + heading + examples
+        return kind
+
+    return complete

@@ -1,0 +1,61 @@
+"""Noticing columns so unequal in scale that a distance kernel cannot see most of them."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from widemargin.training import TrainingSet
+
+SAMPLE = 64
+# A column is unseen if all of its range is this many times less than one deviation of another column.
+UNSEEN = 15
+UNSEEN_IN_COUNTS = 1000  # Counts share one unit, and a common word rightly varies more than a rare one.
+NAMED = 5
+
+
+class ScaleWarning(UserWarning):
+    """The columns are so unequal in scale that a distance kernel cannot see most of them."""
+
+
+def _sample(data: TrainingSet) -> tuple[np.ndarray, np.ndarray]:
+    """Some rows, as [column, row], and the numbers of those columns."""
+    rows = data.X[data.rows[:: 1 + len(data.rows) // SAMPLE]]
+    if not sparse.issparse(rows):
+        return rows.T.copy(), np.arange(rows.shape[1])
+    columns, places = np.unique(rows.indices, return_inverse=True)
+    values = np.zeros((len(columns), rows.shape[0]))
+    values[places, np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr))] = rows.data
+    return values, columns
+
+
+def warn_of_unequal_scales(data: TrainingSet, names: Any, is_gamma_scaled: bool) -> None:
+    """With gamma="scale" a column far from the others, such as a timestamp, blinds the kernel as well."""
+    values, columns = _sample(data)
+    high, low = values.max(axis=1), values.min(axis=1)
+    ranges = np.sort((high - low)[high > low])
+    if not len(ranges):
+        return
+    typical = ranges[(len(ranges) - 1) // 2]
+    if high.max() - low.min() < UNSEEN * typical:
+        return
+    sizes = values.std(axis=1)
+    if is_gamma_scaled:
+        means = values.mean(axis=1)
+        sizes = np.hypot(sizes, (means - np.median(means)) / np.sqrt(len(means)))
+    is_counts = low.min() >= 0 and (
+        2 * np.count_nonzero(values) < values.size or (len(values) >= 32 and not (values % 1).any())
+    )
+    large = np.flatnonzero(sizes > (UNSEEN_IN_COUNTS if is_counts else UNSEEN) * typical)
+    if len(large):
+        worst = columns[large[np.argsort(-sizes[large])]][:NAMED].tolist()
+        listed = ", ".join(repr(column if names is None else names[column]) for column in worst)
+        listed += f" and {len(large) - NAMED} more" * (len(large) > NAMED)
+        warnings.warn(
+            f"The kernel can hardly see most columns of X, because column{'s' * (len(large) > 1)} {listed} "
+            f"dwarf{'s' * (len(large) == 1)} them: a scale of {sizes.max():.3g}, where a typical one spans "
+            f"{typical:.3g}. Standardise the columns, as with make_pipeline(StandardScaler(), model).",
+            ScaleWarning,
+            stacklevel=5,
+        )
