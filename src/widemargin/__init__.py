@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from widemargin.estimators.scales import ScaleWarning as ScaleWarning
     from widemargin.estimators.tuned import SVCCV as SVCCV
     from widemargin.estimators.tuned import SVRCV as SVRCV
+    from widemargin.inspection.explain import explain as explain
     from widemargin.inspection.trace import trace as trace
 
 # Each public name and its module. They load on first use, so that the commands start without scikit-learn.
@@ -23,6 +24,7 @@ _HOMES = {
     "OneClassSVM": "estimators.one_class",
     "SVCCV": "estimators.tuned",
     "SVRCV": "estimators.tuned",
+    "explain": "inspection.explain",
     "trace": "inspection.trace",
     "ScaleWarning": "estimators.scales",
     "kernels": "kernels",

@@ -1,0 +1,124 @@
+"""Why a classifier is what it is: each row's role, the two risks, and the duality gap."""
+
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from widemargin.estimators.inputs import checked_weights
+from widemargin.gram.matrix import take_rows
+from widemargin.inspection.explanation import ROLES, Explanation, PairExplanations
+from widemargin.inspection.margins import Margins, classifier_in, roles_of
+from widemargin.losses import HINGE, LOSSES, Loss, penalty
+from widemargin.multiclass import coefficient_row
+from widemargin.runtime.compiler import compiled
+
+
+def explain(model: Any, X: Any, y: Any, sample_weight: Any = None) -> Explanation | PairExplanations:
+    """What each training row does in a fitted SVC or NuSVC, alone or in a pipeline or a search.
+
+    X, y and `sample_weight` are those that it was fitted on. With more than two classes, the result holds
+    an `Explanation` for each pair.
+
+    Examples
+    --------
+    >>> from widemargin import SVC
+    >>> X, y = [[0, 0], [2, 0], [5, 1]], ["no", "yes", "yes"]
+    >>> explained = explain(SVC(kernel="linear").fit(X, y), X, y)
+    >>> explained.roles.tolist(), explained.margin_width
+    (['on_margin', 'on_margin', 'outside'], 2.0)
+    """
+    margins = Margins(*classifier_in(model, X), y)
+    if not margins.are_training_rows:
+        raise ValueError(
+            f"explain needs the {margins.svc.shape_fit_[0]:,} rows and labels that the model was fitted on, "
+            "in the same order, since only they have multipliers. For other rows, use decision_function."
+        )
+    weights = checked_weights(sample_weight, len(margins.own))
+    members = [np.flatnonzero(margins.own == number) for number in range(len(margins.svc.classes_))]
+    pairs = [
+        _explain_pair(
+            margins, np.sort(np.append(members[first], members[second])), first, second, bias, weights
+        )
+        for (first, second), bias in zip(
+            combinations(range(len(members)), 2), margins.svc.model_.biases, strict=True
+        )
+    ]
+    if len(pairs) == 1:
+        return pairs[0]
+    is_wrong = margins.own < 0
+    if len(doubtful := np.flatnonzero(margins.is_wrong.any(axis=1))):  # Winning every pair wins the vote.
+        winners = margins.svc.model_.winners(take_rows(margins.X, doubtful), margins.threads)
+        is_wrong[doubtful] = winners != margins.own[doubtful]
+    return PairExplanations(
+        {pair.classes: pair for pair in pairs}, float(np.average(is_wrong, weights=weights))
+    )
+
+
+def _explain_pair(
+    margins: Margins, rows: np.ndarray, first: int, second: int, bias: float, sample_weights: np.ndarray
+) -> Explanation:
+    svc, own = margins.svc, margins.own[rows]
+    place = rows, coefficient_row(own, first + second - own)
+    z, alpha, is_wrong = margins.z[place], margins.alpha[place], margins.is_wrong[place]
+    y, weights = np.where(own == first, 1, -1), sample_weights[rows] * svc.class_weight_[own]
+    # ν-SVC fixes Σα = ν Σ weights, and then scales α by the C that puts its margins at f = ±1.
+    C = float(alpha.sum() / (svc.nu * weights.sum()) if hasattr(svc, "nu") else svc.C)  # type: ignore[attr-defined]
+    loss, has_weight = LOSSES[svc.loss if np.inf > C else "hinge"], weights > 0
+    costs = C * np.where(has_weight, weights, 1)
+    if alpha[~has_weight].any() or (
+        svc.convergence_.reason == "optimal"
+        and not _meets_kkt(loss, z[has_weight], alpha[has_weight], costs[has_weight], margins.tolerance)
+    ):
+        raise ValueError(
+            "The model is not the optimum for these rows. Pass the X, y and sample_weight that it was fitted "
+            "on, and fit it again if its parameters have changed."
+        )
+
+    structural = float((alpha * (z - y * bias)).sum()) / 2  # ‖w‖² = Σ α y (f(x) − b)
+    empirical = float((weights[has_weight] * loss.of_margin(z[has_weight])).sum())
+    if np.inf > C:
+        primal = structural + C * empirical
+    else:  # The hard margin allows no slack, so stretch w until there is none.
+        primal = structural / least**2 if (least := float(z[has_weight].min())) > 0 else np.inf
+    share = alpha / costs if np.inf > C else 0.5 * (alpha > 0)
+    return Explanation(
+        classes=tuple(svc.classes_[[first, second]].tolist()),
+        rows=rows,
+        labels=svc.classes_[own],
+        roles=np.array(ROLES)[
+            roles_of(z, is_wrong, margins.tolerance, share if loss.code == HINGE else None)
+        ],
+        alpha=alpha,
+        margin=z,
+        loss=svc.loss,
+        C=C,
+        structural_risk=structural,
+        empirical_risk=empirical,
+        primal_objective=primal,
+        dual_objective=float(
+            (0 if loss.log_odds else alpha.sum()) - structural - _penalties(loss.code, alpha, costs)
+        ),
+        zero_one_error=float(np.average(is_wrong, weights=sample_weights[rows])),
+    )
+
+
+@compiled
+def _penalties(loss: int, alpha: np.ndarray, costs: np.ndarray) -> float:
+    """Σ h(α), but for the hinges' −α."""
+    total = 0.0
+    for i in range(len(alpha)):
+        if alpha[i] > 0:
+            total += penalty(loss, 0.0, alpha[i], max(0.0, costs[i] - alpha[i]), costs[i])
+    return total
+
+
+def _meets_kkt(loss: Loss, z: np.ndarray, alpha: np.ndarray, costs: np.ndarray, tolerance: float) -> bool:
+    """At the optimum α = −C loss′(z), which lies between the loss's slopes a little to either side."""
+    step = 2 * tolerance + 0.005
+    left, right = (
+        (loss.of_margin(start) - loss.of_margin(start + step)) / step for start in (z - 2 * step, z + step)
+    )
+    if np.isinf(costs).any():
+        return not (right > 0).any() and not alpha[left == 0].any()
+    return bool(np.all((right - 1e-6 <= alpha / costs) & (alpha / costs <= left + 1e-6)))

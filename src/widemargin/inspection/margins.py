@@ -1,0 +1,88 @@
+"""Where rows stand against a fitted classifier's boundaries."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.estimators.classifiers import BaseSVC
+from widemargin.estimators.inputs import checked_labels
+from widemargin.gram.matrix import row_count, take_rows
+from widemargin.kernels import Kernel
+from widemargin.multiclass import pair_number
+
+OUTSIDE, ON_MARGIN, INSIDE, MISCLASSIFIED = range(4)
+
+
+def classifier_in(model: Any, X: Any) -> tuple[BaseSVC, Any]:
+    """The SVC inside any searches and pipelines, and X as it reaches that SVC."""
+    check_is_fitted(model)
+    if isinstance(model, BaseSVC):
+        return model, X
+    if isinstance(model, Pipeline):
+        return classifier_in(model[-1], model[:-1].transform(X) if len(model) > 1 else X)
+    if hasattr(model, "best_estimator_"):
+        return classifier_in(model.best_estimator_, X)
+    raise TypeError(
+        "Roles belong to widemargin's SVC and NuSVC, alone or in a pipeline or a refitted search. "
+        f"Got {type(model).__module__.partition('.')[0]}'s {type(model).__name__}."
+    )
+
+
+class Margins:
+    """z = y f(x) for each row against each other class, laid out as `dual_coef_` is, transposed."""
+
+    def __init__(self, svc: BaseSVC, X: Any, y: Any) -> None:
+        self.svc, (self.X, self.threads) = svc, svc._query(X)
+        labels, codes = checked_labels(svc, y, row_count(self.X))
+        place = {label: number for number, label in enumerate(svc.classes_.tolist())}
+        # Each row's class, or −1 for one that the model does not have.
+        self.own = np.array([place.get(label, -1) for label in labels.tolist()])[codes]
+        if (self.own < 0).all():
+            raise ValueError(f"y holds none of the model's classes, {svc.classes_.tolist()}.")
+        self.z = np.empty((len(codes), len(place) - 1))
+        self.is_wrong = np.empty(self.z.shape, bool)
+        others, start = np.arange(len(place) - 1), 0
+        for values in svc.model_.decision_slices(self.X, self.threads):
+            some, start = slice(start, start + len(values)), start + len(values)
+            own = self.own[some, None].clip(0)
+            f, is_first = np.take_along_axis(values, pair_number(own, others, len(place)), 1), others >= own
+            self.z[some], self.is_wrong[some] = np.where(is_first, f, -f), (f > 0) != is_first
+
+    @cached_property
+    def are_training_rows(self) -> bool:
+        """As far as the model can tell, which keeps only its support vectors."""
+        svc, model = self.svc, self.svc.model_
+        classes = np.repeat(np.arange(len(model.counts)), model.counts)
+        if len(self.own) != svc.shape_fit_[0] or (self.own[svc.support_] != classes).any():
+            return False
+        if not (isinstance(model.kernel, Kernel) and len(classes)):
+            return True
+        # A pipeline's transform may round differently from its fit_transform.
+        difference = take_rows(self.X, svc.support_) - model.vectors
+        return bool(abs(difference).max() <= 1e-4 * abs(model.vectors).max())
+
+    @cached_property
+    def alpha(self) -> np.ndarray:
+        alpha = np.zeros(self.z.shape)
+        alpha[self.svc.support_] = abs(self.svc.model_.coefficients).T
+        return alpha
+
+    @property
+    def tolerance(self) -> float:
+        """How far from 1 the z of a row on the margin may be."""
+        return float(self.svc.tol) + 1e-9
+
+
+def roles_of(
+    z: np.ndarray, is_wrong: np.ndarray, tolerance: float, share: np.ndarray | None = None
+) -> np.ndarray:
+    """Each row's role. With the hinge, `share` = α/C decides those whose z is too near 1 to tell."""
+    near: Any = (
+        ON_MARGIN
+        if share is None
+        else np.select([share == 0, share < 1 - 1e-9], [OUTSIDE, ON_MARGIN], INSIDE)
+    )
+    return np.select([is_wrong, abs(z - 1) <= tolerance, z < 1], [MISCLASSIFIED, near, INSIDE], OUTSIDE)
