@@ -125,7 +125,10 @@ class BaseSearch(BaseEstimator, ABC):
         )
         everyone = np.arange(len(targets))
         whole = self._fold(rows, targets, classes, weights, everyone)
-        axes = self._axes(whole.data)
+        unnamed = copy(self)  # The folds have no column names, so their kernel chooses by position.
+        if isinstance(self.kernel, Kernel):
+            unnamed.kernel = plain._kernel_for(whole.data)
+        axes = unnamed._axes(whole.data)
         splitter = check_cv(self.cv, labels, classifier=classes is not None)
         splits = [(everyone[train], everyone[test]) for train, test in splitter.split(rows, labels, groups)]
         if not splits:
@@ -141,7 +144,7 @@ class BaseSearch(BaseEstimator, ABC):
             except ValueError as error:
                 raise ValueError(f"The training rows of split {number} cannot be fitted: {error}") from None
         judge = Judge(
-            self, indexable(X)[0], targets, classes, None if sample_weight is None else weights, splits
+            unnamed, indexable(X)[0], targets, classes, None if sample_weight is None else weights, splits
         )
         options = replace(plain._options(), max_time=self.max_time, verbose=self.verbose)  # type: ignore[attr-defined]
         search = Search(
