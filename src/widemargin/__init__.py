@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from widemargin.estimators.scales import ScaleWarning as ScaleWarning
     from widemargin.estimators.tuned import SVCCV as SVCCV
     from widemargin.estimators.tuned import SVRCV as SVRCV
+    from widemargin.formats.model_file import load as load
+    from widemargin.formats.model_file import save as save
     from widemargin.inspection.explain import explain as explain
     from widemargin.inspection.trace import trace as trace
 
@@ -28,6 +30,8 @@ _HOMES = {
     "trace": "inspection.trace",
     "ScaleWarning": "estimators.scales",
     "kernels": "kernels",
+    "load": "formats.model_file",
+    "save": "formats.model_file",
 }
 __all__ = list(_HOMES)
 

@@ -70,6 +70,19 @@ class Rows:
         indptr = np.concatenate(([0], np.cumsum(kept)))[self.indptr]
         return csr_array((self.values[kept], columns[kept], indptr), shape=(len(self), len(features)))
 
+    def take(self, some: np.ndarray) -> "Rows":
+        counts = np.diff(self.indptr)[some]
+        indptr = np.concatenate(([0], np.cumsum(counts)))
+        entries = np.repeat(self.indptr[some] - indptr[:-1], counts) + np.arange(indptr[-1])
+        return Rows(
+            self.leading[some],
+            indptr,
+            self.indices[entries],
+            self.values[entries],
+            self.lines[some],
+            self.name,
+        )
+
     def refuse(self, wrong: np.ndarray, cause: str) -> None:
         """Raise an error at the first row for which `wrong` holds, if there is one."""
         if wrong.any():
@@ -78,13 +91,13 @@ class Rows:
 
 def positions(indices: np.ndarray, features: np.ndarray) -> np.ndarray:
     """Where each index stands among the ascending `features`, or -1."""
-    top = int(max(indices.max(initial=0), features.max(initial=0)))
+    top = int(max(indices.max(initial=0), features[-1] if len(features) else 0))
     if top < 4 * len(indices):  # A table is quicker, but an index of two billion must cost no memory.
         table = np.full(top + 1, -1, np.int32)
         table[features] = np.arange(len(features))
         return table[indices]
     found = np.searchsorted(features, indices)
-    return np.where(np.append(features, -1)[found] == indices, found, -1)
+    return np.where(np.searchsorted(features, indices, "right") > found, found, -1)
 
 
 def read_data(path: StrPath) -> Rows:
@@ -98,6 +111,18 @@ def read_blocks(path: StrPath) -> Iterator[Rows]:
     with open_text(path) as text:
         for first_line, chunk in text.chunks():
             yield _parse(chunk, 1, text.name, first_line)
+
+
+def read_batches(path: StrPath, size: int, per_row: int) -> Iterator[Rows]:
+    """The rows of a data file, joined until their entries and `per_row` more for each row reach `size`."""
+    blocks, held = [], 0
+    for block in filter(len, read_blocks(path)):
+        blocks.append(block)
+        if (held := held + len(block.values) + per_row * len(block)) >= size:
+            yield concatenate(blocks)
+            blocks, held = [], 0
+    if blocks:
+        yield concatenate(blocks)
 
 
 def read_rows(text: Text, n_leading: int = 1) -> Rows:
@@ -195,12 +220,13 @@ def write_rows(file: IO[str], rows: Rows, value_format: str) -> None:
     """Write rows as LIBSVM does: 17 digits for the leading numbers, and a space after every item."""
     head = "%.17g " * rows.leading.shape[1]
     sizes = rows.indptr + np.arange(len(rows) + 1) * (rows.leading.shape[1] + 1)
-    start = 0
+    features, start = rows.features(), 0
+    prefixes = _format(features, "%d:")
     while start < len(rows):
         stop = min(int(np.searchsorted(sizes, sizes[start] + _ENTRIES_PER_WRITE)), len(rows))
         entries = slice(rows.indptr[start], rows.indptr[stop])
         pieces = np.empty((entries.stop - entries.start, 2), object)
-        pieces[:, 0] = _format(rows.indices[entries], "%d:")
+        pieces[:, 0] = prefixes[positions(rows.indices[entries], features)]
         pieces[:, 1] = _format(rows.values[entries], value_format + " ")
         flat, edges = pieces.ravel().tolist(), (2 * (rows.indptr[start : stop + 1] - entries.start)).tolist()
         lines = zip(rows.leading[start:stop].tolist(), pairwise(edges), strict=True)

@@ -6,16 +6,8 @@ from typing import IO, Any
 import numpy as np
 
 from widemargin.formats.libsvm_data import Rows, read_rows, write_rows
-from widemargin.formats.libsvm_text import MAX_INDEX, Text, quote
+from widemargin.formats.libsvm_text import KERNEL_PARAMETERS, MAX_INDEX, SVM_TYPES, Text, quote
 
-SVM_TYPES = ("c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr")
-KERNEL_PARAMETERS = {
-    "linear": (),
-    "polynomial": ("degree", "gamma", "coef0"),
-    "rbf": ("gamma",),
-    "sigmoid": ("gamma", "coef0"),
-    "precomputed": (),
-}
 _NAMES = {"svm_type": SVM_TYPES, "kernel_type": tuple(KERNEL_PARAMETERS)}
 _COUNTS = ("degree", "nr_class", "total_sv", "nr_sv")
 _LISTS = ("rho", "label", "probA", "probB", "prob_density_marks", "nr_sv")
@@ -41,6 +33,11 @@ class LibsvmModel:
     @property
     def has_probabilities(self) -> bool:
         return self.probA is not None or self.prob_density_marks is not None
+
+    @property
+    def sigmoids(self) -> np.ndarray:
+        """[pair, (A, B)]."""
+        return np.array([self.probA, self.probB]).T
 
     def write(self, file: IO[str]) -> None:
         header = {key: [getattr(self, key)] for key in KERNEL_PARAMETERS[self.kernel_type]}

@@ -13,6 +13,14 @@ from typing import IO, Any
 
 from widemargin.formats.atomic import StrPath
 
+SVM_TYPES = ("c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr")
+KERNEL_PARAMETERS = {
+    "linear": (),
+    "polynomial": ("degree", "gamma", "coef0"),
+    "rbf": ("gamma",),
+    "sigmoid": ("gamma", "coef0"),
+    "precomputed": (),
+}
 MAX_LINE = 2**27  # Characters: room for five million features in a row.
 MAX_INDEX = 2**31 - 1
 _CHUNK = 2**18  # Characters; the arrays made from this many stay in the processor's cache.
@@ -65,7 +73,12 @@ class Text:
         if len(rest) == MAX_LINE:
             raise self.error(f"the line is longer than the limit of {MAX_LINE:,} characters")
         if "\0" in text:
-            raise ValueError(f"{self.name} is not plain text; if it is UTF-16, save it as UTF-8")
+            hint = (
+                "it must be in LIBSVM's format"
+                if text.startswith("PK")
+                else "if it is UTF-16, save it as UTF-8"
+            )
+            raise ValueError(f"{self.name} is not plain text; {hint}")
         text += "" if self.ends_with_newline else "\n"
         return _COMMENT.sub("", text) if "#" in text else text
 

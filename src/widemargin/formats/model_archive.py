@@ -1,0 +1,111 @@
+"""The model file's container: an uncompressed ZIP of one JSON text and NumPy arrays, with a checksum."""
+
+import hashlib
+import io
+import json
+import math
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+FORMAT = 1
+MAGIC = b"PK"
+MAX_FILE_BYTES = 2**35
+MAX_JSON_BYTES = 2**27
+ARRAY_KINDS = "biufUSMm"  # Numbers, text and times: nothing that holds a Python object.
+_JSON = "model.json"
+_SEAL = b"widemargin sha256 "  # The ZIP's comment, and so the file's last bytes: this and a digest.
+_DIGEST_BYTES = 64
+
+
+class ModelFileError(ValueError):
+    """A file that is not a whole, unaltered model of a format that this version reads."""
+
+
+def write_archive(file: IO[bytes], model: Any, arrays: Sequence[np.ndarray]) -> None:
+    text = json.dumps({"format": FORMAT, "model": model}, allow_nan=False).encode()
+    size = len(text) + sum(array.nbytes + 512 for array in arrays)
+    if len(text) > MAX_JSON_BYTES or size > MAX_FILE_BYTES:
+        raise ValueError(f"The model is too large to save: {_limits()}.")
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.comment = _SEAL + bytes(_DIGEST_BYTES)
+        archive.writestr(zipfile.ZipInfo(_JSON), text)  # With no dates, equal models give equal files.
+        for number, array in enumerate(arrays):
+            with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as member:
+                npy.write_array(member, array, version=(1, 0), allow_pickle=False)
+    body = buffer.getbuffer()[:-_DIGEST_BYTES]
+    file.write(body)
+    file.write(hashlib.sha256(body).hexdigest().encode())
+
+
+def read_archive(file: IO[bytes], name: str) -> tuple[Any, dict[int, np.ndarray]]:
+    """What `write_archive` was given. The arrays never take more memory than the file's size."""
+    file = file if file.seekable() else io.BytesIO(file.read())
+    size = file.seek(0, io.SEEK_END)
+    if size > MAX_FILE_BYTES:
+        raise ModelFileError(f"{name} is too large: {_limits()}.")
+    _verify(file, size, name)
+    with malformed(name), zipfile.ZipFile(file) as archive:
+        members = archive.infolist()
+        if any(member.compress_type for member in members) or sum(m.file_size for m in members) > size:
+            raise ValueError("its members are compressed, or larger than the file")
+        if archive.getinfo(_JSON).file_size > MAX_JSON_BYTES:
+            raise ModelFileError(f"{name} is too large: {_limits()}.")
+        contents = json.loads(archive.read(_JSON))
+        if contents["format"] > FORMAT:
+            raise ModelFileError(
+                f"{name} has format {contents['format']}, from a newer widemargin; "
+                f"this one reads formats up to {FORMAT}. Upgrade widemargin to open it."
+            )
+        if contents["format"] != FORMAT:
+            raise ValueError("its format is unknown")
+        return contents["model"], {n: _read_array(archive, f"{n}.npy") for n in range(len(members) - 1)}
+
+
+@contextmanager
+def malformed(name: str) -> Iterator[None]:
+    """A file whose checksum is right can still hold anything, and libraries fail on that in many ways."""
+    try:
+        yield
+    except (ModelFileError, MemoryError):
+        raise
+    except Exception as error:
+        cause = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
+        raise ModelFileError(f"{name} does not hold a valid widemargin model: {cause[:300]}") from error
+
+
+def _verify(file: IO[bytes], size: int, name: str) -> None:
+    file.seek(max(size - len(_SEAL) - _DIGEST_BYTES, 0))
+    seal = file.read()
+    if not seal.startswith(_SEAL):
+        raise ModelFileError(
+            f"{name} is cut short or altered, or is no widemargin model: it has no checksum."
+        )
+    file.seek(0)
+    digest = hashlib.sha256()
+    for remaining in range(size - _DIGEST_BYTES, 0, -(2**20)):
+        digest.update(file.read(min(remaining, 2**20)))
+    if seal != _SEAL + digest.hexdigest().encode():
+        raise ModelFileError(f"{name} is damaged or altered: its checksum does not match its contents.")
+
+
+def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    with archive.open(name) as member:
+        if npy.read_magic(member) != (1, 0):
+            raise ValueError(f"{name} is not an NPY file of version 1.0")
+        shape, _, dtype = npy.read_array_header_1_0(member)
+        if dtype.kind not in ARRAY_KINDS or not dtype.itemsize:
+            raise ValueError(f"{name} has the type {dtype}, which is not allowed")
+        if member.tell() + math.prod(shape) * dtype.itemsize != archive.getinfo(name).file_size:
+            raise ValueError(f"{name} claims the shape {shape}, which is not what it holds")
+        member.seek(0)
+        return npy.read_array(member, allow_pickle=False).astype(dtype.newbyteorder("="), copy=False)
+
+
+def _limits() -> str:
+    return f"the limits are {MAX_FILE_BYTES >> 30} GiB in all and {MAX_JSON_BYTES >> 20} MiB of JSON"
