@@ -4,7 +4,10 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import IO
 
+from widemargin.formats.atomic import atomic_open
 from widemargin.formats.libsvm_text import quote, to_number
 
 
@@ -38,6 +41,15 @@ def run(command: Callable[[list[str]], None], usage: str, arguments: Sequence[st
     except (ValueError, MemoryError) as error:
         print(f"ERROR: {str(error) or 'out of memory'}", file=sys.stderr)
     return 1
+
+
+def open_output(name: str, inputs: Sequence[str]) -> AbstractContextManager[IO[str]]:
+    """A file that appears only once it is whole, or standard output for "-"."""
+    if name == "-":
+        return nullcontext(sys.stdout)
+    if os.path.isfile(name) and any(os.path.isfile(each) and os.path.samefile(name, each) for each in inputs):
+        raise ValueError(f"{name} is an input, and the output would overwrite it")
+    return atomic_open(name, "w", encoding="ascii")
 
 
 def warn(message: str) -> None:

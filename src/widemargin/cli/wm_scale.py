@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-from widemargin.cli.libsvm_command import UsageError, real, run, split_options, warn
-from widemargin.formats.atomic import atomic_open
+from widemargin.cli.libsvm_command import UsageError, open_output, real, run, split_options, warn
 
 USAGE = """\
 Usage: wm-scale [options] data_file
@@ -44,6 +43,8 @@ def _scale(arguments: list[str]) -> None:
 
     saved = Ranges.read(given["-r"][0]) if "-r" in given else None
     blocks = list(read_blocks(files[0]))
+    if not any(blocks):
+        warn(f"{files[0]} holds no rows")
     ranges = measured = Ranges.measure(blocks, limits, label_limits)
     if saved:
         ranges = saved
@@ -59,7 +60,7 @@ def _scale(arguments: list[str]) -> None:
         ranges.check(rows)
     with ExitStack() as stack:
         if "-s" in given:
-            stack.enter_context(atomic_open(given["-s"][0], "w", encoding="ascii")).write(ranges.text())
+            stack.enter_context(open_output(given["-s"][0], files)).write(ranges.text())
         before, after = sum(len(rows.values) for rows in blocks), 0
         for scaled in (scaled for rows in blocks for scaled in ranges.scale(rows)):
             write_rows(sys.stdout, scaled, "%g")
