@@ -21,7 +21,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
 import widemargin
-from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM, kernels, load, save
+from widemargin import SVC, SVCCV, SVR, SVRCV, NuSVC, NuSVR, OneClassSVM, kernels, load, save
 from widemargin.formats import model_archive
 from widemargin.formats.model_archive import ModelFileError
 from widemargin.formats.model_values import CLASSES, ESTIMATORS, decode, encode
@@ -100,6 +100,20 @@ def test_column_names_and_precomputed_kernels(path):
     assert_comes_back(SVC(kernel="precomputed").fit(X @ X.T, CODES), path, NEW @ X.T)
 
 
+@pytest.mark.parametrize(
+    "search",
+    [
+        SVCCV(Cs=np.array([1, 4]), gammas=[0.1], cv=model_selection.KFold(3), probability=True),
+        SVRCV(Cs=[1.0], gammas=[0.1, 1], epsilons=[0.1], cv=[(np.arange(40), np.arange(40, 90))]),
+    ],
+    ids=lambda search: type(search).__name__,
+)
+def test_a_search_keeps_its_results(search, path):
+    loaded = assert_comes_back(search.fit(X, CODES), path)
+    np.testing.assert_equal(loaded.cv_results_, search.cv_results_)
+    assert loaded.best_params_ == search.best_params_
+
+
 def test_a_loaded_model_can_be_fitted_again(path):
     loaded = assert_comes_back(SVC(C=3.0).fit(X, CODES), path)
     np.testing.assert_array_equal(loaded.fit(NEW, CODES).dual_coef_, SVC(C=3.0).fit(NEW, CODES).dual_coef_)
@@ -146,6 +160,7 @@ def test_every_estimator_and_kernel_has_a_name_in_the_format():
             ValueError,
             r"SVR.kernel.g: it",
         ),
+        (lambda: SVCCV(Cs=[1], gammas=[1], scoring=lambda *_: 0.0).fit(X, CODES), ValueError, "scoring=None"),
         (SVC, NotFittedError, "not fitted"),
         (lambda: svm.SVC().fit(X, CODES), TypeError, "not a sklearn"),
     ],

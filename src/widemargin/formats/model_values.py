@@ -22,6 +22,8 @@ ESTIMATORS = {
     "SVR": "estimators.regressors",
     "NuSVR": "estimators.regressors",
     "OneClassSVM": "estimators.one_class",
+    "SVCCV": "estimators.tuned",
+    "SVRCV": "estimators.tuned",
 }
 CLASSES = {
     "Model": "model",
@@ -111,7 +113,9 @@ def encode(value: Any, arrays: list[np.ndarray], where: str) -> Any:
         if callable(value)
         else f"a {kind.__module__}.{name}, which a model file cannot hold"
     )
-    raise ValueError(f"Cannot save {where}: it is {reason}.")
+    parameter = where.rpartition(".")[2]
+    hint = f" Prediction does not use it, so call set_params({parameter}=None) first."
+    raise ValueError(f"Cannot save {where}: it is {reason}." + hint * (parameter in ("cv", "scoring")))
 
 
 def decode(node: Any, arrays: dict[int, np.ndarray], revive: bool) -> Any:
