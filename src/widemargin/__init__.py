@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from widemargin.formats.model_file import save as save
     from widemargin.inspection.explain import explain as explain
     from widemargin.inspection.trace import trace as trace
+    from widemargin.tables.estimator import TableSVM as TableSVM
 
 # Each public name and its module. They load on first use, so that the commands start without scikit-learn.
 _HOMES = {
@@ -27,6 +28,7 @@ _HOMES = {
     "SVCCV": "estimators.tuned",
     "SVRCV": "estimators.tuned",
     "explain": "inspection.explain",
+    "TableSVM": "tables.estimator",
     "trace": "inspection.trace",
     "ScaleWarning": "estimators.scales",
     "kernels": "kernels",

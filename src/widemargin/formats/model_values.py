@@ -24,6 +24,7 @@ ESTIMATORS = {
     "OneClassSVM": "estimators.one_class",
     "SVCCV": "estimators.tuned",
     "SVRCV": "estimators.tuned",
+    "TableSVM": "tables.estimator",
 }
 CLASSES = {
     "Model": "model",

@@ -69,5 +69,6 @@ class Preparation:
     def matrices(self, frame: pl.DataFrame, spelling: Spelling) -> Iterator[Any]:
         """`matrix`, in pieces that stay small however many rows there are."""
         width = 1 if self.is_sparse else sum(column.width for column in self.used)
-        for piece in frame.iter_slices(max(CELLS_AT_ONCE // width, 1000)):
-            yield self.matrix(piece, spelling)
+        rows = max(CELLS_AT_ONCE // width, 1000)
+        for start in range(0, max(len(frame), 1), rows):
+            yield self.matrix(frame.slice(start, rows), spelling)

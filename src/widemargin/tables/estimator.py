@@ -1,0 +1,291 @@
+"""The whole way from a DataFrame to a tuned SVM, as one scikit-learn estimator."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from sklearn.base import BaseEstimator
+from sklearn.utils import ClassifierTags, RegressorTags, Tags, check_random_state
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.tables import wording
+from widemargin.tables.categories import category_codes
+from widemargin.tables.cells import ORDER, Spelling
+from widemargin.tables.frames import as_frame, as_series, counted, listed, names_of, tidy
+from widemargin.tables.leaks import leaking_columns
+from widemargin.tables.preparation import Preparation
+from widemargin.tables.scores import MAIN_SCORE, scores
+from widemargin.tables.study import Study, study
+from widemargin.tables.summary import summarise
+from widemargin.tables.training import SMALL_TABLE, Training
+
+CHOICES = {
+    "task": ("auto", "classification", "regression", "novelty"),
+    "decimal": (None, ".", ","),
+    "dates": (None, *ORDER.evidence),
+}
+
+
+class TableSVM(BaseEstimator):
+    """Prepares a table's columns, tunes an SVM on them, and scores it on rows that neither step saw.
+
+    Parameters
+    ----------
+    task : {"auto", "classification", "regression", "novelty"}
+        "auto" takes text, and a few whole numbers, for classes.
+    kernel, loss, class_weight, probability : as in `SVC`.
+    C, gamma : float or None
+        None tunes it. Both refer to the prepared columns, and to the standardised target in regression.
+    nu : float
+        In novelty detection, about the share of training rows to call novel.
+    max_time : float or None
+        Seconds for all the tuning and fitting together.
+    drop, numbers, categories : lists of column names
+        Columns to leave out, or to use as that kind whatever they look like.
+    missing : list of str
+        More spellings of a missing value.
+    decimal : {None, ".", ","}
+        How to read 1,234 in text where nothing else tells.
+    dates : {None, "day-first", "month-first"}
+        How to read 01/02/2024 where nothing else tells.
+    n_jobs : as in `SVC`.
+    random_state : int, RandomState or None
+        Decides the folds and samples.
+    verbose : bool
+        Show progress on standard error.
+
+    Attributes
+    ----------
+    preparation_ : Preparation
+        The fill, centre, scale or categories of each column.
+    estimator_ : SVC, SVR or OneClassSVM
+        The SVM, fitted on all the prepared rows.
+    summary_ : dict
+        What `widemargin fit --json` prints; `summary()` gives it in words.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> wine = load_wine(as_frame=True).frame
+    >>> model = TableSVM().fit(wine, "target")
+    >>> model.summary_["held_out"]["scores"]["accuracy"] > 0.95
+    True
+    """
+
+    preparation_: Preparation
+
+    def __init__(
+        self,
+        task: str = "auto",
+        *,
+        kernel: Any = "rbf",
+        loss: str = "hinge",
+        C: float | None = None,
+        gamma: float | None = None,
+        nu: float = 0.05,
+        class_weight: Any = None,
+        probability: bool = False,
+        max_time: float | None = None,
+        drop: Sequence[str] = (),
+        numbers: Sequence[str] = (),
+        categories: Sequence[str] = (),
+        missing: Sequence[str] = (),
+        decimal: str | None = None,
+        dates: str | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.task = task
+        self.kernel = kernel
+        self.loss = loss
+        self.C = C
+        self.gamma = gamma
+        self.nu = nu
+        self.class_weight = class_weight
+        self.probability = probability
+        self.max_time = max_time
+        self.drop = drop
+        self.numbers = numbers
+        self.categories = categories
+        self.missing = missing
+        self.decimal = decimal
+        self.dates = dates
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn from a pandas or Polars DataFrame. `y` holds the targets, or names their column in `X`."""
+        frame, target = _with_target(
+            as_frame(X), None if self.task == "novelty" and not isinstance(y, str) else y
+        )
+        self._fit(frame, Spelling(self.decimal, self.dates, _texts(self.missing)).completed(frame), target)
+        for text in self.summary_["warnings"] + self.summary_["notes"]:
+            warnings.warn(text, UserWarning, stacklevel=2)
+        return self
+
+    def _fit(
+        self, frame: pl.DataFrame, spelling: Spelling, target: str | None, notes: Sequence[str] = ()
+    ) -> None:
+        self._check_parameters(target)
+        kinds = {option: _texts(getattr(self, option)) for option in ("drop", "numbers", "categories")}
+        studied = study(frame, spelling, target, self.task, **kinds)
+        task = Preparation((), studied.target).task
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+        fit, held_out = Training(
+            studied,
+            task,
+            self._settings(studied, task),
+            self.C,
+            self.gamma,
+            self.probability and self.loss not in ("logistic", "exponential"),
+            self.max_time,
+            rng,
+            announce=lambda step: print(step, file=sys.stderr) if self.verbose else None,
+            progress_bars=self.verbose and len(frame) > SMALL_TABLE and sys.stderr.isatty(),
+        ).run()
+        leaks = leaking_columns(fit.preparation, fit.X, fit.y, rng)
+        self.preparation_, self.estimator_ = fit.preparation, fit.estimator
+        self.summary_ = summarise(studied, fit, held_out, leaks, notes)
+
+    def _check_parameters(self, target: str | None) -> None:
+        for name, choices in CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise ValueError(f"`{name}` must be one of {listed(choices)}, not {getattr(self, name)!r}")
+        for name in ("C", "gamma", "max_time"):
+            if (value := getattr(self, name)) is not None and not (
+                isinstance(value, Real) and float(value) > 0
+            ):
+                raise ValueError(f"`{name}` must be a positive number, not {value!r}")
+        if self.kernel == "precomputed":
+            raise ValueError("`kernel` cannot be precomputed, since the features are made from the table")
+        if target is None and self.task != "novelty":
+            raise ValueError(
+                "fit requires y to be passed, but the target y is None; or set `task` to novelty"
+            )
+
+    def _settings(self, studied: Study, task: str) -> dict[str, Any]:
+        """The parameters that the task's SVM takes as they are."""
+        foreign = (
+            {"loss": "hinge", "class_weight": None, "probability": False} if task != "classification" else {}
+        )
+        for name, default in (foreign | ({"C": None} if task == "novelty" else {"nu": 0.05})).items():
+            if getattr(self, name) != default:
+                raise ValueError(
+                    f"`{name}` does not apply to {task}" + " (see `task`)" * (self.task == "auto")
+                )
+        settings = {"kernel": self.kernel, "n_jobs": self.n_jobs}
+        if studied.target is None:
+            return settings | {"nu": self.nu}
+        if task == "regression":
+            return settings
+        weights = self.class_weight
+        if isinstance(weights, dict):
+            classes = studied.target.texts
+            codes = category_codes(as_series(list(weights), "class"), classes, lambda _: False)
+            if codes.min(initial=0) < 0:
+                unknown = list(weights)[codes.argmin()]
+                raise ValueError(f"`class_weight` names {unknown!r}, but the classes are {listed(classes)}")
+            given = dict(zip(codes.tolist(), weights.values(), strict=True))
+            weights = {code: given.get(code, 1.0) for code in range(len(classes))}
+        return settings | {"loss": self.loss, "class_weight": weights}
+
+    @property
+    def classes_(self) -> np.ndarray:
+        target = self.preparation_.target
+        if not (target and target.classes):
+            raise AttributeError("only a classifier has classes_")
+        return np.array(target.classes, dtype=object if isinstance(target.classes[0], str) else None)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        return np.array([column.name for column in self.preparation_.columns], dtype=object)
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.preparation_.columns)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """A class or value for each row; in novelty detection, 1 for a normal row and −1 for a novel one."""
+        predicted, target = self._apply("predict", X), self.preparation_.target
+        if target is None:
+            return predicted
+        return self.classes_[predicted] if target.classes else target.decode(predicted)
+
+    def _has_probabilities(self) -> bool:
+        return self.probability or self.loss in ("logistic", "exponential")
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each of `classes_`."""
+        return self._apply("predict_proba", X)
+
+    @available_if(lambda self: self._task() != "regression")
+    def decision_function(self, X: Any) -> np.ndarray:
+        return self._apply("decision_function", X)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Accuracy, R² or the share of normal rows. `y` may name a column of `X`; by default, as in `fit`."""
+        predicted, target = self._apply("predict", X), self.preparation_.target
+        if target is None:
+            return float(np.mean(predicted > 0))
+        frame, name = _with_target(as_frame(X), target.name if y is None else y)
+        truth = target.read(frame, self._spelling(frame), name)
+        known, task = ~np.isnan(truth), self.preparation_.task
+        if not known.any():
+            raise ValueError(f"no row has a value of {name!r}")
+        score = scores(task, truth[known], target.decode(predicted[known]))[MAIN_SCORE[task]]
+        return np.nan if score is None else score
+
+    def summary(self) -> str:
+        """What was done to each column, the chosen parameters, and the held-out scores."""
+        check_is_fitted(self)
+        return "\n".join(wording.summary_lines(self.summary_))
+
+    def _apply(self, method: str, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        frame = as_frame(X)
+        if frame.is_empty():
+            raise ValueError("the table has no rows")
+        matrices = self.preparation_.matrices(frame, self._spelling(frame))
+        return np.concatenate([getattr(self.estimator_, method)(matrix) for matrix in matrices])
+
+    def _spelling(self, frame: pl.DataFrame) -> Spelling:
+        return Spelling(self.decimal, self.dates).completed(frame, self.preparation_.spelling)
+
+    def _task(self) -> str:
+        return self.preparation_.task if hasattr(self, "preparation_") else self.task
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        tags.target_tags.required = self._task() != "novelty"
+        if self._task() == "novelty":
+            tags.estimator_type = "outlier_detector"
+        elif self._task() == "regression":
+            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+        else:  # Until it is fitted, "auto" counts as a classifier, so that class labels get stratified folds.
+            tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+        return tags
+
+
+def _texts(values: Any) -> tuple[str, ...]:
+    return (values,) if isinstance(values, str) else tuple(map(str, () if values is None else values))
+
+
+def _with_target(frame: pl.DataFrame, y: Any) -> tuple[pl.DataFrame, str | None]:
+    if y is None or isinstance(y, str):
+        return frame, y
+    name = tidy(str(getattr(y, "name", None) or "target"))
+    while name in names_of(frame):  # That column stays a feature, and is pointed out if it is the target.
+        name += " (y)"
+    cells = as_series(y, name)
+    if len(cells) != len(frame):
+        raise ValueError(f"X has {counted(len(frame), 'row')}, but y has {len(cells):,}")
+    return frame.with_columns(cells), name

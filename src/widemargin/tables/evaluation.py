@@ -1,0 +1,70 @@
+"""A fitted model's predictions on labelled rows, beside the truth."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from widemargin.tables.cells import Spelling
+from widemargin.tables.estimator import TableSVM
+from widemargin.tables.frames import LINE, counted, find_columns, listed, names_of
+from widemargin.tables.scores import comparison, trivial_prediction
+from widemargin.tables.wording import unlabelled_note
+
+SEEN = "the model seems to have been fitted on these rows, so they flatter it; trust its held-out scores"
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    frame: pl.DataFrame  # The rows that have a target.
+    spelling: Spelling
+    truth: np.ndarray  # A class's position is negative if the model does not know it.
+    predicted: np.ndarray
+    result: dict[str, Any]
+
+
+def evaluate(model: TableSVM, frame: pl.DataFrame, spelling: Spelling, notes: list[str]) -> Evaluation:
+    preparation, estimator = model.preparation_, model.estimator_
+    target, task = preparation.target, preparation.task
+    truth = target.read(frame, spelling) if target else np.zeros(len(frame))
+    unlabelled, notes, warnings = np.isnan(truth), list(notes), []
+    if unlabelled.all():
+        raise ValueError(f"no row has a value of {target and target.name!r}")
+    if unlabelled.any():
+        notes.append(unlabelled_note(unlabelled.sum(), spelling.place, frame[LINE][int(unlabelled.argmax())]))
+    frame, truth = frame.filter(~unlabelled), truth[~unlabelled]
+    if target and target.classes and (unknown := truth < 0).any():
+        [name] = find_columns([target.name], names_of(frame))
+        labels = listed(frame[name].filter(unknown).unique(maintain_order=True).to_list(), most=3)
+        if unknown.all():
+            raise ValueError(
+                f"the classes of {name!r} are {labels}, but the model's are {listed(target.classes)}"
+            )
+        warnings.append(
+            f"counted as wrong: {counted(unknown.sum(), 'row')} of a class new to the model ({labels})"
+        )
+
+    support = _fingerprints(estimator.support_vectors_)
+    pieces, seen = [], 0
+    for matrix in preparation.matrices(frame, spelling):
+        pieces.append(estimator.predict(matrix))
+        seen += np.isin(_fingerprints(matrix), support).sum()
+    predicted = target.decode(np.concatenate(pieces)) if target else np.concatenate(pieces)
+    # Training rows hold support vectors in their usual share; new rows hardly equal any.
+    fitted_on = bool(seen >= max(0.8 * len(frame) * len(support) / model.summary_["rows"], 1))
+
+    trivial = trivial_prediction(task, truth[truth >= 0] if task == "classification" else truth)
+    result = {"task": task, **comparison(task, truth, predicted, np.full(len(truth), trivial))}
+    result |= {"rows_without_target": int(unlabelled.sum()), "seen_in_training": fitted_on}
+    result |= {"notes": notes, "warnings": warnings + [SEEN] * fitted_on}
+    return Evaluation(frame, spelling, truth, predicted, result)
+
+
+def _fingerprints(rows: Any) -> np.ndarray:
+    """A number for each row that, in practice, only an equal row shares."""
+    weights = np.random.default_rng(0).normal(size=rows.shape[1])
+    return np.asarray(
+        rows @ weights if sparse.issparse(rows) else np.einsum("ij,j->i", rows, weights), np.float32
+    )

@@ -1,0 +1,143 @@
+"""Tune, score and fit an SVM on a studied table."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from widemargin.estimators.classifiers import SVC
+from widemargin.estimators.one_class import OneClassSVM
+from widemargin.estimators.regressors import SVR
+from widemargin.estimators.tuned import SVCCV, SVRCV
+from widemargin.tables import splits
+from widemargin.tables.preparation import Preparation
+from widemargin.tables.scores import comparison, trivial_prediction
+from widemargin.tables.study import Study, require_features
+
+FOLDS = 5
+SMALL_TABLE = 2000  # Up to here every row is held out once, since a fifth of them would give a noisy score.
+MOST_HELD_OUT = 20_000
+MOST_TUNING_ROWS = 5000
+ROWS_OF_EACH_CLASS = 20
+NEAR_TIE = 0.02  # Of the best trial's error.
+
+
+@dataclass(frozen=True)
+class Fit:
+    preparation: Preparation
+    X: Any
+    y: np.ndarray
+    estimator: Any
+    chosen: dict[str, Any]
+    tuning: dict[str, Any] | None
+
+
+@dataclass
+class Training:
+    study: Study
+    task: str
+    settings: dict[str, Any]  # For every SVM: the kernel, and the loss, class weights or ν.
+    C: float | None
+    gamma: float | None
+    probability: bool
+    max_time: float | None
+    rng: np.random.Generator
+    announce: Callable[[str], None]
+    progress_bars: bool
+    started: float = field(default_factory=time.monotonic)
+
+    def run(self) -> tuple[Fit, dict[str, Any]]:
+        """The model of all rows, and the scores of the same recipe on rows that it did not see."""
+        y = self.study.y
+        everything = self.study.prepare(slice(None))
+        require_features(everything)
+        small = len(y) <= SMALL_TABLE
+        folds = splits.folds(y, max(FOLDS, len(y) // MOST_HELD_OUT), self.rng)[: FOLDS if small else 1]
+        predicted, trivial = [], []
+        for done, (train, test) in enumerate(folds):
+            self.announce(f"Holding out {len(test):,} rows" + f" (fold {done + 1} of {FOLDS})" * small)
+            preparation = self.study.prepare(train)
+            guess = np.full(len(test), trivial_prediction(self.task, y[train]))
+            trivial.append(guess)
+            if preparation.used:  # A fold may lose the only rows in which the columns vary.
+                fit = self._fit(preparation, train, 1 / (len(folds) - done + 1) if small else 0.6)
+                guess = fit.estimator.predict(preparation.matrix(self.study.frame[test], self.study.spelling))
+                guess = preparation.target.decode(guess) if preparation.target else guess
+            predicted.append(guess)
+        truth = np.concatenate([y[test] for _, test in folds])
+        held_out = comparison(self.task, truth, np.concatenate(predicted), np.concatenate(trivial))
+        self.announce(f"Fitting all {len(y):,} rows")
+        # A large table's tuning sample would be no larger this time, so its choice stands.
+        reuse = not small and bool(preparation.used) and len(folds[0][0]) >= MOST_TUNING_ROWS
+        return self._fit(everything, slice(None), 1.0, fit if reuse else None), held_out | {
+            "folds": len(folds)
+        }
+
+    def _fit(self, preparation: Preparation, rows: Any, share: float, tuned: Fit | None = None) -> Fit:
+        """Tune and fit within `share` of the time that is left."""
+        X, y = preparation.matrix(self.study.frame[rows], self.study.spelling), self.study.y[rows]
+        y = preparation.target.encode(y) if preparation.target else y
+        budget, began = self._seconds(share), time.monotonic()
+        chosen, tuning = (tuned.chosen, tuned.tuning) if tuned else self._tune(X, y, budget and budget / 2)
+        options = {"max_time": budget and max(budget - (time.monotonic() - began), budget / 4)}
+        options |= {"probability": True} if self.probability else {}
+        kind = {"classification": SVC, "regression": SVR, "novelty": OneClassSVM}[self.task]
+        estimator = kind(**self.settings, **chosen, **options, verbose=self.progress_bars)
+        estimator.fit(X, None if self.task == "novelty" else y)
+        return Fit(preparation, X, y, estimator, chosen, tuning)
+
+    def _seconds(self, share: float) -> float | None:
+        if self.max_time is None:
+            return None
+        return share * max(self.max_time - (time.monotonic() - self.started), self.max_time / 10)
+
+    def _tune(
+        self, X: Any, y: np.ndarray, seconds: float | None
+    ) -> tuple[dict[str, Any], dict[str, Any] | None]:
+        given = {name: value for name, value in [("C", self.C), ("gamma", self.gamma)] if value is not None}
+        has_width = self.settings["kernel"] != "linear"
+        if self.task == "novelty" or ("C" in given and ("gamma" in given or not has_width)):
+            return given, None
+        classify = self.task == "classification"
+        rows = splits.sample(y, MOST_TUNING_ROWS, self.rng, each_class=ROWS_OF_EACH_CLASS * classify)
+        metric, scoring = self._metric()
+        search = (SVCCV if classify else SVRCV)(
+            **self.settings,
+            Cs=self.C and [self.C],
+            gammas=self.gamma and [self.gamma],
+            cv=splits.folds(y[rows], min(FOLDS, len(rows) // 2), self.rng),
+            scoring=scoring,
+            refit=False,
+            max_time=seconds,
+            verbose=self.progress_bars,
+        )
+        tuning = {"rows": len(rows), "metric": metric, "complete": False, "trials": []}
+        try:
+            search.fit(X[rows], y[rows])
+        except TimeoutError:  # The SVM's defaults suit standardised columns.
+            return given, tuning
+        if search.stopped_by_ == "interrupt":
+            raise KeyboardInterrupt
+        results = zip(search.cv_results_["params"], search.cv_results_["mean_test_score"], strict=True)
+        trials = [point | {"score": float(score)} for point, score in results if np.isfinite(score)]
+        chosen = search.best_params_ if len(rows) == len(y) else _cheapest_of_the_best(trials)
+        return chosen, tuning | {"complete": search.stopped_by_ is None, "trials": trials}
+
+    def _metric(self) -> tuple[str, Any]:
+        """The name of what tuning maximises, and its scorer. Plain accuracy would undo class weights."""
+        weights = self.settings.get("class_weight")
+        if isinstance(weights, dict):
+            each = np.array(list(weights.values()), float)
+            return "weighted_accuracy", lambda svm, X, y: np.average(svm.predict(X) == y, weights=each[y])
+        name = "r2" if self.task == "regression" else "balanced_accuracy" if weights else "accuracy"
+        return name, name
+
+
+def _cheapest_of_the_best(trials: list[dict[str, Any]]) -> dict[str, Any]:
+    """A fit's time grows with C, which many rows make dear, so a sample's near tie goes to the lowest C."""
+    best = max(trial["score"] for trial in trials)
+    close = [trial for trial in trials if trial["score"] >= best - NEAR_TIE * (1 - best)]
+    cheapest = min(close, key=lambda trial: (trial["C"], -trial["score"]))
+    return {name: value for name, value in cheapest.items() if name != "score"}
