@@ -6,6 +6,8 @@ from typing import Any, NoReturn
 
 from widemargin.cli.console import complain
 
+FORMATS = "a CSV, TSV, Excel, Parquet or LIBSVM file"
+
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -28,5 +30,114 @@ def parser() -> Parser:
     top.add_argument("--version", action=Version, nargs=0, help="show the version and exit")
     commands = top.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
-    commands.add_parser("demo", help="train on the handwritten digits that scikit-learn ships")
+    def command(name: str, purpose: str, *, model: bool = True, file: str = "") -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
+        if model:
+            sub.add_argument("model", metavar="MODEL", help="a model file that fit wrote")
+        if file:
+            sub.add_argument("file", metavar="FILE", help=f"{file}: {FORMATS}")
+        return sub
+
+    fit = command(
+        "fit",
+        "prepare a table's columns, tune a model and score it",
+        model=False,
+        file="the rows to learn from",
+    )
+    _add_fit_options(fit)
+
+    predict = command("predict", "write a prediction for each row, as CSV", file="the rows to predict")
+    predict.add_argument(
+        "-o", "--output", metavar="OUT", help="the CSV file to write (default: standard output)"
+    )
+    predict.add_argument("--probabilities", action="store_true", help="add each class's probability")
+    _add_columns(predict, "--keep", "copy these columns to the output")
+
+    evaluate = command("evaluate", "score a model on labelled rows", file="rows that have the target")
+    info = command("info", "describe a model")
+    report = command("report", "write a page about a model and its errors", file="rows that have the target")
+    report.add_argument("-o", "--output", metavar="PAGE", default="report.html", help="default: %(default)s")
+    command("demo", "train on the handwritten digits that scikit-learn ships", model=False)
+
+    for sub in (fit, evaluate, info):
+        sub.add_argument("--json", action="store_true", help="print the summary as JSON")
+    for sub in (fit, predict, evaluate, report):
+        _add_reading_options(sub)
     return top
+
+
+def _add_fit_options(fit: argparse.ArgumentParser) -> None:
+    fit.add_argument("-t", "--target", metavar="COLUMN", help="the column to predict")
+    fit.add_argument("-o", "--output", metavar="MODEL", help="the model file to write (default: write none)")
+    tasks = ["auto", "classification", "regression", "novelty"]
+    fit.add_argument("--task", choices=tasks, default="auto", help="default: tell from the target")
+    fit.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+
+    columns = fit.add_argument_group("columns (repeat an option, or separate names with commas)")
+    _add_columns(columns, "--drop", "leave these out")
+    _add_columns(columns, "--numbers", "use these as numbers, whatever they look like")
+    _add_columns(columns, "--categories", "use these as categories, whatever they look like")
+
+    model = fit.add_argument_group("model")
+    kernels = ["rbf", "linear", "poly", "laplacian", "sigmoid"]
+    model.add_argument("--kernel", choices=kernels, default="rbf", help="default: rbf")
+    losses = ["hinge", "squared_hinge", "logistic", "exponential"]
+    model.add_argument("--loss", choices=losses, default="hinge", help="for classes (default: hinge)")
+    model.add_argument("-C", "--C", type=float, help="the cost of an error (default: tune it)")
+    model.add_argument("--gamma", type=float, help="the kernel's inverse width (default: tune it)")
+    model.add_argument(
+        "--nu", type=float, default=0.05, help="the share of rows to call novel (default: 0.05)"
+    )
+    model.add_argument(
+        "--class-weight", type=_weights, metavar="WEIGHTS", help="'balanced', or such as yes=5,no=1"
+    )
+    model.add_argument(
+        "--probability", "--probabilities", action="store_true", help="also learn class probabilities"
+    )
+    model.add_argument(
+        "--max-time", type=float, metavar="SECONDS", help="a budget for all tuning and fitting"
+    )
+    model.add_argument("--jobs", type=int, metavar="N", help="threads (default: all cores)")
+    model.add_argument("--seed", type=int, default=0, help="decides the folds and samples (default: 0)")
+
+
+def _add_reading_options(command: argparse.ArgumentParser) -> None:
+    reading = command.add_argument_group("reading FILE (needed only where a message asks)")
+    reading.add_argument("--separator", type=_separator, metavar="MARK", help="one character, or 'tab'")
+    reading.add_argument(
+        "--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',': the decimal mark of 1,234"
+    )
+    reading.add_argument("--dates", choices=["day-first", "month-first"], help="how to read 01/02/2024")
+    reading.add_argument(
+        "--missing", action="append", default=[], metavar="TEXT", help="also means a missing value"
+    )
+    reading.add_argument("--encoding", help="if not UTF-8, UTF-16 or Windows-1252")
+    reading.add_argument(
+        "--header", type=_line, metavar="LINE", help="the line of the column names; 0 for none"
+    )
+    reading.add_argument("--sheet", metavar="NAME", help="default: the workbook's largest")
+
+
+def _add_columns(group: Any, flag: str, purpose: str) -> None:
+    group.add_argument(flag, action="append", default=[], metavar="COLUMNS", help=purpose)
+
+
+def _separator(text: str) -> str:
+    mark = "\t" if text in ("tab", r"\t") else text
+    if len(mark) != 1 or not mark.isascii() or mark in '"\r\n':
+        raise argparse.ArgumentTypeError(f"{text!r} is not one ASCII character or 'tab'")
+    return mark
+
+
+def _line(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a line number")
+    return int(text)
+
+
+def _weights(text: str) -> str | dict[str, float]:
+    try:
+        pairs = (pair.rsplit("=", 1) for pair in text.split(","))
+        return text if text == "balanced" else {label: float(weight) for label, weight in pairs}
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither 'balanced' nor like yes=5,no=1") from None
