@@ -34,8 +34,9 @@ _HOMES = {
     "kernels": "kernels",
     "load": "formats.model_file",
     "save": "formats.model_file",
+    "plot": "plot",
 }
-__all__ = list(_HOMES)
+__all__ = [name for name in _HOMES if name != "plot"]  # `import *` must work without matplotlib.
 
 
 def __getattr__(name: str) -> Any:
