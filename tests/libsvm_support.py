@@ -2,7 +2,6 @@
 
 import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,11 +14,8 @@ def libsvm(command, *arguments):
     return subprocess.run([command, *map(str, arguments)], capture_output=True, text=True, check=True).stdout
 
 
-def public_data(name):
-    path = Path(__file__).parents[2] / "shared" / "data" / "files" / name
-    if not path.exists():
-        pytest.skip(f"needs the public data set {name}")
-    return path
+def libsvm_library():
+    return pytest.importorskip("libsvm.svmutil", reason="needs the package libsvm-official")
 
 
 def write_data(path, X, y, first_index=1):
@@ -35,9 +31,9 @@ def problem(labels=None, n=90, seed=0):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(n, 5))
     classes = np.arange(n) % len(labels or [0])
-    X[:, 0] += 1.5 * np.cos(2 * classes)
-    X[:, 1] += 1.5 * np.sin(2 * classes)
-    X = X.round(3) * (rng.random(X.shape) < 0.8)
+    angles = 2 * np.pi * classes / len(labels or [0])
+    X[:, :3] += np.column_stack([2 * np.cos(angles), 2 * np.sin(angles), np.ones(n)])
+    X = X.round(3) * (rng.random(X.shape) < 0.9)
     return X, np.take(labels, classes) if labels else (
         np.sin(X[:, 0]) + X[:, 1] + rng.normal(0, 0.2, n)
     ).round(3)

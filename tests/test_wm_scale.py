@@ -1,10 +1,11 @@
 import gzip
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from libsvm_support import libsvm, needs_libsvm, problem, write_data
+from libsvm_support import TEXT_PIECES, libsvm, mutations, needs_libsvm, problem, write_data
 
 from widemargin.cli.wm_scale import main
 
@@ -88,6 +89,19 @@ def test_a_failure_says_why_and_writes_nothing(capsys, tmp_path, arguments, mess
     assert message in output.err
     assert output.out == "" or output.out.startswith("Usage")
     assert not (tmp_path / "ranges").exists()
+
+
+def test_mutated_range_files_work_or_are_refused_clearly(capsys, tmp_path):
+    statuses = []
+    for data in mutations(b"y\n0 1\n1 5\nx\n-1 1\n1 2 10\n3 -4 0\n", 500, 0, TEXT_PIECES):
+        (tmp_path / "ranges").write_bytes(data)
+        statuses.append(main(["-r", "ranges", "small"]))
+        output = capsys.readouterr()
+        if statuses[-1]:
+            assert re.search("ERROR: .*(ranges|once scaled|cannot be scaled)", output.err) and not output.out
+        else:
+            assert re.fullmatch(r"([-+.e\d: ]+\n){3}", output.out)
+    assert 20 < statuses.count(0) < 400
 
 
 def test_it_reads_a_compressed_pipe_and_loads_only_numpy(capsys, tmp_path):
