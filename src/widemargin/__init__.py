@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from widemargin.estimators.tuned import SVRCV as SVRCV
     from widemargin.formats.model_file import load as load
     from widemargin.formats.model_file import save as save
+    from widemargin.formats.onnx_export import to_onnx as to_onnx
     from widemargin.inspection.explain import explain as explain
     from widemargin.inspection.trace import trace as trace
     from widemargin.tables.estimator import TableSVM as TableSVM
@@ -34,6 +35,7 @@ _HOMES = {
     "kernels": "kernels",
     "load": "formats.model_file",
     "save": "formats.model_file",
+    "to_onnx": "formats.onnx_export",
     "plot": "plot",
 }
 __all__ = [name for name in _HOMES if name != "plot"]  # `import *` must work without matplotlib.

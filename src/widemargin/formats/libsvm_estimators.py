@@ -70,7 +70,6 @@ def read_estimator(source: io.BufferedReader, n_features: int | None, zero_based
 
 
 def from_estimator(estimator: Any) -> LibsvmModel:
-    estimator = getattr(estimator, "best_estimator_", estimator)
     svm_types = {kind: svm_type for svm_type, kind in KINDS.items()}
     if obstacle := _obstacle(estimator):
         raise ValueError(f"LIBSVM's format cannot hold {obstacle}.")
@@ -91,10 +90,6 @@ def from_estimator(estimator: Any) -> LibsvmModel:
 
 
 def _obstacle(estimator: Any) -> str | None:
-    if hasattr(estimator, "preparation_"):
-        return "a table's column preparation"
-    if not hasattr(estimator, "model_"):
-        return "a search that has no fitted model; use refit=True"
     if type(estimator.model_.kernel) not in KERNEL_TYPES:
         return f"the kernel {estimator.model_.kernel!r}: it has only {', '.join(KERNEL_TYPES.values())}"
     classes = getattr(estimator, "classes_", np.zeros(0))

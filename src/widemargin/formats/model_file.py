@@ -35,7 +35,7 @@ def save(model: Any, path: StrPath, format: Literal["widemargin", "libsvm"] = "w
     ValueError
         If the format cannot hold the model, such as one with a Python function in it.
     """
-    check_savable(model)
+    check_estimator(model)
     if format == "widemargin":
         arrays: list[np.ndarray] = []
         contents = encode(model, arrays, type(model).__name__)
@@ -44,7 +44,7 @@ def save(model: Any, path: StrPath, format: Literal["widemargin", "libsvm"] = "w
     elif format == "libsvm":
         from widemargin.formats.libsvm_estimators import from_estimator
 
-        converted = from_estimator(model)
+        converted = from_estimator(final_svm(model, "LIBSVM's format"))
         with atomic_open(path, "w", encoding="ascii") as file:
             converted.write(file)
     else:
@@ -86,13 +86,23 @@ def read_stored(path: StrPath) -> Stored:
         return _read(file, revive=False)
 
 
-def check_savable(model: Any) -> None:
+def check_estimator(model: Any) -> None:
     from sklearn.utils.validation import check_is_fitted
 
     if not is_listed(model, ESTIMATORS):
         kind = f"{type(model).__module__}.{type(model).__name__}"
         raise TypeError(f"Expected one of widemargin's estimators ({', '.join(ESTIMATORS)}), not a {kind}.")
     check_is_fitted(model)
+
+
+def final_svm(model: Any, format_name: str) -> Any:
+    """The SVM that makes a model's predictions, for a format that holds nothing else."""
+    if hasattr(model, "preparation_"):
+        raise ValueError(f"{format_name} cannot hold a table's column preparation.")
+    svm = getattr(model, "best_estimator_", model)
+    if not hasattr(svm, "model_"):
+        raise ValueError(f"{format_name} cannot hold a search that has no fitted model; use refit=True.")
+    return svm
 
 
 def _read(file: io.BufferedReader, revive: bool) -> Any:
