@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.gram.tiles import Panel, Rows, pack, tile, unpack, weighted_sum
+from widemargin.gram.tiles import Panel, Rows, pack, unpack, weighted_sum, write_tiles
 from widemargin.runtime.compiler import compiled, frozen
 from widemargin.runtime.simd import add_to, filled, if_above, lanes, load_like, store, take_ticket, widen
 
@@ -83,7 +83,7 @@ def vote(
         if start >= len(lefts):
             return
         pack(panel, leaves, left, lefts, start)
-        tile(panel, leaves, right, rights, kernel, np.intp(0), count)
+        write_tiles(panel, leaves, right, rights, kernel, np.intp(0))
         unpack(panel, left)
         for c in range(2 * classes):
             store(tally, c * count, zero)

@@ -31,13 +31,17 @@ class Term(NamedTuple):
 
 
 @inner
-def kernel_value(formula: int, gamma: float, coef0: float, degree: int, product: Any, norms: Any) -> Any:
-    """K(x, z) from x·z and ‖x‖² + ‖z‖², or from their counterparts in the L1 norm."""
-    if formula >= GAUSSIAN:
-        distance = maximum(fma(product, -2.0, norms), 0.0)
+def is_distance(formula: int) -> bool:
+    return formula >= GAUSSIAN
+
+
+@inner
+def kernel_value(formula: int, gamma: float, coef0: float, degree: int, product: Any) -> Any:
+    """K(x, z) from x·z. The distance kernels take −½‖x − z‖² in its place, or −½‖x − z‖₁."""
+    if is_distance(formula):
         if formula == LAPLACIAN_L2:
-            distance = math.sqrt(distance)
-        return exp2(distance * (-gamma * LOG2_E))
+            product = -0.5 * math.sqrt(maximum(-2.0 * product, 0.0))
+        return exp2(product * (2 * gamma * LOG2_E))
     if formula == LINEAR:
         return product
     base = fma(product, gamma, coef0)
@@ -56,11 +60,11 @@ def kernel_value(formula: int, gamma: float, coef0: float, degree: int, product:
 def leaf_bounds(leaf: Leaf, norms: np.ndarray, terms: int) -> tuple[Any, Any]:
     """(S, E) for each row, with |K(x, z)|² ≤ S(x) S(z) and |rounding error|² ≤ u² E(x) E(z).
 
-    `norms` holds the squared (or L1) norms of each row's dense and sparse parts, `terms` is the most
+    `norms` holds the squared (or L1) norms of each row and of its sparse part, `terms` is the most
     terms in one sum over columns, and u is the unit roundoff. A sum of t products errs by at most
     t·u·‖x‖‖z‖. In the distance kernels, errors that grow with ‖x − z‖ decay with K, so are bounded.
     """
-    norm, sparse, steps = norms[:, 0] + norms[:, 1], norms[:, 1], terms + 5
+    norm, sparse, steps = norms[:, 0].astype(float), norms[:, 1], terms + 5
     if leaf.formula == LINEAR:
         return norm, steps * norm
     base = leaf.gamma * norm + abs(leaf.coef0)

@@ -176,14 +176,15 @@ class Layout:
             frozen(values),
             frozen(columns),
             frozen(starts),
-            np.zeros((len(self.leaves), len(dense), 2)),
+            np.zeros((len(self.leaves), len(dense), 2), dense.dtype),
         )
         row_starts = np.arange(len(dense)) * dense.shape[1]
         for number, (formula, _, _, first, last, *_) in enumerate(self.program.tolist()):
             out, is_l1 = rows.norms[number].ravel(), formula == LAPLACIAN_L1
             _norms(rows.dense.ravel(), row_starts + first, row_starts + last, is_l1, out)
             if len(values):
-                _norms(rows.values, starts[number, :-1], starts[number, 1:], is_l1, out[1:])
+                _norms(rows.values, rows.starts[number, :-1].copy(), rows.starts[number, 1:].copy(), is_l1, out[1:])
+                out[::2] += out[1::2]
         return rows
 
     def rows(self, X: Any) -> Rows:

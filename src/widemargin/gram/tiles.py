@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.gram.formulas import kernel_value
+from widemargin.gram.formulas import is_distance, kernel_value
 from widemargin.runtime.compiler import compiled, inner
 from widemargin.runtime.simd import (
     DEPTH,
@@ -19,6 +19,7 @@ from widemargin.runtime.simd import (
     fma,
     lanes,
     load,
+    load_two,
     square_starts,
     store,
     strip,
@@ -32,6 +33,7 @@ HEIGHT = 8 * DEPTH  # Streamed rows in a tile, which stays in the first-level ca
 
 # What is summed over the dense columns. LOOKUP reads a precomputed matrix.
 PRODUCTS, SQUARES, ABSOLUTES, LOOKUP = range(4)
+WHOLE, SPARSE_PART = range(2)
 
 # A kernel as plain data: one record for each leaf of its sum of products.
 LEAF = np.dtype(
@@ -47,7 +49,7 @@ class Rows(NamedTuple):
     values: np.ndarray
     columns: np.ndarray
     starts: np.ndarray  # [leaf, row]
-    norms: np.ndarray  # [leaf, row, (dense part, sparse part)]
+    norms: np.ndarray  # [leaf, row, (WHOLE, SPARSE_PART)]: squared norms, or L1 norms.
 
 
 class Panel(NamedTuple):
@@ -59,32 +61,35 @@ class Panel(NamedTuple):
     members: np.ndarray  # The row in each lane.
     tiles: (
         np.ndarray
-    )  # Three of [streamed row, lane]: kernel values, dense sums, and a term's product so far.
+    )  # Three of [streamed row, lane]: the kernel, one leaf, and a term so far.
 
 
 @inner
-def norm_outside_sum(leaves: np.ndarray, rows: Rows, number: int, row: int) -> float:
-    """The part of a row's norm that the sum over dense columns leaves out."""
-    place = 2 * (number * rows.norms.shape[1] + row)
-    sparse = element(rows.norms, place + 1)
-    return sparse + element(rows.norms, place) if leaves[number].measure == PRODUCTS else sparse
+def norm_column(leaf: Any) -> int:
+    """Which of a row's norms the sum over dense columns leaves out."""
+    return WHOLE if leaf.measure == PRODUCTS else SPARSE_PART
 
 
 @inner
 def pack(panel: Panel, leaves: np.ndarray, rows: Rows, index: np.ndarray, first: int) -> None:
     """Put rows[index[first:]] into the lanes. Spare lanes repeat the last row."""
-    width, count = rows.dense.shape[1], lanes(panel.dense)
-    squares = width - width % 8
-    for lane in range(0, count, 8):
-        starts = square_starts(rows.dense, index, first + lane)
-        for column in range(0, squares, 8):
-            transpose(rows.dense, starts, column, panel.dense, column * count + lane)
+    width, count, members = rows.dense.shape[1], lanes(panel.dense), panel.members
     for lane in range(count):
-        row = panel.members[lane] = index[min(first + lane, len(index) - 1)]
-        for column in range(squares, width):
-            panel.dense[column * count + lane] = element(rows.dense, row * width + column)
-        for number in range(len(leaves)):
-            panel.dense[(width + number) * count + lane] = norm_outside_sum(leaves, rows, number, row)
+        members[lane] = element(index, min(first + lane, len(index) - 1))
+    if width >= 8:
+        for lane in range(0, count, 8):
+            starts = square_starts(rows.dense, members, lane)
+            for start in range(0, width, 8):
+                column = min(start, width - 8)
+                transpose(rows.dense, starts, column, panel.dense, column * count + lane)
+    else:
+        for column in range(width):
+            for lane in range(count):
+                panel.dense[column * count + lane] = element(rows.dense, members[lane] * width + column)
+    for number in range(len(leaves)):
+        norms, column = rows.norms[number], norm_column(leaves[number])
+        for lane in range(count):
+            panel.dense[(width + number) * count + lane] = element(norms, 2 * members[lane] + column)
     if len(rows.values):
         used = 0
         for number in range(len(leaves)):
@@ -109,70 +114,90 @@ def unpack(panel: Panel, rows: Rows) -> None:
 
 
 @inner
-def sum_dense_columns(panel: Panel, leaf: Any, rows: Rows, index: np.ndarray) -> None:
-    """x·z over the dense columns, or −½ their distance, which takes its place in ‖x‖² + ‖z‖² − 2x·z."""
-    count, x, z = lanes(panel.dense), rows.dense, panel.dense
-    if leaf.measure == LOOKUP:
+def sum_dense_columns(panel: Panel, leaves: np.ndarray, number: int, rows: Rows, index: np.ndarray, out: np.ndarray) -> None:
+    """x·z over the dense columns or, for a distance kernel, −½‖x − z‖² = x·z − ½‖x‖² − ½‖z‖²."""
+    leaf, count, x, z = leaves[number], lanes(out), rows.dense, panel.dense
+    measure, first, last, norms = leaf.measure, leaf.first, leaf.last, rows.norms[number]
+    if measure == LOOKUP:
         for r in range(len(index)):
             for lane in range(count):
-                panel.tiles[HEIGHT + r, lane] = x[index[r], panel.members[lane]]
+                out[r, lane] = element(x, index[r] * x.shape[1] + panel.members[lane])
         return
     for r in range(0, len(index), DEPTH):
         starts = strip_starts(x, index, r)
         sums = filled(strip(x, starts, 0), 0.0)
-        if leaf.measure == PRODUCTS:
-            for column in range(leaf.first, leaf.last):
+        if measure == PRODUCTS:
+            for column in range(first, last):
                 sums = fma(strip(x, starts, column), load(z, column * count), sums)
         else:
-            if leaf.measure == SQUARES:
-                for column in range(leaf.first, leaf.last):
+            if measure == SQUARES:
+                for column in range(first, last):
                     difference = strip(x, starts, column) - load(z, column * count)
                     sums = fma(difference, difference, sums)
             else:
-                for column in range(leaf.first, leaf.last):
+                for column in range(first, last):
                     sums += abs(strip(x, starts, column) - load(z, column * count))
             sums *= -0.5
-        store(panel.tiles, (HEIGHT + r) * count, sums)
+        if is_distance(leaf.formula):
+            own = strip(norms, strip_starts(norms, index, r), norm_column(leaf))
+            sums = fma(own + load(z, (x.shape[1] + number) * count), -0.5, sums)
+        store(out, r * count, sums)
 
 
 @inner
-def tile(
-    panel: Panel, leaves: np.ndarray, rows: Rows, index: np.ndarray, out: np.ndarray, offset: int, stride: int
-) -> None:
-    """out.flat[offset + r·stride + lane] = K(rows[index[r]], the panel's row in that lane)."""
-    count, is_sparse = lanes(out), len(rows.values) > 0
-    sums, term = HEIGHT * count, 2 * HEIGHT * count
-    for first in range(0, len(index), HEIGHT):
-        some, is_first_term = index[first : first + HEIGHT], True
-        for number in range(len(leaves)):
-            leaf = leaves[number]
-            sum_dense_columns(panel, leaf, rows, some)
-            formula, gamma, coef0, degree = leaf.formula, leaf.gamma, leaf.coef0, leaf.degree
-            is_l1, is_alone = leaf.measure == ABSOLUTES, len(leaves) == 1 and leaf.factor == 1
-            norms = load(panel.dense, len(panel.dense) + (number - len(leaves)) * count)
-            for r in range(len(some)):
-                row, product = element(some, r), load(panel.tiles, sums + r * count)
-                if is_sparse:
-                    place = number * rows.starts.shape[1] + row
-                    for entry in range(element(rows.starts, place), element(rows.starts, place + 1)):
-                        x = element(rows.values, entry)
-                        z = load(panel.sparse, element(panel.line_of, element(rows.columns, entry)))
-                        if is_l1:
-                            product = fma(abs(z) + abs(x) - abs(z - x), 0.5, product)
-                        else:
-                            product = fma(z, x, product)
-                both_norms = norms + norm_outside_sum(leaves, rows, number, row)
-                value = kernel_value(formula, gamma, coef0, degree, product, both_norms)
-                place = offset + (first + r) * stride
-                if not is_alone:
-                    value = value * leaf.factor if leaf.opens else value * load(panel.tiles, term + r * count)
-                    if not leaf.closes:
-                        store(panel.tiles, term + r * count, value)
-                        continue
-                    if not is_first_term:
-                        value += load(out, place)
-                store(out, place, value)
+def sparse_pair(panel: Panel, rows: Rows, entry: int) -> tuple[float, Any]:
+    """A streamed row's stored value, and the panel's values in its column."""
+    return element(rows.values, entry), load(panel.sparse, element(panel.line_of, element(rows.columns, entry)))
+
+
+@inner
+def add_sparse_columns(panel: Panel, is_l1: bool, rows: Rows, starts: np.ndarray, index: np.ndarray, out: np.ndarray) -> None:
+    """x·z over the sparse columns, or its counterpart for the L1 distance."""
+    for r in range(len(index)):
+        row, sums = element(index, r), load(out, r * lanes(out))
+        entries = range(element(starts, row), element(starts, row + 1))
+        if is_l1:
+            for entry in entries:
+                x, z = sparse_pair(panel, rows, entry)
+                sums = fma(abs(z) + abs(x) - abs(z - x), 0.5, sums)
+        else:
+            for entry in entries:
+                x, z = sparse_pair(panel, rows, entry)
+                sums = fma(z, x, sums)
+        store(out, r * lanes(out), sums)
+
+
+@inner
+def tile(panel: Panel, leaves: np.ndarray, rows: Rows, index: np.ndarray) -> None:
+    """panel.tiles[r, lane] = K(rows[index[r]], the panel's row in that lane), for up to HEIGHT rows."""
+    count, tiles = lanes(panel.tiles), panel.tiles
+    is_alone, is_first_term = len(leaves) == 1 and leaves[0].factor == 1, True
+    own, term = tiles[0 if is_alone else HEIGHT :], tiles[2 * HEIGHT :]
+    for number in range(len(leaves)):
+        leaf = leaves[number]
+        sum_dense_columns(panel, leaves, number, rows, index, own)
+        if len(rows.values):
+            add_sparse_columns(panel, leaf.measure == ABSOLUTES, rows, rows.starts[number], index, own)
+        formula, gamma, coef0, degree = leaf.formula, leaf.gamma, leaf.coef0, leaf.degree
+        for place in range(0, len(index) * count, 2 * count):  # Two at once hide each other's latency.
+            store(own, place, kernel_value(formula, gamma, coef0, degree, load_two(own, place)))
+        if not is_alone:
+            for place in range(0, len(index) * count, count):
+                product = load(own, place) * (filled(own, leaf.factor) if leaf.opens else load(term, place))
+                store(term, place, product)
+                if leaf.closes:
+                    store(tiles, place, product if is_first_term else product + load(tiles, place))
             is_first_term = is_first_term and not leaf.closes
+
+
+@inner
+def write_tiles(panel: Panel, leaves: np.ndarray, rows: Rows, index: np.ndarray, out: np.ndarray, first: int) -> None:
+    """out[r, first + lane] = K(rows[index[r]], the panel's row in that lane)."""
+    for top in range(0, len(index), HEIGHT):
+        some = index[top : top + HEIGHT]
+        tile(panel, leaves, rows, some)
+        for r in range(len(some)):
+            store(out, (top + r) * out.shape[1] + first, load(panel.tiles, r * lanes(out)))
 
 
 @inner
@@ -207,7 +232,7 @@ def fill(
         if first >= len(lefts):
             return
         pack(panel, leaves, left, lefts, first)
-        tile(panel, leaves, right, rights, out, first, out.shape[1])
+        write_tiles(panel, leaves, right, rights, out, first)
         unpack(panel, left)
 
 
@@ -231,6 +256,6 @@ def expand(
             return
         pack(panel, leaves, left, lefts, first)
         for start in range(0, len(rights), HEIGHT):
-            tile(panel, leaves, right, rights[start : start + HEIGHT], panel.tiles, np.intp(0), count)
+            tile(panel, leaves, right, rights[start : start + HEIGHT])
             add_to(out, first, weighted_sum(panel.tiles, IN_ORDER, weights[start : start + HEIGHT]))
         unpack(panel, left)

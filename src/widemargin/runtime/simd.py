@@ -254,13 +254,19 @@ def total(typing: Any, vector: Any) -> Any:
 
 
 def _lower_load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    address = _address(context, builder, signature.args[-2], *arguments[-2:])
-    return cgutils.pack_array(builder, [_load(builder, address, signature.return_type.row)])
+    first, result = _address(context, builder, signature.args[-2], *arguments[-2:]), signature.return_type
+    addresses = (builder.gep(first, [I32(level * result.lanes)]) for level in range(result.depth))
+    return cgutils.pack_array(builder, [_load(builder, address, result.row) for address in addresses])
 
 
 @intrinsic
 def load(typing: Any, array: Any, offset: Any) -> Any:
     return Vector(array.dtype)(array, types.intp), _lower_load
+
+
+@intrinsic
+def load_two(typing: Any, array: Any, offset: Any) -> Any:
+    return Vector(array.dtype, depth=2)(array, types.intp), _lower_load
 
 
 @intrinsic
