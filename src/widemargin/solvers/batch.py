@@ -46,6 +46,7 @@ def _solve_each(
     tol: float,
     most_steps: int,
     at_least: int,
+    relaxation: float,
 ) -> None:
     counters, tickets = integers[:3], integers[3:4]
     for p in range(len(edges) - 1):
@@ -69,7 +70,7 @@ def _solve_each(
                 tiles.fill(
                     panel, tickets, leaves, left, own, right, wanted[:count], kernel[counters[FETCHED] :]
                 )
-            status = advance(block, rules, AIM * tol, 0.0, patience, at_least)
+            status = advance(block, rules, AIM * tol, 0.0, patience, at_least, relaxation)
 
         largest = mass = 0.0
         for t in range(size):
@@ -82,7 +83,7 @@ def _solve_each(
         solution.outcomes[p].reason = Reason.OPTIMAL.value if is_sure else UNFINISHED
 
 
-TUNE = dict(at_least=36)
+TUNE = dict(at_least=36, omega=1.0)
 
 
 def solve_batch(gram: TileGram, dual: Dual, tol: float, most_steps: int) -> Solution:
@@ -102,5 +103,6 @@ def solve_batch(gram: TileGram, dual: Dual, tol: float, most_steps: int) -> Solu
         tol,
         most_steps,
         TUNE["at_least"],
+TUNE["omega"],
     )
     return solution

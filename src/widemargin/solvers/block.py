@@ -17,7 +17,6 @@ from widemargin.runtime.simd import (
     filled,
     fma,
     if_above,
-    lane_numbers,
     lanes,
     largest,
     load,
@@ -33,8 +32,8 @@ from widemargin.solvers.optimality import (
     gap_and_goal,
     middle,
     offset,
-    steepest,
 )
+from widemargin.solvers.selection import draw, first_at_maximum, score
 from widemargin.solvers.step import pair_step
 
 # Why `advance` returns.
@@ -62,13 +61,6 @@ def variables_of(block: Block) -> Variables:
     return Variables(
         block.multipliers, block.exact[GRADIENT], block.exact[UP:DOWN], block.exact[DOWN:GRADIENT]
     )
-
-
-@inner
-def first_at_maximum(values: np.ndarray, places: np.ndarray) -> tuple[int, float]:
-    """The lowest index with the highest value, given each lane's best and where its vector started."""
-    best = largest(values)
-    return int(-largest(if_above(best, values, -1e9, 0.0 - places - lane_numbers(places)))), best
 
 
 @inner
@@ -113,7 +105,7 @@ def load_member(block: Block, rules: Rules, t: int, slot: int) -> None:
 
 
 @inner
-def smo(block: Block, rules: Rules, goal: float, most_steps: int) -> None:
+def smo(block: Block, rules: Rules, goal: float, most_steps: int, relaxation: float) -> None:
     """Pair steps among the members until their gap is at most `goal`. Two groups take turns."""
     K, working = block.kernel, block.working
     group = idle = slot_i = slot_j = 0
@@ -130,7 +122,7 @@ def smo(block: Block, rules: Rules, goal: float, most_steps: int) -> None:
                 slot_j = int(working[SLOTS, j])
                 slope = top - (working[GRADIENT, j] + working[DOWN + group, j])
                 eta = np.float64(K[slot_i, i]) + K[slot_j, j] - 2.0 * K[slot_i, j]
-                step, idle = pair_step(block.multipliers, rules, group, i, j, slope, eta), 0
+                step, idle = pair_step(block.multipliers, rules, group, i, j, slope, eta / relaxation), 0
                 for t, slot in (i, slot_i), (j, slot_j):
                     load_member(block, rules, t, slot)
                 block.counters[STEPS] += 1
@@ -174,7 +166,7 @@ def begin(block: Block, rules: Rules) -> None:
 
 
 @compiled
-def advance(block: Block, rules: Rules, tol: float, enough: float, most_steps: int, at_least: int) -> int:
+def advance(block: Block, rules: Rules, tol: float, enough: float, most_steps: int, at_least: int, relaxation: float) -> int:
     """Lower the block's gap to its goal under `tol`, or to `enough`.
 
     After NEEDS_ROWS the caller fills the kernel's slots from FETCHED to WANTED, `at_least` of them if so many
@@ -193,7 +185,7 @@ def advance(block: Block, rules: Rules, tol: float, enough: float, most_steps: i
             top, bottom = extremes(exact[GRADIENT], exact[UP], exact[DOWN])
             for t in range(exact.shape[1]):
                 working[GRADIENT, t] = exact[GRADIENT, t] - middle(top, bottom)
-            smo(block, rules, max(0.95 * goal, 0.1 * gap), most_steps)
+            smo(block, rules, max(0.95 * goal, 0.1 * gap), most_steps, relaxation)
             moved = settle(block)
             gap, goal = gap_and_goal(variables_of(block), rules, tol)
         if gap <= max(goal, enough):
@@ -222,7 +214,6 @@ def ask_for_violators(block: Block, rules: Rules, goal: float, count: int) -> No
         for way in range(2 if top - bottom > goal else 0):
             wanted = counters[WANTED]
             share = block.members[wanted : wanted - (wanted - stop) // (2 * (rules.groups - group) - way)]
-            offsets, direction = exact[UP + 2 * way + group], FALL if way else RISE
-            counters[WANTED] += steepest(
-                exact[GRADIENT], offsets, direction, levels[way], exact[BARRED], exact[SCORES], share
-            )
+            direction = FALL if way else RISE
+            score(exact[GRADIENT], exact[UP + 2 * way + group], direction, exact[BARRED], exact[SCORES])
+            counters[WANTED] += draw(exact[SCORES], direction * levels[way], float(len(share)), wanted, exact[BARRED], share)

@@ -1,4 +1,4 @@
-"""The KKT conditions, and who breaks them.
+"""The KKT conditions.
 
 With g = target − Kβ, raising β_t lowers Ψ at the rate g_t + up_t, and lowering it raises Ψ at the rate
 g_t + down_t. The offsets hold h′, and are −∞ and +∞ where a bound forbids the move. A pair step gains when
@@ -13,7 +13,7 @@ import numpy as np
 from widemargin.dual import ALPHA, COST, MINUS, PLUS, ROOM, Rules
 from widemargin.losses import NEGLIGIBLE, is_logarithmic, penalty, penalty_slope
 from widemargin.runtime.compiler import compiled, inner
-from widemargin.runtime.simd import filled, if_above, lanes, largest, load, maximum, store, total
+from widemargin.runtime.simd import filled, lanes, largest, load, maximum
 
 RISE, FALL = 1.0, -1.0
 
@@ -128,51 +128,3 @@ def summarise(variables: Variables, target: np.ndarray, rules: Rules, outcomes: 
     outcome.objective, outcome.gap = objective, gap
 
 
-@inner
-def count_above(scores: np.ndarray, threshold: float) -> float:
-    counts = filled(scores, 0.0)
-    for t in range(0, len(scores), lanes(scores)):
-        counts = if_above(load(scores, t), threshold, counts + 1.0, counts)
-    return total(counts)
-
-
-@compiled
-def steepest(
-    gradient: np.ndarray,
-    offsets: np.ndarray,
-    direction: float,
-    level: float,
-    barred: np.ndarray,
-    scores: np.ndarray,
-    out: np.ndarray,
-) -> int:
-    """Fill `out`, or most of it, with the variables whose slopes in this direction pass `level` furthest.
-
-    `barred` is −∞ for variables that are already taken, and these join them. Returns how many were found.
-    """
-    highest = filled(gradient, -np.inf)
-    for t in range(0, len(gradient), lanes(gradient)):
-        score = (load(gradient, t) + load(offsets, t) - level) * direction + load(barred, t)
-        store(scores, t, score)
-        highest = maximum(score, highest)
-    # Bisect for a threshold that about len(out) scores pass. Whole-vector counts are cheaper than a sort.
-    low, high, passing = 0.0, largest(highest), 0.0
-    if count_above(scores, low) <= len(out):
-        high = low
-    for _ in range(24):
-        if high <= low or passing >= 0.8 * len(out):
-            break
-        trial = (low + high) / 2
-        count = count_above(scores, trial)
-        if count > len(out):
-            low = trial
-        else:
-            high, passing = trial, count
-    found, ties = 0, len(out) - passing if passing < 0.8 * len(out) else 0
-    threshold = low if ties else high
-    for t in range(len(scores)):
-        if scores[t] > threshold and (scores[t] > high or ties > 0):
-            ties -= scores[t] <= high
-            out[found], barred[t] = t, -np.inf
-            found += 1
-    return found

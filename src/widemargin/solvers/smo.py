@@ -9,7 +9,7 @@ from widemargin.solvers.state import State
 
 AIM, STIFF_AIM = 0.9, 0.2  # Aim below the tolerance, so that rounding seldom undoes a finished fit.
 BLOCK_GOAL = 0.1  # A block is solved until its gap is this share of the whole problem's.
-TUNE = dict(wake=10.0, goal=0.1, log=0)
+TUNE = dict(wake=10.0, goal=0.2, log=0)
 
 
 def block_smo(state: State, tol: float, options: Options, watch: Watch, steps: int = 0) -> Solution:

@@ -10,18 +10,16 @@ from widemargin.gram.matrix import DOUBLE, SINGLE, SUM_ROUNDINGS, UNIT_ROUNDOFF,
 from widemargin.runtime.simd import aligned, whole_vectors
 from widemargin.solvers.control import Options
 from widemargin.solvers.optimality import (
-    FALL,
-    RISE,
     Variables,
     extremes,
     gap_and_goal,
     set_offsets,
-    steepest,
     summarise,
 )
+from widemargin.solvers.selection import sample_violators
 from widemargin.solvers.subproblem import Subproblem
 
-TUNE: dict[str, Any] = dict(fresh=1024, keep=2048, shrink=0.8, whole=2048, single=1)
+TUNE: dict[str, Any] = dict(fresh=1024, keep=2048, shrink=0.8, whole=2048, single=1, share=0.0, over=0)
 
 
 class Sleepers(NamedTuple):
@@ -48,7 +46,7 @@ class State:
         self.everyone = np.arange(len(dual.rows))
         self.sizes = gram.sizes()[dual.rows]
         self.memory = np.empty(0, np.uint8)
-        self.seconds_for_a_value = 0.0
+        self.seconds_for_a_value, self.rounds = 0.0, 0
         self._restart()
 
     def _restart(self) -> None:
@@ -77,11 +75,11 @@ class State:
 
     def _activate(self, active: np.ndarray) -> None:
         length, groups = whole_vectors(len(active), DOUBLE), self.rules.groups
-        vectors = aligned((3 + 2 * groups) * length, DOUBLE).reshape(-1, length)
-        gradient, self.barred, self.scores = vectors[:3]
+        vectors = aligned((4 + 2 * groups) * length, DOUBLE).reshape(-1, length)
+        gradient, self.scratch = vectors[0], vectors[1:4]
         gradient[: len(active)], gradient[len(active) :] = self.gradient[active], 0
         self.active, self.rows = active, self.dual.rows[active]
-        self.variables = Variables(self.multipliers, gradient, vectors[3 : 3 + groups], vectors[3 + groups :])
+        self.variables = Variables(self.multipliers, gradient, vectors[4 : 4 + groups], vectors[4 + groups :])
         set_offsets(self.variables, self.rules, active)
 
     def _put_back(self) -> None:
@@ -107,23 +105,12 @@ class State:
             return self.everyone[: len(self.active)]
         fresh = min(TUNE["fresh"], capacity // 2)
         kept = self.kept[: min(TUNE["keep"], capacity - fresh)]
-        block, size = np.empty(fresh + len(kept), np.intp), 0
-        self.barred[:], self.barred[kept] = 0, -np.inf
-        _, gradient, up, down = self.variables
-        shares = 2 * self.rules.groups
-        for group in range(self.rules.groups):
-            top, bottom = extremes(gradient, up[group], down[group])
-            spread = top - bottom
-            for offsets, direction, level in (up, RISE, bottom - spread), (down, FALL, top + spread):
-                share = block[size : size + (fresh - size) // shares]
-                size += (
-                    steepest(gradient, offsets[group], direction, level, self.barred, self.scores, share)
-                    if spread > 0
-                    else 0
-                )
-                shares -= 1
-        block[size : size + len(kept)] = kept
-        return block[: size + len(kept)]
+        if len(kept) < len(self.kept) and TUNE["over"]:
+            kept, fresh = kept[: TUNE["over"][0]], TUNE["over"][1]
+        self.scratch[0], self.scratch[0, kept] = 0, -np.inf
+        drawn, self.rounds = np.empty(fresh, np.intp), self.rounds + 1
+        count = sample_violators(self.variables, TUNE["share"], 7919 * self.rounds, self.scratch, drawn)
+        return np.concatenate([drawn[:count], kept])
 
     def subproblem(self, block: np.ndarray) -> Subproblem:
         needed = len(block) * whole_vectors(len(block), self.dtype) * self.dtype.itemsize

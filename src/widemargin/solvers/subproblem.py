@@ -27,7 +27,7 @@ from widemargin.solvers.block import (
 from widemargin.solvers.control import Watch
 
 ELEMENTS_BETWEEN_SIGNALS = 200_000_000  # Compiled code cannot see Ctrl-C.
-TUNE = dict(fetch=2.0e6)
+TUNE = dict(fetch=2.0e6, omega=1.5)
 
 
 class Subproblem:
@@ -101,7 +101,7 @@ class Subproblem:
         while status == NEEDS_ROWS or (status == OUT_OF_STEPS and self.steps < patience):
             self._fetch()
             limit = min(most_steps, patience, self.steps + ELEMENTS_BETWEEN_SIGNALS // size)
-            status = advance(block, self.rules, tol, enough, limit, at_least)
+            status = advance(block, self.rules, tol, enough, limit, at_least, TUNE["omega"])
             if status == SOLVED or self.steps >= most_steps or watch.is_late():
                 return True
             if status == OUT_OF_STEPS and not (is_stiff and self.rules.loss < LOGISTIC):

@@ -1,0 +1,88 @@
+"""Choosing violators for a block. Thresholds come from bisection: whole-vector counts cost less than a sort."""
+
+from typing import Any
+
+import numpy as np
+
+from widemargin.runtime.compiler import compiled, inner
+from widemargin.runtime.simd import element, filled, if_above, lane_numbers, lanes, largest, load, maximum, store, total
+from widemargin.solvers.optimality import FALL, RISE, Variables, extremes
+
+GOLDEN = 2654435769  # 2³²/φ. Its multiples, modulo 2³², spread evenly.
+
+
+@inner
+def first_at_maximum(values: Any, places: Any) -> tuple[int, float]:
+    """The lowest index with the highest value, given each lane's best and where its vector started."""
+    best = largest(values)
+    return int(-largest(if_above(best, values, -np.inf, 0.0 - places - lane_numbers(places)))), best
+
+
+@inner
+def score(gradient: np.ndarray, offsets: np.ndarray, direction: float, barred: np.ndarray, out: np.ndarray) -> None:
+    """Each variable's slope, signed so that higher is worse; −∞ if it is barred or cannot move this way."""
+    for t in range(0, len(gradient), lanes(gradient)):
+        store(out, t, (load(gradient, t) + load(offsets, t)) * direction + load(barred, t))
+
+
+@inner
+def count_above(scores: np.ndarray, threshold: float) -> float:
+    counts = filled(scores, 0.0)
+    for t in range(0, len(scores), lanes(scores)):
+        counts = if_above(load(scores, t), threshold, counts + 1.0, counts)
+    return total(counts)
+
+
+@inner
+def draw(scores: np.ndarray, low: float, pool: float, seed: int, barred: np.ndarray, out: np.ndarray) -> int:
+    """Fill `out` with the highest score and an even sample of the `pool` highest above `low`, and bar them."""
+    best, places = filled(scores, -np.inf), filled(scores, 0.0)
+    for t in range(0, len(scores), lanes(scores)):
+        value = load(scores, t)
+        best, places = maximum(value, best), if_above(value, best, t, places)
+    worst, high = first_at_maximum(best, places)
+    if high <= low or not len(out):
+        return 0
+    count = count_above(scores, low)
+    for _ in range(20):
+        if count <= 1.05 * pool:
+            break
+        trial = (low + high) / 2
+        passing = count_above(scores, trial)
+        low, high, count = (trial, high, passing) if passing >= 0.9 * pool else (low, trial, count)
+    found, odds = 1, int(2**32 * len(out) / count)
+    out[0], barred[worst] = worst, -np.inf
+    for t in range(len(scores)):
+        is_drawn = (element(scores, t) > low) & (((t + seed) * GOLDEN) & 0xFFFFFFFF < odds)
+        if is_drawn and found < len(out) and barred[t] == 0:
+            out[found], barred[t] = t, -np.inf
+            found += 1
+    return found
+
+
+@compiled
+def sample_violators(variables: Variables, share: float, seed: int, scratch: np.ndarray, out: np.ndarray) -> int:
+    """Fill `out`, or most of it, with variables that are not barred in scratch[0]. Returns how many.
+
+    While violators outnumber a block, the worst are outliers that all push one way, and few can move before
+    they overshoot. An even sample of the violators balances itself, so most of it moves, and for good. Once
+    violators are few, the block takes them all, and then the variables closest to violating.
+    """
+    gradient, barred, rising, falling = variables.gradient, scratch[0], scratch[1], scratch[2]
+    found, groups = 0, len(variables.up)
+    for group in range(groups):
+        top, bottom = extremes(gradient, variables.up[group], variables.down[group])
+        if top <= bottom:
+            continue
+        score(gradient, variables.up[group], RISE, barred, rising)
+        score(gradient, variables.down[group], FALL, barred, falling)
+        # Violators pair off across the level that as many exceed rising as undercut falling.
+        low, high, pairs = bottom, top, 0.0
+        for _ in range(12):
+            level = (low + high) / 2
+            above, below = count_above(rising, level + share * (top - bottom)), count_above(falling, share * (top - bottom) - level)
+            low, high, pairs = (level, high, max(pairs, below)) if above > below else (low, level, max(pairs, above))
+        quota = (len(out) - found) // (2 * (groups - group))
+        for scores, floor in (rising, 2 * bottom - top), (falling, bottom - 2 * top):
+            found += draw(scores, floor, max(pairs, quota), seed, barred, out[found : found + quota])
+    return found
