@@ -183,7 +183,13 @@ class Layout:
             out, is_l1 = rows.norms[number].ravel(), formula == LAPLACIAN_L1
             _norms(rows.dense.ravel(), row_starts + first, row_starts + last, is_l1, out)
             if len(values):
-                _norms(rows.values, rows.starts[number, :-1].copy(), rows.starts[number, 1:].copy(), is_l1, out[1:])
+                _norms(
+                    rows.values,
+                    rows.starts[number, :-1].copy(),
+                    rows.starts[number, 1:].copy(),
+                    is_l1,
+                    out[1:],
+                )
                 out[::2] += out[1::2]
         return rows
 

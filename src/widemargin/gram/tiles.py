@@ -59,9 +59,7 @@ class Panel(NamedTuple):
     sparse: np.ndarray  # A vector of zeros, then one for each sparse column that these rows use.
     line_of: np.ndarray  # Where each sparse column's vector starts; zero between panels.
     members: np.ndarray  # The row in each lane.
-    tiles: (
-        np.ndarray
-    )  # Three of [streamed row, lane]: the kernel, one leaf, and a term so far.
+    tiles: np.ndarray  # Three of [streamed row, lane]: the kernel, one leaf, and a term so far.
 
 
 @inner
@@ -114,7 +112,9 @@ def unpack(panel: Panel, rows: Rows) -> None:
 
 
 @inner
-def sum_dense_columns(panel: Panel, leaves: np.ndarray, number: int, rows: Rows, index: np.ndarray, out: np.ndarray) -> None:
+def sum_dense_columns(
+    panel: Panel, leaves: np.ndarray, number: int, rows: Rows, index: np.ndarray, out: np.ndarray
+) -> None:
     """x·z over the dense columns or, for a distance kernel, −½‖x − z‖² = x·z − ½‖x‖² − ½‖z‖²."""
     leaf, count, x, z = leaves[number], lanes(out), rows.dense, panel.dense
     measure, first, last, norms = leaf.measure, leaf.first, leaf.last, rows.norms[number]
@@ -147,11 +147,15 @@ def sum_dense_columns(panel: Panel, leaves: np.ndarray, number: int, rows: Rows,
 @inner
 def sparse_pair(panel: Panel, rows: Rows, entry: int) -> tuple[float, Any]:
     """A streamed row's stored value, and the panel's values in its column."""
-    return element(rows.values, entry), load(panel.sparse, element(panel.line_of, element(rows.columns, entry)))
+    return element(rows.values, entry), load(
+        panel.sparse, element(panel.line_of, element(rows.columns, entry))
+    )
 
 
 @inner
-def add_sparse_columns(panel: Panel, is_l1: bool, rows: Rows, starts: np.ndarray, index: np.ndarray, out: np.ndarray) -> None:
+def add_sparse_columns(
+    panel: Panel, is_l1: bool, rows: Rows, starts: np.ndarray, index: np.ndarray, out: np.ndarray
+) -> None:
     """x·z over the sparse columns, or its counterpart for the L1 distance."""
     for r in range(len(index)):
         row, sums = element(index, r), load(out, r * lanes(out))
@@ -191,7 +195,9 @@ def tile(panel: Panel, leaves: np.ndarray, rows: Rows, index: np.ndarray) -> Non
 
 
 @inner
-def write_tiles(panel: Panel, leaves: np.ndarray, rows: Rows, index: np.ndarray, out: np.ndarray, first: int) -> None:
+def write_tiles(
+    panel: Panel, leaves: np.ndarray, rows: Rows, index: np.ndarray, out: np.ndarray, first: int
+) -> None:
     """out[r, first + lane] = K(rows[index[r]], the panel's row in that lane)."""
     for top in range(0, len(index), HEIGHT):
         some = index[top : top + HEIGHT]

@@ -46,7 +46,6 @@ def _solve_each(
     tol: float,
     most_steps: int,
     at_least: int,
-    relaxation: float,
 ) -> None:
     counters, tickets = integers[:3], integers[3:4]
     for p in range(len(edges) - 1):
@@ -70,7 +69,7 @@ def _solve_each(
                 tiles.fill(
                     panel, tickets, leaves, left, own, right, wanted[:count], kernel[counters[FETCHED] :]
                 )
-            status = advance(block, rules, AIM * tol, 0.0, patience, at_least, relaxation)
+            status = advance(block, rules, AIM * tol, 0.0, patience, at_least)
 
         largest = mass = 0.0
         for t in range(size):
@@ -83,7 +82,7 @@ def _solve_each(
         solution.outcomes[p].reason = Reason.OPTIMAL.value if is_sure else UNFINISHED
 
 
-TUNE = dict(at_least=36, omega=1.0)
+TUNE = dict(at_least=36)
 
 
 def solve_batch(gram: TileGram, dual: Dual, tol: float, most_steps: int) -> Solution:
@@ -103,6 +102,5 @@ def solve_batch(gram: TileGram, dual: Dual, tol: float, most_steps: int) -> Solu
         tol,
         most_steps,
         TUNE["at_least"],
-TUNE["omega"],
     )
     return solution

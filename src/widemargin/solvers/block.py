@@ -46,6 +46,9 @@ SETTLED, BARRED, SCORES = 5, 6, 7
 DIAGONAL, SLOTS = 5, 6
 VECTORS = 8
 
+# Once steps revisit the same variables, going past each minimum gets there sooner, as in SOR.
+OVER_RELAXATION = 1.5
+
 
 class Block(NamedTuple):
     multipliers: np.ndarray
@@ -105,7 +108,7 @@ def load_member(block: Block, rules: Rules, t: int, slot: int) -> None:
 
 
 @inner
-def smo(block: Block, rules: Rules, goal: float, most_steps: int, relaxation: float) -> None:
+def smo(block: Block, rules: Rules, goal: float, most_steps: int) -> None:
     """Pair steps among the members until their gap is at most `goal`. Two groups take turns."""
     K, working = block.kernel, block.working
     group = idle = slot_i = slot_j = 0
@@ -122,7 +125,9 @@ def smo(block: Block, rules: Rules, goal: float, most_steps: int, relaxation: fl
                 slot_j = int(working[SLOTS, j])
                 slope = top - (working[GRADIENT, j] + working[DOWN + group, j])
                 eta = np.float64(K[slot_i, i]) + K[slot_j, j] - 2.0 * K[slot_i, j]
-                step, idle = pair_step(block.multipliers, rules, group, i, j, slope, eta / relaxation), 0
+                if block.counters[STEPS] > 2 * block.counters[FETCHED] + 20:
+                    eta /= OVER_RELAXATION
+                step, idle = pair_step(block.multipliers, rules, group, i, j, slope, eta), 0
                 for t, slot in (i, slot_i), (j, slot_j):
                     load_member(block, rules, t, slot)
                 block.counters[STEPS] += 1
@@ -166,7 +171,7 @@ def begin(block: Block, rules: Rules) -> None:
 
 
 @compiled
-def advance(block: Block, rules: Rules, tol: float, enough: float, most_steps: int, at_least: int, relaxation: float) -> int:
+def advance(block: Block, rules: Rules, tol: float, enough: float, most_steps: int, at_least: int) -> int:
     """Lower the block's gap to its goal under `tol`, or to `enough`.
 
     After NEEDS_ROWS the caller fills the kernel's slots from FETCHED to WANTED, `at_least` of them if so many
@@ -185,7 +190,7 @@ def advance(block: Block, rules: Rules, tol: float, enough: float, most_steps: i
             top, bottom = extremes(exact[GRADIENT], exact[UP], exact[DOWN])
             for t in range(exact.shape[1]):
                 working[GRADIENT, t] = exact[GRADIENT, t] - middle(top, bottom)
-            smo(block, rules, max(0.95 * goal, 0.1 * gap), most_steps, relaxation)
+            smo(block, rules, max(0.95 * goal, 0.1 * gap), most_steps)
             moved = settle(block)
             gap, goal = gap_and_goal(variables_of(block), rules, tol)
         if gap <= max(goal, enough):
@@ -216,4 +221,6 @@ def ask_for_violators(block: Block, rules: Rules, goal: float, count: int) -> No
             share = block.members[wanted : wanted - (wanted - stop) // (2 * (rules.groups - group) - way)]
             direction = FALL if way else RISE
             score(exact[GRADIENT], exact[UP + 2 * way + group], direction, exact[BARRED], exact[SCORES])
-            counters[WANTED] += draw(exact[SCORES], direction * levels[way], float(len(share)), wanted, exact[BARRED], share)
+            counters[WANTED] += draw(
+                exact[SCORES], direction * levels[way], float(len(share)), wanted, exact[BARRED], share
+            )

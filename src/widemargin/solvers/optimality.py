@@ -126,5 +126,3 @@ def summarise(variables: Variables, target: np.ndarray, rules: Rules, outcomes: 
             outcome.plus_level = outcome.minus_level
         gap = max(gap, top - bottom)
     outcome.objective, outcome.gap = objective, gap
-
-

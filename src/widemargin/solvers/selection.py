@@ -1,11 +1,22 @@
-"""Choosing violators for a block. Thresholds come from bisection: whole-vector counts cost less than a sort."""
+"""Choosing violators for a block. Thresholds come from bisection: vector counts cost less than a sort."""
 
 from typing import Any
 
 import numpy as np
 
 from widemargin.runtime.compiler import compiled, inner
-from widemargin.runtime.simd import element, filled, if_above, lane_numbers, lanes, largest, load, maximum, store, total
+from widemargin.runtime.simd import (
+    element,
+    filled,
+    if_above,
+    lane_numbers,
+    lanes,
+    largest,
+    load,
+    maximum,
+    store,
+    total,
+)
 from widemargin.solvers.optimality import FALL, RISE, Variables, extremes
 
 GOLDEN = 2654435769  # 2³²/φ. Its multiples, modulo 2³², spread evenly.
@@ -19,7 +30,9 @@ def first_at_maximum(values: Any, places: Any) -> tuple[int, float]:
 
 
 @inner
-def score(gradient: np.ndarray, offsets: np.ndarray, direction: float, barred: np.ndarray, out: np.ndarray) -> None:
+def score(
+    gradient: np.ndarray, offsets: np.ndarray, direction: float, barred: np.ndarray, out: np.ndarray
+) -> None:
     """Each variable's slope, signed so that higher is worse; −∞ if it is barred or cannot move this way."""
     for t in range(0, len(gradient), lanes(gradient)):
         store(out, t, (load(gradient, t) + load(offsets, t)) * direction + load(barred, t))
@@ -35,7 +48,7 @@ def count_above(scores: np.ndarray, threshold: float) -> float:
 
 @inner
 def draw(scores: np.ndarray, low: float, pool: float, seed: int, barred: np.ndarray, out: np.ndarray) -> int:
-    """Fill `out` with the highest score and an even sample of the `pool` highest above `low`, and bar them."""
+    """Fill `out` with the top score and an even sample of the `pool` highest above `low`; bar them."""
     best, places = filled(scores, -np.inf), filled(scores, 0.0)
     for t in range(0, len(scores), lanes(scores)):
         value = load(scores, t)
@@ -61,12 +74,15 @@ def draw(scores: np.ndarray, low: float, pool: float, seed: int, barred: np.ndar
 
 
 @compiled
-def sample_violators(variables: Variables, share: float, seed: int, scratch: np.ndarray, out: np.ndarray) -> int:
+def sample_violators(
+    variables: Variables, severity: float, seed: int, scratch: np.ndarray, out: np.ndarray
+) -> int:
     """Fill `out`, or most of it, with variables that are not barred in scratch[0]. Returns how many.
 
     While violators outnumber a block, the worst are outliers that all push one way, and few can move before
     they overshoot. An even sample of the violators balances itself, so most of it moves, and for good. Once
-    violators are few, the block takes them all, and then the variables closest to violating.
+    violators are few, the block takes them all, and then the variables closest to violating. Violations
+    below `severity` times the gap do not count.
     """
     gradient, barred, rising, falling = variables.gradient, scratch[0], scratch[1], scratch[2]
     found, groups = 0, len(variables.up)
@@ -80,9 +96,17 @@ def sample_violators(variables: Variables, share: float, seed: int, scratch: np.
         low, high, pairs = bottom, top, 0.0
         for _ in range(12):
             level = (low + high) / 2
-            above, below = count_above(rising, level + share * (top - bottom)), count_above(falling, share * (top - bottom) - level)
-            low, high, pairs = (level, high, max(pairs, below)) if above > below else (low, level, max(pairs, above))
+            above, below = (
+                count_above(rising, level + severity * (top - bottom)),
+                count_above(falling, severity * (top - bottom) - level),
+            )
+            low, high, pairs = (
+                (level, high, max(pairs, below)) if above > below else (low, level, max(pairs, above))
+            )
         quota = (len(out) - found) // (2 * (groups - group))
-        for scores, floor in (rising, 2 * bottom - top), (falling, bottom - 2 * top):
-            found += draw(scores, floor, max(pairs, quota), seed, barred, out[found : found + quota])
+        found += draw(rising, 2 * bottom - top, max(pairs, quota), seed, barred, out[found : found + quota])
+        score(
+            gradient, variables.down[group], FALL, barred, falling
+        )  # A free variable may just have been drawn.
+        found += draw(falling, bottom - 2 * top, max(pairs, quota), seed, barred, out[found : found + quota])
     return found

@@ -7,9 +7,11 @@ from widemargin.gram.matrix import SINGLE
 from widemargin.solvers.control import Options, Watch
 from widemargin.solvers.state import State
 
-AIM, STIFF_AIM = 0.9, 0.2  # Aim below the tolerance, so that rounding seldom undoes a finished fit.
-BLOCK_GOAL = 0.1  # A block is solved until its gap is this share of the whole problem's.
-TUNE = dict(wake=10.0, goal=0.2, log=0)
+AIM, STIFF_AIM = 0.8, 0.2  # Aim below the tolerance, so that rounding seldom undoes a finished fit.
+BLOCK_GOAL = 0.3  # A block is solved until its gap is this share of the whole problem's.
+WAKE_AT = (
+    20  # Sleepers are checked once at this multiple of the tolerance, before its last digits are paid for.
+)
 
 
 def block_smo(state: State, tol: float, options: Options, watch: Watch, steps: int = 0) -> Solution:
@@ -22,9 +24,7 @@ def block_smo(state: State, tol: float, options: Options, watch: Watch, steps: i
     while True:
         gap, goal = state.gap_and_goal(tol)
         watch.report_gap(gap, tol)
-        if TUNE["log"]:
-            print(f"gap {gap:.2e}", len(state.active), len(state.kept), steps, state.dtype, is_stiff)
-        if gap <= goal or (not has_woken and gap <= TUNE["wake"] * goal):
+        if gap <= goal or (not has_woken and gap <= WAKE_AT * goal):
             has_woken = True
             state.wake()
             gap, goal = state.gap_and_goal(tol)
@@ -32,8 +32,6 @@ def block_smo(state: State, tol: float, options: Options, watch: Watch, steps: i
         if gap <= goal:
             state.verify(goal)
             gap, goal = state.gap_and_goal(tol)
-            if TUNE["log"]:
-                print("verified", gap)
             if gap <= goal:
                 reason = Reason.OPTIMAL
                 break
@@ -44,7 +42,9 @@ def block_smo(state: State, tol: float, options: Options, watch: Watch, steps: i
 
         block = state.violators(is_stiff)
         subproblem = state.subproblem(block)
-        enough = gap * (1e-5 if len(block) == len(state.active) else TUNE["goal"])
+        enough = BLOCK_GOAL * gap
+        if len(block) == len(state.active):
+            enough = max(1e-5 * gap, AIM * WAKE_AT * goal if state.asleep and not has_woken else 0.0)
         if goal == 0:  # No margin is in sight, and the gap may fall for ever.
             has_failed |= gap < 10 * (resolution := state.resolution())
             enough = max(enough, resolution)
@@ -52,15 +52,6 @@ def block_smo(state: State, tol: float, options: Options, watch: Watch, steps: i
         has_failed |= not subproblem.solve(aim * tol, enough, options.most_steps - steps, watch, is_stiff)
         state.apply(block, subproblem)
         steps += subproblem.steps
-        if TUNE["log"]:
-            print(
-                "   block",
-                len(block),
-                "fetched",
-                subproblem.block.counters[0],
-                "moved",
-                len(subproblem.moves()[0]),
-            )
 
         if state.dtype == SINGLE and (has_failed or gap < state.resolution()):
             state.promote()

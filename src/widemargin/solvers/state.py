@@ -1,7 +1,7 @@
 """`State`: the multipliers, the gradient and the active set of one problem, next to its `Gram`."""
 
 import time
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,10 +16,10 @@ from widemargin.solvers.optimality import (
     set_offsets,
     summarise,
 )
-from widemargin.solvers.selection import sample_violators
+from widemargin.solvers.selection import GOLDEN, sample_violators
 from widemargin.solvers.subproblem import Subproblem
 
-TUNE: dict[str, Any] = dict(fresh=1024, keep=2048, shrink=0.8, whole=2048, single=1, share=0.0, over=0)
+SHRINK_BELOW = 0.8  # Compacting the active set pays once less than this share of it would stay.
 
 
 class Sleepers(NamedTuple):
@@ -41,7 +41,7 @@ class State:
             options,
             threads,
         )
-        self.dtype = SINGLE if gram.suits_float32 and TUNE["single"] else DOUBLE
+        self.dtype = SINGLE if gram.suits_float32 else DOUBLE
         self.multipliers, self.gradient = dual.multipliers.copy(), dual.target.copy()
         self.everyone = np.arange(len(dual.rows))
         self.sizes = gram.sizes()[dual.rows]
@@ -56,11 +56,13 @@ class State:
         self.gradient = self.dual.target - self._expansion(
             self.everyone, beta_of(self.multipliers), self.dtype
         )
-        self.kept = self.everyone[:0]
+        self.kept, self.support = self.everyone[:0], np.count_nonzero(beta_of(self.multipliers))
         self._activate(self.everyone)
 
     def _expansion(self, members: np.ndarray, beta: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        support = np.flatnonzero(beta)
+        support = np.flatnonzero(beta != 0)
+        if dtype == DOUBLE:  # Mix the classes, so that partial sums stay small and keep their digits.
+            support = support[np.argsort(support * GOLDEN & 0xFFFFFFFF)]
         return self._matvec(self.dual.rows[members], self.dual.rows[support], beta[support], dtype)
 
     def _matvec(
@@ -101,15 +103,17 @@ class State:
         """The next block, as positions in the active set: the last block's free variables, and the worst."""
         capacity = int((self.options.cache_bytes / 2 / self.dtype.itemsize) ** 0.5)
         capacity = max(64, min(capacity, 2048) if is_stiff else capacity)
-        if len(self.active) <= min(capacity, TUNE["whole"]):
+        # Costly kernel values are worth keeping for longer, which takes larger blocks.
+        fresh = int(min(max(len(self.active) / 16, 8 * self.gram.cost, 512), capacity / 2, 2048))
+        kept = self.kept[: capacity - fresh]
+        if len(self.active) <= min(capacity, len(kept) + max(1.5 * fresh, 8 * self.gram.cost)):
             return self.everyone[: len(self.active)]
-        fresh = min(TUNE["fresh"], capacity // 2)
-        kept = self.kept[: min(TUNE["keep"], capacity - fresh)]
-        if len(kept) < len(self.kept) and TUNE["over"]:
-            kept, fresh = kept[: TUNE["over"][0]], TUNE["over"][1]
+        # Where most support vectors are free, small violations are everywhere and only the large ones count.
+        _, _, up, down = self.variables
+        severity = 0.25 * np.count_nonzero(up == down) / max(1, self.support)
         self.scratch[0], self.scratch[0, kept] = 0, -np.inf
         drawn, self.rounds = np.empty(fresh, np.intp), self.rounds + 1
-        count = sample_violators(self.variables, TUNE["share"], 7919 * self.rounds, self.scratch, drawn)
+        count = sample_violators(self.variables, severity, 7919 * self.rounds, self.scratch, drawn)
         return np.concatenate([drawn[:count], kept])
 
     def subproblem(self, block: np.ndarray) -> Subproblem:
@@ -138,6 +142,7 @@ class State:
         gradient[others] -= self._matvec(self.rows[others], solved.rows[moved], steps, self.dtype)
         self.travel += float((abs(steps) * self.sizes[self.active[block[moved]]]).sum())
         self.kept = block[solved.is_free()]
+        self.support += np.count_nonzero(beta_of(solved.multipliers)) - np.count_nonzero(solved.start)
 
     def _near_extremes(self, slack: np.ndarray | float) -> np.ndarray:
         """Which active variables are, give or take `slack`, free or part of a violating pair."""
@@ -152,10 +157,10 @@ class State:
 
     def shrink(self) -> None:
         """Put to sleep the variables that cannot be part of a violating pair, once they are many."""
-        if not self.options.shrinking or len(self.active) <= TUNE["whole"]:
+        if not self.options.shrinking or len(self.active) <= 512:
             return
         stays = self._near_extremes(0.0)
-        if np.count_nonzero(stays) < TUNE["shrink"] * len(stays):
+        if np.count_nonzero(stays) < SHRINK_BELOW * len(stays):
             self._put_back()
             beta = beta_of(self.multipliers)
             support = np.flatnonzero(beta)
@@ -164,10 +169,7 @@ class State:
             self._activate(self.active[stays])
 
     def seconds_to_wake(self) -> float:
-        if self.options.max_time is None:
-            return 0.0
-        support = np.count_nonzero(beta_of(self.multipliers))
-        return self.seconds_for_a_value * support * (len(self.everyone) - len(self.active))
+        return self.seconds_for_a_value * self.support * (len(self.everyone) - len(self.active))
 
     def wake(self) -> None:
         """Make everyone active, updating each group of sleepers with only what has moved since it left."""

@@ -27,7 +27,7 @@ from widemargin.solvers.block import (
 from widemargin.solvers.control import Watch
 
 ELEMENTS_BETWEEN_SIGNALS = 200_000_000  # Compiled code cannot see Ctrl-C.
-TUNE = dict(fetch=2.0e6, omega=1.5)
+FETCH_WORK = 2e6  # Multiply-adds that repay a trip through Python.
 
 
 class Subproblem:
@@ -96,12 +96,12 @@ class Subproblem:
         block, size = self.block, len(self.rows)
         if is_stiff:
             block.members[:], block.counters[WANTED] = np.arange(size), size
-        at_least = int(max(48, TUNE["fetch"] / (size * self.gram.cost)))
+        at_least = int(max(48, FETCH_WORK / (size * self.gram.cost)))
         patience, status = 5 * size + 1000, NEEDS_ROWS
         while status == NEEDS_ROWS or (status == OUT_OF_STEPS and self.steps < patience):
             self._fetch()
             limit = min(most_steps, patience, self.steps + ELEMENTS_BETWEEN_SIGNALS // size)
-            status = advance(block, self.rules, tol, enough, limit, at_least, TUNE["omega"])
+            status = advance(block, self.rules, tol, enough, limit, at_least)
             if status == SOLVED or self.steps >= most_steps or watch.is_late():
                 return True
             if status == OUT_OF_STEPS and not (is_stiff and self.rules.loss < LOGISTIC):
