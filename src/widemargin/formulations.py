@@ -96,10 +96,14 @@ class NuMargin(Rescaled):
     """ν-SVC: at most a share ν of the rows is inside the margin, and at least that share supports it."""
 
     nu: float = 0.5
+    is_capped: bool = False  # Whether a pair that cannot meet ν takes the highest that it can, or is refused.
+
+    @staticmethod
+    def highest_nu(class_totals: np.ndarray) -> float:
+        return float(2 * class_totals.min() / (class_totals.min() + class_totals.max())) * (1 + 1e-12)
 
     def check(self, class_totals: np.ndarray) -> None:
-        most = 2 * class_totals.min() / (class_totals.min() + class_totals.max())
-        if self.nu > most * (1 + 1e-12):
+        if not self.is_capped and self.nu > (most := self.highest_nu(class_totals)):
             raise ValueError(
                 f"The specified nu is infeasible: with classes of total weight {class_totals.min():g} and "
                 f"{class_totals.max():g}, nu can be at most {most:.6g}, but it is {self.nu:g}."
@@ -111,7 +115,6 @@ class NuMargin(Rescaled):
         dual = Dual(
             examples.rows, 0 * examples.y, multipliers, examples.edges, Rules(groups=2, margin_cap=1.0)
         )
-        # A fold may leave a class too light for ν. It then takes the highest ν that it can.
         half = np.minimum(
             self.nu * examples.sums(examples.weights) / 2, np.minimum(*map(examples.sums, sides))
         )

@@ -66,10 +66,11 @@ class Model:
         from scipy import sparse
 
         function, vector, beta = self.entries()
-        return (
-            sparse.csr_matrix((beta, (function, vector)), (len(self.biases), self.counts.sum()))
-            @ self.vectors
-        )
+        betas = sparse.csr_matrix((beta, (function, vector)), (len(self.biases), self.counts.sum()))
+        # Where Σβ = 0, any origin gives the same w. A near one keeps the digits of a column like a timestamp.
+        if is_sparse(self.vectors) or not len(beta) or abs(beta.sum()) > 1e-9 * abs(beta).sum():
+            return betas @ self.vectors
+        return betas @ (self.vectors - self.vectors[0])
 
     def decision_slices(self, X: Any, threads: int = 1) -> Iterator[np.ndarray]:
         """`decision_values`, a bounded number of rows at a time."""
@@ -103,7 +104,7 @@ class Expansion:
         self.vectors, coefficients = model.vectors, np.asarray(model.coefficients)
         own = np.repeat(np.arange(len(model.counts)), model.counts)
         self.gram: KernelGram | None = None
-        if isinstance(model.kernel, Linear) and not is_sparse(self.vectors) and 1 < functions < len(own):
+        if isinstance(model.kernel, Linear) and not is_sparse(self.vectors) and functions < len(own):
             self.vectors = np.asarray(
                 model.primal_weights()
             )  # Each function is its own w, as a support vector.

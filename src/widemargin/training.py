@@ -9,7 +9,8 @@ import numpy as np
 
 from widemargin.copies import find_copies, survey
 from widemargin.dual import COST, MINUS, OUTCOME, PLUS, ROOM, Dual, Reason, Solution, beta_of
-from widemargin.formulations import Examples, Formulation, HardMargin
+from widemargin.formulations import Examples, Formulation, HardMargin, OneClass
+from widemargin.gram.layout import is_sparse
 from widemargin.gram.matrix import (
     FunctionGram,
     Gram,
@@ -19,7 +20,7 @@ from widemargin.gram.matrix import (
     row_count,
     take_rows,
 )
-from widemargin.kernels import Kernel
+from widemargin.kernels import Kernel, Linear
 from widemargin.losses import HINGE
 from widemargin.model import AnyKernel, Model
 from widemargin.multiclass import class_pairs, coefficient_row
@@ -248,11 +249,26 @@ def train(
     """Fit one model. Every class from 0 up must have rows, and any class weights must be positive."""
     problems = Problems(data, formulation.is_classification, class_weights)
     formulation.check(np.add.reduceat(problems.weights, problems.starts))
+    # Where Σβ = 0, moving the origin changes only a linear model's bias.
+    origin = (
+        _near_origin(data) if isinstance(kernel, Linear) and not isinstance(formulation, OneClass) else None
+    )
+    gram = data.gram(kernel, options) if origin is None else kernel_gram(Linear().terms(), data.X - origin)
     with Watch(options, len(problems.sizes)) as watch:
-        solved = solve_all(
-            formulation, data.gram(kernel, options), problems, options, watch, start, afterwards
-        )
-    return assemble(formulation, kernel, problems, *solved)
+        solved = solve_all(formulation, gram, problems, options, watch, start, afterwards)
+    fit = assemble(formulation, kernel, problems, *solved)
+    if origin is not None:
+        fit.model.biases[:] -= fit.model.primal_weights() @ origin
+    return fit
+
+
+def _near_origin(data: TrainingSet) -> np.ndarray | None:
+    """A point among the rows, in the columns that are far from zero for their range, if there are any."""
+    if is_sparse(data.X):
+        return None
+    rows = data.X[data.rows[:: 1 + len(data.rows) // 32]]
+    is_far = abs(rows[0]) > 1e3 * np.maximum(1, abs(rows - rows[0]).max(axis=0))
+    return rows[0] * is_far if is_far.any() else None
 
 
 def _refuse_unsolvable(formulation: Formulation, outcomes: np.ndarray) -> None:
@@ -314,6 +330,7 @@ def assemble(
 
     vectors = support if isinstance(kernel, str) else take_rows(data.X, support)
     biases = (outcomes["plus_level"] + outcomes["minus_level"]) / 2 / margins
+    biases[abs(biases) < 1e-150] = 0  # All that is left of kernel values which underflow to their floor.
     model = Model(kernel, vectors, coefficients, biases, np.bincount(label[support], minlength=classes))
     gap = (
         outcomes["gap"] / (margins if isinstance(formulation, HardMargin) else np.minimum(1, margins))

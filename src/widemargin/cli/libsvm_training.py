@@ -27,11 +27,6 @@ from widemargin.solvers.control import Options
 from widemargin.training import Fit, TrainingSet, train
 
 
-class _FoldNuMargin(formulations.NuMargin):
-    def check(self, class_totals: np.ndarray) -> None:
-        """ν is checked on the whole file. A fold that cannot meet it comes as close as it can."""
-
-
 def check_rows(settings: Settings, rows: Rows) -> None:
     """Refuse what LIBSVM refuses in a training file, or would silently misread."""
     if not len(rows):
@@ -108,7 +103,7 @@ def fit(settings: Settings, rows: Rows) -> LibsvmModel:
 def _formulation(settings: Settings) -> formulations.Formulation:
     return {
         "c_svc": formulations.SoftMargin(settings.C),
-        "nu_svc": _FoldNuMargin(settings.nu),
+        "nu_svc": formulations.NuMargin(settings.nu, is_capped=True),
         "one_class": formulations.OneClass(settings.nu),
         "epsilon_svr": formulations.EpsilonTube(settings.C, settings.epsilon),
         "nu_svr": formulations.NuTube(settings.C, settings.nu),

@@ -98,6 +98,8 @@ class BaseSVM(BaseEstimator, ABC):
         if callable(kernel) and not isinstance(kernel, Kernel):  # A user's function reads whatever it likes.
             if sparse.issparse(X) or is_numeric(X, 2):
                 return checked_rows(self, X, reset)
+            if not row_count(X):
+                raise ValueError("X has no rows.")
             if reset:
                 self.__dict__.pop("n_features_in_", None)
             if hasattr(X, "columns") or reset:

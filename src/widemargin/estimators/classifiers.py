@@ -1,6 +1,7 @@
 """C-SVC and ν-SVC."""
 
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.docstrings import documented
 from widemargin.estimators.inputs import checked_labels
 from widemargin.formulations import Formulation, NuMargin, c_svc
+from widemargin.model import AnyKernel
 from widemargin.multiclass import one_vs_rest
-from widemargin.training import Fit, train
+from widemargin.training import Fit, TrainingSet, train
 
 
 class BaseSVC(ClassifierMixin, BaseSVM):
@@ -58,13 +60,22 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         is_resumable = self.warm_start and np.array_equal(vars(self).get("classes_", ()), classes[is_present])
         start = self._start(data) if is_resumable else None
         self.classes_, self.class_weight_ = classes[is_present], class_weights[is_present]
-        problem = self._formulation(), kernel, data, self._options(), self.class_weight_
+        problem = (
+            self._weighted_formulation(kernel, data),
+            kernel,
+            data,
+            self._options(),
+            self.class_weight_,
+        )
         self.is_calibrated_ = self._calibrates
         self.sigmoids_ = own_sigmoids(self.loss, math.comb(len(self.classes_), 2))
         if not self._calibrates:
             return train(*problem, start)
         fit, self.sigmoids_ = train_calibrated(*problem, self._seed(), start)
         return fit
+
+    def _weighted_formulation(self, kernel: AnyKernel, data: TrainingSet) -> Formulation:
+        return self._formulation()
 
     @property
     def _calibrates(self) -> bool:
@@ -224,3 +235,18 @@ class NuSVC(BaseSVC):
 
     def _formulation(self) -> Formulation:
         return NuMargin(self.nu)
+
+    def _weighted_formulation(self, kernel: AnyKernel, data: TrainingSet) -> Formulation:
+        """scikit-learn ignores NuSVC's class weights, so a program that ran there must not fail on them."""
+        totals, formulation = np.bincount(data.y, data.weights), self._formulation()
+        most = NuMargin.highest_nu(totals * self.class_weight_)
+        if not most < self.nu <= NuMargin.highest_nu(totals):
+            return formulation
+        margins = formulation.margins(train(formulation, kernel, data, self._options()).outcomes)
+        C = float(np.median(1 / margins) / self.class_weight_.max())
+        warnings.warn(
+            f"With this class_weight nu can be at most {most:.6g}, but it is {self.nu:g}. Fitting "
+            f"SVC(C={C:.6g}) instead, so that the heaviest class has the C that nu implies unweighted.",
+            stacklevel=4,
+        )
+        return c_svc(C)

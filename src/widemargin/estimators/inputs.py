@@ -13,6 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 LARGEST = 1e100  # Leaves float64 room for sums of squares, times coefficients.
+MOST_COLUMNS = 2**32
 
 
 def is_numeric(array: Any, dimensions: int) -> bool:
@@ -22,9 +23,9 @@ def is_numeric(array: Any, dimensions: int) -> bool:
 def _check_values(array: Any, name: str, columns: Any = None) -> None:
     """Name the first value that is NaN, infinite or too large."""
     values = array.data if sparse.issparse(array) else array
-    if not values.size or -LARGEST < values.min() <= values.max() < LARGEST:
+    if not values.size or -LARGEST < float(values.min()) <= float(values.max()) < LARGEST:
         return
-    first = np.argmin(abs(values) < LARGEST)
+    first = np.argmin(abs(values) < np.float64(LARGEST))
     value, place = values.flat[first], np.unravel_index(first, values.shape)
     if sparse.issparse(array):
         place = np.searchsorted(array.indptr, first, "right") - 1, array.indices[first]
@@ -84,7 +85,10 @@ def checked_rows(estimator: Any, X: Any, reset: bool) -> Any:
     elif reset:
         estimator.n_features_in_ = X.shape[1]
     elif X.shape[1] != known.get("n_features_in_"):
+        _check_values(X, "X")  # scikit-learn's checks expect this error first.
         X = _converted(estimator, X, reset)
+    if X.shape[1] > MOST_COLUMNS:
+        raise ValueError(f"X has {X.shape[1]:,} columns, and the limit is {MOST_COLUMNS:,}.")
     if sparse.issparse(X):
         X = type(X)((np.ascontiguousarray(X.data), X.indices, X.indptr), X.shape)
         if not X.has_canonical_format:
@@ -110,7 +114,7 @@ def _one_for_each_row(estimator: Any, y: Any, rows: int, dtype: Any) -> np.ndarr
         )
     y = np.asarray(y, dtype)
     if y.dtype.kind == "f":
-        _check_values(y.astype(np.float64, copy=False), "y")
+        _check_values(y, "y")
     return y
 
 
@@ -136,8 +140,6 @@ def checked_labels(estimator: Any, y: Any, rows: int) -> tuple[np.ndarray, np.nd
 
 def checked_weights(sample_weight: Any, rows: int) -> np.ndarray:
     """As in scikit-learn, a row whose weight is not positive is left out."""
-    if not rows:
-        raise ValueError("X has no rows.")
     if sample_weight is None:
         return np.ones(rows)
     if np.isscalar(sample_weight):

@@ -325,7 +325,8 @@ class FunctionGram(Gram):
         return call_kernel(self.function, take_rows(self.X, rights), take_rows(self.X, lefts))
 
     def fill(self, rights: np.ndarray, lefts: np.ndarray, out: np.ndarray, threads: int = 1) -> None:
-        out[:, : len(lefts)], out[:, len(lefts) :] = self._piece(rights, lefts), 0
+        if len(rights):  # A user's function need not expect an empty list.
+            out[:, : len(lefts)], out[:, len(lefts) :] = self._piece(rights, lefts), 0
 
     def matvec(
         self,
