@@ -23,8 +23,8 @@ from widemargin.gram.matrix import (
     take_rows,
 )
 from widemargin.kernels import RBF, Kernel, Laplacian, Linear, Sigmoid
-from widemargin.multiclass import IN_DOUBT, Pairs, pair_number, vote
-from widemargin.runtime.simd import aligned, lanes_of, whole_vectors
+from widemargin.multiclass import IN_DOUBT, Pairs, pair_number, poll
+from widemargin.runtime.simd import whole_vectors
 
 AnyKernel = Kernel | Literal["precomputed"] | Callable[[Any, Any], Any]
 
@@ -178,26 +178,8 @@ class Expansion:
     def _vote(
         self, gram: TileGram, rows: np.ndarray, dtype: np.dtype, threads: int, functions: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        length, lanes = whole_vectors(len(rows), dtype), lanes_of(dtype)
-        rounding, values, winners = np.zeros(length), np.empty((functions, length)), np.empty(length, np.intp)
-        if dtype == SINGLE:
-            rounding[: len(rows)] = gram.left.rounding[rows]
-
-        def loop(*arguments: Any) -> None:
-            kernel = aligned(len(self.everyone) * lanes, dtype).reshape(-1, lanes)
-            tally = aligned(2 * self.classes * lanes, DOUBLE).reshape(2, -1, lanes)
-            vote(
-                *arguments,
-                self.single if dtype == SINGLE else self.double,
-                rounding,
-                values,
-                winners,
-                kernel,
-                tally,
-            )
-
-        gram.sweep(loop, dtype, rows, self.everyone, threads=threads)
-        return winners[: len(rows)], values[:, : len(rows)].T
+        pairs = self.single if dtype == SINGLE else self.double
+        return poll(gram, rows, self.everyone, pairs, self.classes, functions, threads)
 
     def values(self, gram: TileGram, rows: np.ndarray, dtype: np.dtype, threads: int) -> np.ndarray:
         if self.classes > 2:

@@ -1,13 +1,26 @@
 """One against one: the order of the class pairs, where their coefficients are kept, and their vote."""
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from widemargin.gram.matrix import DOUBLE, SINGLE, TileGram
 from widemargin.gram.tiles import Panel, Rows, pack, unpack, weighted_sum, write_tiles
 from widemargin.runtime.compiler import compiled, frozen
-from widemargin.runtime.simd import add_to, filled, if_above, lanes, load_like, store, take_ticket, widen
+from widemargin.runtime.simd import (
+    add_to,
+    aligned,
+    filled,
+    if_above,
+    lanes,
+    lanes_of,
+    load_like,
+    store,
+    take_ticket,
+    whole_vectors,
+    widen,
+)
 
 IN_DOUBT = -1
 
@@ -109,3 +122,28 @@ def vote(
             for c in range(classes):
                 if c != best and possible[c, lane] + (c < best) > sure[best, lane]:
                     winners[start + lane] = IN_DOUBT
+
+
+def poll(
+    gram: TileGram,
+    lefts: np.ndarray,
+    rights: np.ndarray,
+    pairs: Pairs,
+    classes: int,
+    functions: int,
+    threads: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """`vote`, in the weights' precision: the winners, and values[row, pair] unless `functions` is 0."""
+    dtype = pairs.weights.dtype
+    length, count = whole_vectors(len(lefts), dtype), lanes_of(dtype)
+    rounding, values, winners = np.zeros(length), np.empty((functions, length)), np.empty(length, np.intp)
+    if dtype == SINGLE:
+        rounding[: len(lefts)] = gram.left.rounding[lefts]
+
+    def loop(*arguments: Any) -> None:
+        kernel = aligned(len(rights) * count, dtype).reshape(-1, count)
+        tally = aligned(2 * classes * count, DOUBLE).reshape(2, -1, count)
+        vote(*arguments, pairs, rounding, values, winners, kernel, tally)
+
+    gram.sweep(loop, dtype, lefts, rights, threads=threads)
+    return winners[: len(lefts)], values[:, : len(lefts)].T

@@ -38,8 +38,10 @@ class BaseSVC(ClassifierMixin, BaseSVM):
             raise ValueError(f"class_weight must hold finite numbers, 0 or above. Got {self.class_weight!r}.")
         return weights
 
-    def _train(self, X: Any, y: Any, weights: np.ndarray) -> Fit:
-        classes, codes = checked_labels(self, y, len(weights))
+    def _weighed(
+        self, X: Any, classes: np.ndarray, codes: np.ndarray, weights: np.ndarray
+    ) -> tuple[TrainingSet, TrainingSet, np.ndarray, np.ndarray]:
+        """All the rows; those of the classes that have any weight; which classes these are; their factors."""
         totals = np.bincount(codes, weights, len(classes))
         class_weights = self._class_weights(classes, totals)
         is_present = totals * class_weights > 0
@@ -50,16 +52,21 @@ class BaseSVC(ClassifierMixin, BaseSVM):
                 * (len(classes) > 1)
                 + " So the specified nu is infeasible." * hasattr(self, "nu")
             )
-        data = self._training_set(X, codes, weights)
-        kernel = self._kernel_for(data)
+        everyone = data = self._training_set(X, codes, weights)
         if not is_present.all():
             data = self._training_set(
                 X, (np.cumsum(is_present) - 1).clip(0)[codes], weights * is_present[codes]
             )
+        return everyone, data, is_present, class_weights[is_present]
+
+    def _train(self, X: Any, y: Any, weights: np.ndarray) -> Fit:
+        classes, codes = checked_labels(self, y, len(weights))
+        everyone, data, is_present, class_weights = self._weighed(X, classes, codes, weights)
+        kernel = self._kernel_for(everyone)
         self._check_scales(kernel, data)
         is_resumable = self.warm_start and np.array_equal(vars(self).get("classes_", ()), classes[is_present])
         start = self._start(data) if is_resumable else None
-        self.classes_, self.class_weight_ = classes[is_present], class_weights[is_present]
+        self.classes_, self.class_weight_ = classes[is_present], class_weights
         problem = (
             self._weighted_formulation(kernel, data),
             kernel,

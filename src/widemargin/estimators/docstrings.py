@@ -93,16 +93,25 @@ def _section(title: str, entries: dict[str, str]) -> str:
     return "\n".join([title, "-" * len(title), *lines])
 
 
-def documented(is_classifier: bool = False) -> Callable[[Estimator], Estimator]:
+def documented(
+    is_classifier: bool = False,
+    own_parameters: dict[str, str] | None = None,
+    own_attributes: dict[str, str] | None = None,
+) -> Callable[[Estimator], Estimator]:
     """Put the Parameters and Attributes sections into a class's docstring, before its Examples."""
+    texts, attributes = PARAMETERS | (own_parameters or {}), ATTRIBUTES
+    if own_attributes:  # A search has only these of a model's.
+        attributes = own_attributes | {
+            name: ATTRIBUTES[name] for name in ("classes_", "n_features_in_", "feature_names_in_")
+        }
 
     def complete(kind: Any) -> Any:
         if kind.__doc__:  # python -OO drops them.
             parameters = {
-                name: PARAMETERS[name].replace("\n", f", default={parameter.default!r}\n", 1)
+                name: texts[name].replace("\n", f", default={parameter.default!r}\n", 1)
                 for name, parameter in inspect.signature(kind).parameters.items()
             }
-            own = {name: text for name, text in ATTRIBUTES.items() if is_classifier or "class" not in name}
+            own = {name: text for name, text in attributes.items() if is_classifier or "class" not in name}
             summary, heading, examples = inspect.cleandoc(kind.__doc__).partition("\n\nExamples\n")
             sections = summary, _section("Parameters", parameters), _section("Attributes", own)
             kind.__doc__ = "\n\n".join(sections) + heading + examples

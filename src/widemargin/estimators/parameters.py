@@ -32,6 +32,7 @@ def _either(first: Rule, second: Rule) -> Rule:
 NONE = _instance("None", type(None))
 FLAG = _instance("True or False", bool, np.bool_)
 POSITIVE = _number(lambda value: value > 0, "a number above 0")
+FINITE_POSITIVE = _number(lambda value: 0 < value < math.inf, "a finite number above 0")
 NOT_NEGATIVE = _number(lambda value: 0 <= value < math.inf, "a finite number, 0 or above")
 
 RULES: dict[str, Rule] = {
@@ -46,7 +47,7 @@ RULES: dict[str, Rule] = {
     "degree": _number(lambda value: 0 <= value < 2**31, "an integer from 0 to 2**31 - 1", Integral),
     "gamma": _either(_one_of("scale", "auto"), NOT_NEGATIVE),
     "coef0": _number(math.isfinite, "a finite number"),
-    "tol": _number(lambda value: 0 < value < math.inf, "a finite number above 0"),
+    "tol": FINITE_POSITIVE,
     "cache_size": POSITIVE,
     "max_iter": _number(lambda value: value >= -1, "an integer, -1 or above", Integral),
     "max_time": _either(NONE, POSITIVE),
@@ -57,6 +58,12 @@ RULES: dict[str, Rule] = {
     "probability": (_either(FLAG, _one_of("deprecated"))[0], FLAG[1]),
     "break_ties": FLAG,
     "warm_start": FLAG,
+    "refit": FLAG,
+    "cv": (
+        lambda value: not isinstance(value, str) or value == "loo",
+        "a count, a splitter, splits or 'loo'",
+    ),
+    "scoring": _either(_instance("None, one scorer's name", type(None), str), (callable, "a function")),
     "class_weight": _either(_instance("None or a dict", type(None), dict), _one_of("balanced")),
     "decision_function_shape": _one_of("ovr", "ovo"),
     "solver": _one_of("block", "platt"),

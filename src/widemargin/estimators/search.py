@@ -2,7 +2,6 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from copy import copy
 from dataclasses import replace
 from itertools import product
 from numbers import Integral
@@ -14,209 +13,183 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import check_cv
 from sklearn.utils.validation import check_is_fitted, indexable
 
-from widemargin.dual import Reason
+from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.inputs import checked_weights
-from widemargin.estimators.parameters import RULES, check_parameters
-from widemargin.estimators.scoring import Judge
+from widemargin.estimators.parameters import NOT_NEGATIVE, RULES, Rule, check_parameters
+from widemargin.estimators.scoring import Judge, estimator_at
+from widemargin.estimators.search_results import cv_results, report_failures
 from widemargin.gram.matrix import row_count
-from widemargin.kernels import Kernel
-from widemargin.model import AnyKernel
 from widemargin.training import TrainingSet
-from widemargin.tuning import scales
-from widemargin.tuning.climb import Axis, Climb
+from widemargin.tuning.axes import Axis, target_spread, typical_c, typical_gamma
+from widemargin.tuning.climb import Climb
 from widemargin.tuning.fold import Fold
-from widemargin.tuning.search import Search, ranks
-from widemargin.tuning.study import Gamma, Point, Study
+from widemargin.tuning.grams import Grams, gamma_name
+from widemargin.tuning.held_out import HeldOut
+from widemargin.tuning.leave_one_out import LeftOut
+from widemargin.tuning.search import Search
+from widemargin.tuning.study import Point, Result, Study
 
-# With a count for a list, the values span these powers of two, times the data's own scale.
-SPANS = {"C": (-3, 11), "gamma": (-7, 5), "epsilon": (-3, 3)}
+# With a count in place of a list, the values span these powers of two, times the data's own scale.
+SPANS = {"Cs": (-3, 11), "gammas": (-7, 5), "epsilons": (-3, 3)}
+MOST_SPLIT_ROWS = 50_000_000  # Splits times rows. Each takes about 100 bytes.
 
 
 class BaseSearch(BaseEstimator, ABC):
     _plain: ClassVar[Any]  # The estimator that is tuned.
+    _C_RULE: ClassVar[Rule] = RULES["C"]
+    _keep = BaseSVM._keep
     kernel: Any
+    gammas: Any
     cv: Any
     scoring: Any
     refit: bool
     max_time: float | None
+    verbose: bool
 
     @abstractmethod
     def _targets(self, y: Any, rows: int) -> tuple[np.ndarray | None, np.ndarray]:
         """The classes and each row's position among them, or None and the targets."""
 
     @abstractmethod
-    def _fold(self, X: Any, y: np.ndarray, classes: Any, weights: np.ndarray, test: np.ndarray) -> Fold: ...
+    def _fold(self, X: Any, judge: Judge, weights: np.ndarray, train: np.ndarray, test: np.ndarray) -> Fold:
+        """`weights` are 0 outside the training rows."""
 
-    @property
-    def _has_gamma(self) -> bool:
-        if isinstance(self.kernel, str):
-            return self.kernel not in ("linear", "precomputed")
-        return isinstance(self.kernel, Kernel) and hasattr(self.kernel, "gamma")
-
-    @staticmethod
-    def _parameters(point: Point) -> dict[str, Any]:
-        return {name: value for name, value in sorted(point._asdict().items()) if value is not None}
-
-    def _estimator(self, point: Point | None = None) -> Any:
-        """The plain estimator at this point."""
+    def _template(self) -> Any:
+        """The plain estimator, with every parameter that is not searched."""
         estimator = self._plain()
         shared = vars(estimator).keys() & vars(self).keys() - {"max_time", "verbose"}
         vars(estimator).update({name: getattr(self, name) for name in shared})
-        if point is not None:
-            vars(estimator).update(self._parameters(point))
-            if isinstance(self.kernel, Kernel) and point.gamma is not None:
-                estimator.kernel = copy(self.kernel)
-                estimator.kernel.gamma = point.gamma
         return estimator
 
-    def _kernel(self, gamma: Gamma, data: TrainingSet) -> AnyKernel:
-        return self._estimator(Point(1.0, gamma))._kernel_for(data)  # type: ignore[no-any-return]
-
-    def _axis(self, name: str, start: float) -> Axis:
-        given = getattr(self, name + "s")
-        if given is None:
-            return Axis([start], is_free=True)
-        if isinstance(given, Integral) and not isinstance(given, bool) and int(given) > 0:
-            powers = np.linspace(*SPANS[name], int(given)) if given != 1 else np.zeros(1)
-            return Axis((start * 2**powers).tolist())
-        holds, words = RULES["epsilon" if name == "gamma" and isinstance(self.kernel, Kernel) else name]
-        values = list(given) if np.iterable(given) and not isinstance(given, str) else []
-        if not (values and all(map(holds, values))):
-            raise ValueError(
-                f"The '{name}s' parameter of {type(self).__name__} must be None, a count above 0, or a list "
-                f"in which each is {words}. Got {given!r} instead."
-            )
-        return Axis([value.item() if isinstance(value, np.generic) else value for value in values])
-
-    def _axes(self, data: TrainingSet) -> tuple[Axis, Axis, Axis]:
-        gamma = epsilon = Axis([None])
-        if self._has_gamma:
-            gamma = self._axis("gamma", scales.typical_gamma(self._kernel(1.0, data), data))  # type: ignore[arg-type]
-        elif getattr(self, "gammas", None) is not None:
-            raise ValueError(f"gammas is given, but the kernel {self.kernel!r} has no gamma.")
-        kernel = self._kernel(gamma.values[len(gamma.values) // 2], data)
-        C = scales.typical_c(kernel, data, self._estimator()._options())
-        if not is_classifier(self):
-            spread = scales.target_spread(data)
-            C, epsilon = C * spread, self._axis("epsilon", spread / 8)
-        return self._axis("C", C), gamma, epsilon
-
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Search, and fit the best point on all rows.
+        """Search, then fit the best point on all the rows.
 
         Parameters
         ----------
         X : array, DataFrame or sparse matrix of shape (n_samples, n_features)
         y : array of shape (n_samples,)
         sample_weight : array of shape (n_samples,), optional
-            Weighs the rows in the fits, and in the scores if the scorer takes weights.
+            Weighs the rows in the fits and in the scores.
         groups : array of shape (n_samples,), optional
             For a splitter such as `GroupKFold`.
+
+        Returns
+        -------
+        self : object
+            The fitted search. Ctrl-C ends the search and keeps the best point so far.
         """
         check_parameters(self)
-        if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
-            raise ValueError(f"scoring must be None, one scorer's name or a callable. Got {self.scoring!r}.")
-        plain = self._estimator()
-        rows = plain._rows(X, self.kernel, reset=True)
+        template, reader = self._template(), self._template()
+        rows = reader._rows(X, self.kernel, reset=True)
         classes, targets = self._targets(y, row_count(rows))
-        weights, labels = (
-            checked_weights(sample_weight, len(targets)),
-            targets if classes is None else classes[targets],
-        )
-        everyone = np.arange(len(targets))
-        whole = self._fold(rows, targets, classes, weights, everyone)
-        unnamed = copy(self)  # The folds have no column names, so their kernel chooses by position.
-        if isinstance(self.kernel, Kernel):
-            unnamed.kernel = plain._kernel_for(whole.data)
-        axes = unnamed._axes(whole.data)
-        splitter = check_cv(self.cv, labels, classifier=classes is not None)
-        splits = [(everyone[train], everyone[test]) for train, test in splitter.split(rows, labels, groups)]
-        if not splits:
-            raise ValueError("cv gave no splits. A generator gives its splits only once: pass a list.")
-        folds = []
-        for number, (train, test) in enumerate(splits):
-            try:
-                folds.append(
-                    self._fold(
-                        rows, targets, classes, weights * np.bincount(train, minlength=len(weights)), test
-                    )
-                )
-            except ValueError as error:
-                raise ValueError(f"The training rows of split {number} cannot be fitted: {error}") from None
+        weights = checked_weights(sample_weight, len(targets))
         judge = Judge(
-            unnamed, indexable(X)[0], targets, classes, None if sample_weight is None else weights, splits
+            template,
+            self.scoring,
+            indexable(X)[0],
+            targets,
+            classes,
+            None if sample_weight is None else weights,
         )
-        options = replace(plain._options(), max_time=self.max_time, verbose=self.verbose)  # type: ignore[attr-defined]
-        search = Search(
-            Study(
-                folds,
-                judge.search._kernel,
-                judge,
-                options,
-                getattr(self, "loss", "hinge"),
-                callable(self.scoring),
-            )
-        )
-        if any(axis.is_free for axis in axes):
-            stopped_by = search.follow(Climb(*axes))
-            points = sorted(
-                search.scored(),
-                key=lambda p: [v if a.is_free else a.values.index(v) for v, a in zip(p, axes, strict=True)],
-            )
+        whole = self._fold(rows, judge, weights, np.arange(len(targets)), np.arange(len(targets)))
+        options = replace(template._options(), max_time=self.max_time, verbose=self.verbose)
+        grams = Grams(reader._kernel_for(whole.data), whole.data, options)
+        axes, is_loo = self._axes(grams), isinstance(self.cv, str)
+        folds = [whole] if is_loo else self._folds(rows, judge, weights, groups)
+
+        reuses_scores = not (is_loo or callable(self.scoring) or getattr(self, "probability", False))
+        loss, held_out = getattr(self, "loss", "hinge"), LeftOut if is_loo else HeldOut
+        search = Search(Study(folds, grams, judge, options, loss, held_out, reuses_scores))
+        points, stopped_by = _searched(search, axes)
+        if points:
+            report_failures(search, points)
         else:
-            grid = [
-                Point(C, gamma, epsilon)
-                for C, epsilon, gamma in product(*(axes[k].values for k in (0, 2, 1)))
-            ]
-            stopped_by = search.follow(lambda search: search.evaluate(grid))
-            scored = set(search.scored())
-            points = [point for point in grid if point in scored]
-        if not points:
-            raise TimeoutError(
-                f"No point was scored on every fold within max_time={self.max_time:g} seconds."
+            points = [Point(*(axis.values[len(axis.values) // 2] for axis in axes))]
+            search.results[points[0]] = dict.fromkeys(search.folds, Result())
+            template.max_time = self.max_time
+            message = (
+                f"No point was scored within max_time, so best_params_ is a guess: {points[0].parameters()}."
             )
-        results = self._results(search, points)
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+
+        results = cv_results(search, points)
         best = int(results["rank_test_score"].argmin())
-        if short := int((search.table(points, "reason") != Reason.OPTIMAL).sum()):
-            warnings.warn(
-                f"{short} of the search's fits stopped short of the optimum.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
-        fitted = {
-            "cv_results_": results,
-            "best_index_": best,
-            "best_params_": results["params"][best],
-            "best_score_": float(results["mean_test_score"][best]),
-            "n_splits_": len(splits),
-            "stopped_by_": stopped_by,
-        }
-        fitted |= {name: value for name, value in vars(plain).items() if name.endswith("_in_")}
+        fitted = {name: value for name, value in vars(reader).items() if name.endswith("_in_")}
+        fitted |= {"cv_results_": results, "n_splits_": len(folds), "stopped_by_": stopped_by}
+        fitted |= {"best_index_": best, "best_params_": points[best].parameters()}
+        fitted["best_score_"] = float(results["mean_test_score"][best])
         if classes is not None:
             fitted["classes_"] = classes[whole.classes]
+        del search, grams, folds  # A shared matrix may be as large as the cache that the last fit needs.
         if self.refit:
-            fitted["best_estimator_"] = self._estimator(points[best]).fit(X, labels, sample_weight)
+            fitted["best_estimator_"] = estimator_at(template, points[best]).fit(
+                X, judge.labels, sample_weight
+            )
         self.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")} | fitted
         return self
 
-    def _results(self, search: Search, points: list[Point]) -> dict[str, Any]:
-        results: dict[str, Any] = {}
-        for name in "fit_time", "score_time":
-            times = search.table(points, name)
-            results |= {f"mean_{name}": times.mean(axis=1), f"std_{name}": times.std(axis=1)}
-        parameters = [self._parameters(point) for point in points]
-        for name in parameters[0]:
-            values = [own[name] for own in parameters]
-            has_words = any(isinstance(value, str) for value in values)
-            results[f"param_{name}"] = np.ma.array(values, object if has_words else None, mask=False)
-        scores = search.table(points, "score")
-        results["params"] = parameters
-        results |= {f"split{number}_test_score": own.copy() for number, own in enumerate(scores.T)}
-        return results | {
-            "mean_test_score": scores.mean(axis=1),
-            "std_test_score": scores.std(axis=1),
-            "rank_test_score": ranks(scores.mean(axis=1)).astype(np.int32),
-        }
+    def _folds(self, X: Any, judge: Judge, weights: np.ndarray, groups: Any) -> list[Fold]:
+        splitter = check_cv(self.cv, judge.labels, classifier=is_classifier(self))
+        everyone, folds = np.arange(len(weights)), []
+        if (splits := splitter.get_n_splits(X, judge.labels, groups)) * len(weights) > MOST_SPLIT_ROWS:
+            raise ValueError(
+                f"{splits:,} splits of {len(weights):,} rows pass the limit of {MOST_SPLIT_ROWS:,} rows in "
+                "all. Use fewer splits; cv='loo' is leave-one-out with no such limit."
+            )
+        for number, split in enumerate(splitter.split(X, judge.labels, groups)):
+            try:
+                train, test = (everyone[np.asarray(part)] if len(part) else everyone[:0] for part in split)
+                own = weights * np.bincount(train, minlength=len(weights))
+                if not (own.any() and len(test)):
+                    raise ValueError("it has no test row, or no training row with a positive weight.")
+                folds.append(self._fold(X, judge, own, train, test))
+            except (IndexError, ValueError) as error:
+                raise ValueError(f"Split {number} of cv cannot be used: {error}") from None
+        if not folds:
+            raise ValueError("cv gave no splits. A generator gives its splits only once, so pass a list.")
+        return folds
+
+    def _axis(self, name: str, rule: Rule, start: float) -> Axis:
+        given = getattr(self, name)
+        if given is None:
+            return Axis([start], is_free=True)
+        if isinstance(given, Integral) and not isinstance(given, bool) and int(given) > 0:
+            return Axis(
+                [start] if given == 1 else (start * 2 ** np.linspace(*SPANS[name], int(given))).tolist()
+            )
+        values = list(given) if np.iterable(given) and not isinstance(given, str) else []
+        if not (values and all(map(rule[0], values))):
+            raise ValueError(
+                f"The {name!r} parameter of {type(self).__name__} must be None, a count above 0, or a list "
+                f"in which each is {rule[1]}. Got {given!r} instead."
+            )
+        return Axis([value.item() if isinstance(value, np.generic) else value for value in values])
+
+    def _axes(self, grams: Grams) -> tuple[Axis, Axis, Axis]:
+        """Those of C, γ and ε."""
+        data, gamma, epsilon = grams.data, Axis(), Axis()
+        if gamma_name(grams.kernel):
+            rule = RULES["gamma"] if isinstance(self.kernel, str) else NOT_NEGATIVE
+            grams.typical = typical_gamma(grams.kernel, data)
+            gamma = self._axis("gammas", rule, grams.typical)
+        elif self.gammas is not None:
+            raise ValueError(f"gammas needs a kernel with exactly one gamma, which {self.kernel!r} is not.")
+        middle = gamma.values[len(gamma.values) // 2]
+        C = typical_c(grams.at(grams.typical if isinstance(middle, str) else middle), data)
+        if not is_classifier(self):
+            spread = target_spread(data)
+            C, epsilon = C * spread, self._axis("epsilons", NOT_NEGATIVE, spread / 8)
+        return self._axis("Cs", self._C_RULE, C), gamma, epsilon
+
+    def _named_gammas(self, data: TrainingSet) -> dict[str, float]:
+        """What each word among `gammas` comes to on these rows."""
+        given = self.gammas if np.iterable(self.gammas) else ()
+        words, found = [word for word in given if isinstance(word, str) and word in ("scale", "auto")], {}
+        for word in words:
+            plain = self._template().set_params(gamma=word)
+            plain._kernel_for(data)
+            found[word] = plain.gamma_
+        return found
 
     @property
     def _best(self) -> Any:
@@ -225,11 +198,27 @@ class BaseSearch(BaseEstimator, ABC):
             raise NotFittedError("With refit=False there is no model to predict with, only best_params_.")
         return vars(self)["best_estimator_"]
 
+    @property
+    def n_iter_(self) -> Any:
+        """The steps that the best estimator took."""
+        return self._best.n_iter_
+
     def predict(self, X: Any) -> np.ndarray:
         """The best estimator's prediction for each row."""
         return self._best.predict(X)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags = self._estimator().__sklearn_tags__().input_tags
+        tags.input_tags = self._template().__sklearn_tags__().input_tags
         return tags
+
+
+def _searched(search: Search, axes: tuple[Axis, Axis, Axis]) -> tuple[list[Point], str | None]:
+    """The points that were scored, with the one that wins a tie first, and what stopped the search."""
+    if any(axis.is_free for axis in axes):
+        stopped_by = search.follow(Climb(*axes))
+        return sorted(search.scored(), key=Point.complexity), stopped_by
+    Cs, gammas, epsilons = (axis.values for axis in axes)
+    grid = [Point(C, gamma, epsilon) for C, epsilon, gamma in product(Cs, epsilons, gammas)]
+    stopped_by, scored = search.follow(lambda search: search.evaluate(grid)), set(search.scored())
+    return [point for point in grid if point in scored], stopped_by

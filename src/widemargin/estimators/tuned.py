@@ -6,22 +6,70 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
-from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.classifiers import SVC
+from widemargin.estimators.docstrings import documented
 from widemargin.estimators.inputs import checked_labels, checked_targets
+from widemargin.estimators.parameters import FINITE_POSITIVE
 from widemargin.estimators.regressors import SVR
+from widemargin.estimators.scoring import Judge
 from widemargin.estimators.search import BaseSearch
 from widemargin.tuning.fold import Fold
 
+PARAMETERS = {
+    "Cs": """list of float, int or None
+        The values of C to try, or how many of them to spread over a wide range. None searches freely.""",
+    "gammas": """list, int or None
+        The same for γ, if the kernel has one. A named kernel's list may hold "scale" and "auto".""",
+    "epsilons": """list of float, int or None
+        The same for ε.""",
+    "cv": """int, splitter, list of splits, "loo" or None
+        As in GridSearchCV, where None is 5 folds. "loo" is exact leave-one-out, scored over all rows.""",
+    "scoring": """str, callable or None
+        One of scikit-learn's scorers, or a function `(estimator, X, y)`. None is accuracy, or R².""",
+    "refit": """bool
+        Whether to fit the best point on all the rows, as `best_estimator_`.""",
+    "max_time": """float or None
+        The most seconds to search. The best point so far is then fitted.""",
+    "probability": """bool
+        Whether `best_estimator_` has probabilities. The search scores them only if the scorer asks.""",
+    "cache_size": """float
+        The most megabytes of kernel values for each running fit, and for the matrix that they all share.""",
+}
+ATTRIBUTES = {
+    "best_params_": """dict
+        The point with the highest mean score.""",
+    "best_score_": """float
+        That score.""",
+    "best_index_": """int
+        Its position in `cv_results_`.""",
+    "best_estimator_": """SVC or SVR
+        The model of all the rows at that point, if `refit`.""",
+    "cv_results_": """dict of arrays
+        Each scored point, as GridSearchCV lays them out.""",
+    "n_splits_": """int
+        The number of splits; 1 with "loo".""",
+    "stopped_by_": """{None, "max_time", "interrupt"}
+        What ended the search early.""",
+}
+
 
 def _gives_probabilities(search: BaseSearch) -> bool:
-    return bool(search._estimator()._gives_probabilities())
+    return bool(search._template()._gives_probabilities())
 
 
+@documented(is_classifier=True, own_parameters=PARAMETERS, own_attributes=ATTRIBUTES)
 class SVCCV(ClassifierMixin, BaseSearch):
-    """C-support vector classification, with C and γ chosen by cross-validation."""
+    """C-support vector classification, with C and γ chosen by cross-validation.
 
-    _plain, _keep = SVC, BaseSVM._keep
+    Examples
+    --------
+    >>> from widemargin import SVCCV
+    >>> search = SVCCV(cv=2).fit([[0], [1], [2], [3], [7], [8], [9], [10]], list("aaaabbbb"))
+    >>> search.best_score_, search.predict([[2.5]]).tolist()
+    (1.0, ['a'])
+    """
+
+    _plain = SVC
 
     def __init__(
         self,
@@ -53,17 +101,13 @@ class SVCCV(ClassifierMixin, BaseSearch):
     def _targets(self, y: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
         return checked_labels(self, y, rows)
 
-    def _fold(self, X: Any, y: np.ndarray, classes: Any, weights: np.ndarray, test: np.ndarray) -> Fold:
-        plain = self._estimator()
-        totals = np.bincount(y, weights, len(classes))
-        class_weights = plain._class_weights(classes, totals)
-        is_present = totals * class_weights > 0
-        if is_present.sum() < 2:
-            raise ValueError(
-                f"The number of classes has to be greater than one; got {is_present.sum()} class"
-            )
-        data = plain._training_set(X, (np.cumsum(is_present) - 1).clip(0)[y], weights * is_present[y])
-        return Fold(data, test, np.flatnonzero(is_present), class_weights[is_present])
+    def _fold(self, X: Any, judge: Judge, weights: np.ndarray, train: np.ndarray, test: np.ndarray) -> Fold:
+        everyone, data, is_present, class_weights = judge.template._weighed(
+            X, judge.classes, judge.y, weights
+        )
+        return Fold(
+            data, train, test, self._named_gammas(everyone), np.flatnonzero(is_present), class_weights
+        )
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The best estimator's margins."""
@@ -80,10 +124,19 @@ class SVCCV(ClassifierMixin, BaseSearch):
         return self._best.predict_log_proba(X)
 
 
+@documented(own_parameters=PARAMETERS, own_attributes=ATTRIBUTES)
 class SVRCV(RegressorMixin, BaseSearch):
-    """ε-support vector regression, with C, γ and ε chosen by cross-validation."""
+    """ε-support vector regression, with C, γ and ε chosen by cross-validation.
 
-    _plain, _keep = SVR, BaseSVM._keep
+    Examples
+    --------
+    >>> from widemargin import SVRCV
+    >>> X, y = [[0], [3], [1], [4], [2], [5]], [1, 7, 3, 9, 5, 11]
+    >>> SVRCV(kernel="linear", Cs=[0.01, 10], epsilons=[0], cv=3).fit(X, y).best_params_
+    {'C': 10, 'epsilon': 0}
+    """
+
+    _plain, _C_RULE = SVR, FINITE_POSITIVE
 
     def __init__(
         self,
@@ -110,7 +163,6 @@ class SVRCV(RegressorMixin, BaseSearch):
     def _targets(self, y: Any, rows: int) -> tuple[None, np.ndarray]:
         return None, checked_targets(self, y, rows)
 
-    def _fold(self, X: Any, y: np.ndarray, classes: Any, weights: np.ndarray, test: np.ndarray) -> Fold:
-        if not weights.any():
-            raise ValueError("none has a positive weight.")
-        return Fold(self._estimator()._training_set(X, y, weights), test)
+    def _fold(self, X: Any, judge: Judge, weights: np.ndarray, train: np.ndarray, test: np.ndarray) -> Fold:
+        data = judge.template._training_set(X, judge.y, weights)
+        return Fold(data, train, test, self._named_gammas(data))

@@ -1,68 +1,82 @@
-"""One split of the rows: its fit at each C, started from the last, and what that says of the rest."""
+"""One split of the rows, and its fit at each C, started from the last."""
 
 from copy import copy
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.formulations import Examples, Formulation
-from widemargin.gram.matrix import Gram, take_rows
-from widemargin.model import AnyKernel, Model
+from widemargin.gram.matrix import Gram
 from widemargin.solvers.control import Options, Watch
-from widemargin.training import Coefficients, Problems, TrainingSet, assemble, solve_all
+from widemargin.training import Coefficients, Problems, TrainingSet, solve_all
 
-# Above this share of support vectors at their bound, those are likelier to follow a rising C than to stay.
+# With more than this share of support vectors at their bound, those are likelier to follow it than to stay.
 FOLLOWING_SHARE = 0.25
 
 
 class Solved(NamedTuple):
-    """A fold's problems, solved at this C."""
+    """A fold's problems, solved at this C. The coefficients are sorted by problem."""
 
     C: float
     outcomes: np.ndarray
     coefficients: Coefficients
+    is_unchanged: bool = False  # From the last C.
 
 
 class Fold:
-    """`data` holds the training rows, and numbers only the `classes` that are among them."""
+    """`data` holds the rows `train`, and its labels are positions in `classes`: those that are among them."""
 
     def __init__(
         self,
         data: TrainingSet,
+        train: np.ndarray,
         test: np.ndarray,
+        named_gammas: dict[str, float],
         classes: np.ndarray | None = None,
         class_weights: np.ndarray | None = None,
     ) -> None:
-        self.data, self.test, self.classes = data, test, classes
+        self.data, self.train, self.test, self.classes = data, train, test, classes
         self.problems = Problems(data, classes is not None, class_weights)
+        self.rows = self.test  # The test rows, as the Gram matrix numbers them.
+        self.named_gammas = named_gammas  # What "scale" and "auto" come to here.
+
+    def renumber(self, numbers: np.ndarray) -> None:
+        """Suit a Gram matrix in which the caller's row r is row numbers[r]."""
+        self.problems.data = copy(self.data)
+        self.problems.data.rows, self.rows = numbers[self.data.rows], numbers[self.test]
 
     def solve(
-        self, formulation: Any, gram: Gram, C: float, last: Solved | None, options: Options, watch: Watch
+        self,
+        formulation: Formulation,
+        C: float,
+        gram: Gram,
+        last: Solved | None,
+        options: Options,
+        watch: Watch,
     ) -> Solved:
-        """Solve from `last`, which differs only in C. Where no bound binds, it is the answer already."""
+        """Solve from `last`, which differs only in C. Where no bound binds, that is the answer already."""
         if last is None or np.inf in (C, last.C):
             return Solved(C, *solve_all(formulation, gram, self.problems, options, watch))
-        old, count, ratio = last.coefficients, len(last.outcomes), C / last.C
-        binds = ~(abs(old.beta) < old.bound * min(1, ratio))  # Losses with no bound always change with C.
-        is_open = (np.bincount(old.problem[binds], minlength=count) > 0) | (last.outcomes["reason"] > 0)
-        outcomes, settled = last.outcomes.copy(), _taken(old, ~is_open[old.problem])
-        settled = settled._replace(bound=settled.bound * ratio)
+        old, outcomes, ratio = last.coefficients, last.outcomes.copy(), C / last.C
+        is_open = outcomes["reason"] > 0
+        is_open[old.problem[~(abs(old.beta) < old.bound * min(1, ratio))]] = True  # No bound: always open.
         outcomes["steps"] = 0
+        settled = _taken(old, ~is_open[old.problem])
+        settled = settled._replace(bound=settled.bound * ratio)
         if not is_open.any():
-            return Solved(C, outcomes, settled)
+            return Solved(C, outcomes, settled, is_unchanged=True)
 
-        beta, numbers = self._guess(old, ratio, count), np.flatnonzero(is_open)
-        problems = _only(self.problems, numbers)
-        kept = np.flatnonzero(is_open[old.problem])
+        numbers, old = np.flatnonzero(is_open), _taken(old, is_open[old.problem])
+        problems, beta = _only(self.problems, numbers), _guess(old, ratio)
         edges = np.append(0, np.cumsum(problems.sizes))
-        places = edges[(np.cumsum(is_open) - 1)[old.problem[kept]]] + self._places(_taken(old, kept))
+        places = edges[(np.cumsum(is_open) - 1)[old.problem]] + self.variables_of(old)
 
         def start(some: slice, members: np.ndarray, examples: Examples) -> np.ndarray:
-            own = slice(*np.searchsorted(places, edges[[some.start, some.stop]]))
-            spread = np.zeros(len(members))
-            spread[places[own] - edges[some.start]] = beta[kept[own]]
+            own, spread = (
+                slice(*np.searchsorted(places, edges[[some.start, some.stop]])),
+                np.zeros(len(members)),
+            )
+            spread[places[own] - edges[some.start]] = beta[own]
             return spread
 
         outcomes[numbers], new = solve_all(formulation, gram, problems, options, watch, start)
@@ -72,26 +86,20 @@ class Fold:
             new = _taken(new, np.argsort(new.problem, kind="stable"))
         return Solved(C, outcomes, new)
 
-    @staticmethod
-    def _guess(old: Coefficients, ratio: float, count: int) -> np.ndarray:
-        """β at `ratio` times the C: free multipliers stay, and those at the bound may follow it."""
-        at_bound = abs(old.beta) == old.bound
-        bounded, support = np.bincount(old.problem, at_bound, count), np.bincount(old.problem, None, count)
-        follows = at_bound & (bounded > FOLLOWING_SHARE * support)[old.problem]
-        return np.where(follows, old.beta * ratio * (1 + 1e-12), old.beta)
-
-    def _places(self, coefficients: Coefficients) -> np.ndarray:
-        """Where each coefficient's variable is within its problem."""
+    def variables_of(self, coefficients: Coefficients) -> np.ndarray:
+        """Each coefficient's position within its problem."""
         problems, member = self.problems, coefficients.member
         if self.classes is None:
             return member
         own, first = self.data.y[member], problems.first[coefficients.problem]
         return member - problems.starts[own] + (own != first) * problems.counts[first]
 
-    def held_out(
-        self, formulation: Formulation, kernel: AnyKernel, gram: Gram, solved: Solved, threads: int
-    ) -> "HeldOut":
-        return HeldOut(self, formulation, kernel, solved, threads)
+
+def _guess(old: Coefficients, ratio: float) -> np.ndarray:
+    """β at `ratio` times the C: free multipliers stay, and those at the bound may follow it."""
+    at_bound = abs(old.beta) == old.bound
+    follows = np.bincount(old.problem, at_bound) > FOLLOWING_SHARE * np.bincount(old.problem)
+    return np.where(at_bound & follows[old.problem], old.beta * ratio * (1 + 1e-12), old.beta)
 
 
 def _taken(coefficients: Coefficients, which: np.ndarray) -> Coefficients:
@@ -104,26 +112,3 @@ def _only(problems: Problems, numbers: np.ndarray) -> Problems:
         some.first, some.second = problems.first[numbers], problems.second[numbers]
         some.sizes = problems.sizes[numbers]
     return some
-
-
-@dataclass
-class HeldOut:
-    """What a fold's model says of its test rows. Nothing is computed until a score asks for it."""
-
-    fold: Fold
-    formulation: Formulation
-    kernel: AnyKernel
-    solved: Solved
-    threads: int
-
-    @cached_property
-    def _model(self) -> Model:
-        return assemble(self.formulation, self.kernel, self.fold.problems, *self.solved[1:]).model
-
-    def values(self) -> np.ndarray:
-        """[test row, function]."""
-        return self._model.decision_values(take_rows(self.fold.data.X, self.fold.test), self.threads)
-
-    def winners(self) -> np.ndarray:
-        """Each test row's class, as a position in the fold's `classes`."""
-        return self._model.winners(take_rows(self.fold.data.X, self.fold.test), self.threads)

@@ -10,7 +10,6 @@ import numpy as np
 from widemargin.dual import Reason
 from widemargin.runtime.threads import parallel_map, thread_count
 from widemargin.solvers.control import Watch
-from widemargin.tuning.fold import Solved
 from widemargin.tuning.study import Point, Result, Study, Trial
 
 
@@ -22,7 +21,7 @@ class Search:
     def __init__(self, study: Study) -> None:
         self.study, self.folds = study, range(len(study.folds))
         self.results: dict[Point, dict[int, Result]] = {}
-        self.latest: dict[tuple[Any, int], tuple[Result, Solved]] = {}  # For each line and fold.
+        self.latest: dict[tuple[Any, int], Result] = {}  # For each line and fold.
         self.watch = Watch(replace(study.options, verbose=False))
         self.bar: Any = None
 
@@ -51,10 +50,13 @@ class Search:
         """The points that have a score on every fold."""
         return [point for point, results in list(self.results.items()) if len(results) == len(self.folds)]
 
+    def means(self, points: Iterable[Point]) -> np.ndarray:
+        return self.table(points, "score").mean(axis=1)
+
     def table(self, points: Iterable[Point], field: str) -> np.ndarray:
         """[point, fold]: one field of the results."""
         rows = [[getattr(self.results[point][fold], field) for fold in self.folds] for point in points]
-        return np.array(rows, float).reshape(-1, len(self.folds))
+        return np.array(rows).reshape(-1, len(self.folds))
 
     def evaluate(self, points: Iterable[Point]) -> None:
         """Score the points. Each round takes every line's next C, so the cheap points come first."""
@@ -65,13 +67,13 @@ class Search:
         if self.bar is not None:
             self.bar.total += len(self.folds) * sum(map(len, lines.values()))
         for some in zip_longest(*lines.values()):
-            rounds = [
-                [Trial(point, fold, self.latest.get((point.line, fold))) for fold in self.folds]
+            by_point = [
+                [Trial(point, fold, self.latest.get((point.line, fold), Result())) for fold in self.folds]
                 for point in filter(None, some)
             ]
             # The longest go first, so that no thread is left alone with one at the end.
-            rounds.sort(key=lambda trials: -sum(trial.last[0].steps for trial in trials if trial.last))
-            self.run([trial for trials in rounds for trial in trials])
+            by_point.sort(key=lambda trials: -sum(trial.last.steps for trial in trials))
+            self.run([trial for trials in by_point for trial in trials])
 
     def run(self, trials: list[Trial]) -> None:
         """Map `Study.run` over the trials, and record each result as it comes."""
@@ -80,15 +82,15 @@ class Search:
         def run_one(trial: Trial) -> None:
             if self.watch.is_late():
                 raise OutOfTime
-            self.record(trial, *self.study.run(trial, self.watch, max(1, threads // len(trials))))
+            self.record(trial, self.study.run(trial, self.watch, max(1, threads // len(trials))))
 
         parallel_map(threads, run_one, trials)
 
-    def record(self, trial: Trial, result: Result, solved: Solved) -> None:
+    def record(self, trial: Trial, result: Result) -> None:
         if result.reason == Reason.MAX_TIME:
             raise OutOfTime
-        self.results.setdefault(trial.point, {})[trial.fold] = result
-        self.latest[trial.point.line, trial.fold] = result, solved
+        self.results.setdefault(trial.point, {})[trial.fold] = result._replace(solved=None)
+        self.latest[trial.point.line, trial.fold] = result
         if self.bar is not None:
             with self.bar.get_lock():
                 self.bar.update()

@@ -7,77 +7,85 @@ run in any order and in any process.
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from widemargin.dual import Reason
-from widemargin.formulations import EpsilonTube, Formulation, c_svc
-from widemargin.model import AnyKernel
+from widemargin.formulations import EpsilonTube, c_svc
 from widemargin.solvers.control import Options, Watch
-from widemargin.training import TrainingSet
-from widemargin.tuning.fold import Fold, HeldOut, Solved
-
-Gamma = float | str | None  # "scale" is worked out for each fold. None: the kernel has no γ to choose.
+from widemargin.tuning.fold import Fold, Solved
+from widemargin.tuning.grams import Grams
+from widemargin.tuning.held_out import HeldOut
 
 
 class Point(NamedTuple):
     C: float
-    gamma: Gamma = None
+    gamma: float | str | None = None  # A word is worked out for each fold. None: there is no γ to choose.
     epsilon: float | None = None  # None in classification.
 
     @property
-    def line(self) -> tuple[Gamma, float | None]:
+    def line(self) -> tuple[float | str | None, float | None]:
         """What the points that differ only in C have in common."""
         return self.gamma, self.epsilon
 
+    def complexity(self) -> tuple[float, ...]:
+        """Sorts the simpler model first: lower C, then lower γ, then a wider tube."""
+        return self.C, 0 if isinstance(self.gamma, str) else self.gamma or 0, -(self.epsilon or 0)
+
+    def parameters(self) -> dict[str, Any]:
+        return {name: value for name, value in sorted(self._asdict().items()) if value is not None}
+
 
 class Result(NamedTuple):
-    score: float
-    fit_time: float
-    score_time: float
-    steps: int
-    reason: Reason
+    score: float = np.nan
+    fit_time: float = 0.0
+    score_time: float = 0.0
+    steps: int = 0
+    reason: Reason = Reason.OPTIMAL
+    refusal: str = ""  # Why the point has no model, as when a hard margin does not exist.
+    solved: Solved | None = None
 
 
 class Trial(NamedTuple):
-    """One point on one fold. `last` is the latest trial of the same line and fold."""
+    """One point on one fold. `last` is the latest result on the same line and fold."""
 
     point: Point
     fold: int
-    last: tuple[Result, Solved] | None = None
+    last: Result = Result()
 
 
 @dataclass(frozen=True)
 class Study:
     folds: list[Fold]
-    kernel: Callable[[Gamma, TrainingSet], AnyKernel]
-    score: Callable[[Point, int, HeldOut], float]  # Given the fold's number.
+    grams: Grams
+    score: Callable[[Point, HeldOut], float]
     options: Options
     loss: str = "hinge"
-    score_reads_point: bool = False  # If not, equal models have equal scores.
+    held_out: type[HeldOut] = HeldOut
+    reuses_scores: bool = False  # Whether a solution that C does not change keeps its score.
 
-    def formulation(self, point: Point) -> Formulation:
-        return c_svc(point.C, self.loss) if point.epsilon is None else EpsilonTube(point.C, point.epsilon)
+    def __post_init__(self) -> None:
+        if (numbers := self.grams.share()) is not None:
+            for fold in self.folds:
+                fold.renumber(numbers)
 
-    def run(self, trial: Trial, watch: Watch, threads: int = 1) -> tuple[Result, Solved]:
-        started, point, fold = time.perf_counter(), trial.point, self.folds[trial.fold]
-        options, formulation = replace(self.options, n_jobs=threads), self.formulation(point)
-        kernel = self.kernel(point.gamma, fold.data)
-        gram, (before, last) = fold.data.gram(kernel, options), trial.last or (None, None)
-        solved = fold.solve(formulation, gram, point.C, last, options, watch)
+    def run(self, trial: Trial, watch: Watch, threads: int = 1) -> Result:
+        started, (point, number, last) = time.perf_counter(), trial
+        fold, options = self.folds[number], replace(self.options, n_jobs=threads)
+        gamma = fold.named_gammas[point.gamma] if isinstance(point.gamma, str) else point.gamma
+        try:
+            formulation = (
+                c_svc(point.C, self.loss) if point.epsilon is None else EpsilonTube(point.C, point.epsilon)
+            )
+            gram = self.grams.at(gamma)
+            solved = fold.solve(formulation, point.C, gram, last.solved, options, watch)
+        except ValueError as error:
+            return Result(refusal=str(error))
         fitted, reason = time.perf_counter(), Reason(solved.outcomes["reason"].max())
+        held_out = self.held_out(fold, formulation, gram, solved, options, watch, reason)
         if reason == Reason.MAX_TIME:
-            score = np.nan
-        elif before and last and not self.score_reads_point and _is_same(last, solved):
-            score = before.score
-        else:
-            score = self.score(point, trial.fold, fold.held_out(formulation, kernel, gram, solved, threads))
+            return Result(reason=reason)
+        score = last.score if self.reuses_scores and solved.is_unchanged else self.score(point, held_out)
         times = fitted - started, time.perf_counter() - fitted
-        return Result(score, *times, int(solved.outcomes["steps"].sum()), reason), solved
-
-
-def _is_same(last: Solved, solved: Solved) -> bool:
-    return np.array_equal(last.coefficients.beta, solved.coefficients.beta) and np.array_equal(
-        last.outcomes["plus_level"], solved.outcomes["plus_level"]
-    )
+        return Result(score, *times, int(solved.outcomes["steps"].sum()), held_out.reason, solved=solved)

@@ -1,18 +1,27 @@
-"""Where a search starts: the C, γ and ε that suit the data's own scale, as powers of two."""
+"""The values that each parameter may take, and where a search starts: at the data's own scale."""
 
 import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from widemargin.gram.formulas import GAUSSIAN, LAPLACIAN_L1, LAPLACIAN_L2
 from widemargin.gram.layout import is_sparse
+from widemargin.gram.matrix import Gram
 from widemargin.kernels import Kernel
-from widemargin.model import AnyKernel
-from widemargin.solvers.control import Options
 from widemargin.training import TrainingSet
+from widemargin.tuning.grams import with_gamma
 
 SAMPLE = 128
 METRICS = {GAUSSIAN: "sqeuclidean", LAPLACIAN_L1: "cityblock", LAPLACIAN_L2: "euclidean"}
+
+
+class Axis(NamedTuple):
+    """The values that the user listed or, on a free axis, the one to start from."""
+
+    values: Sequence[Any] = (None,)
+    is_free: bool = False
 
 
 def _sample(data: TrainingSet) -> np.ndarray:
@@ -22,7 +31,7 @@ def _sample(data: TrainingSet) -> np.ndarray:
 
 def _typical(values: np.ndarray) -> float:
     """The power of two nearest to the median of the positive values, or 1."""
-    values = values[(values > 0) & (values < np.inf)]
+    values = values[(values > 1e-200) & (values < np.inf)]
     return 2.0 ** round(math.log2(np.median(values))) if len(values) else 1.0
 
 
@@ -30,8 +39,8 @@ def typical_gamma(kernel: Kernel, data: TrainingSet) -> float:
     """1 over what γ multiplies in the kernel's formula: the distance between two rows, or else x·x."""
     from scipy.spatial.distance import pdist
 
-    leaf, X = kernel.terms()[0].leaves[0], data.X[_sample(data)]
-    X = X if leaf.view is None else leaf.view(X)
+    leaf = next(leaf for term in with_gamma(kernel, 0.0).terms() for leaf in term.leaves if leaf.gamma == 0)
+    X = data.X[_sample(data)] if leaf.view is None else leaf.view(data.X[_sample(data)])
     if is_sparse(X):
         used, columns = np.unique(X.indices, return_inverse=True)
         X = type(X)((X.data, columns, X.indptr), (X.shape[0], max(1, len(used)))).toarray()
@@ -44,9 +53,7 @@ def target_spread(data: TrainingSet) -> float:
     return _typical(np.sqrt([np.average((data.y - mean) ** 2, weights=data.weights)]))
 
 
-def typical_c(kernel: AnyKernel, data: TrainingSet, options: Options) -> float:
-    """The C at which one row can move f by about 1: 1 over its weight and its spread in feature space."""
-    rows = _sample(data)
-    K = data.gram(kernel, options).block(rows, rows)
-    distances = K.diagonal()[:, None] + K.diagonal() - 2 * K
-    return 1 / _typical(distances) / _typical(data.weights)
+def typical_c(gram: Gram, data: TrainingSet) -> float:
+    """The C at which one row can move f by about 1: 1 over its weight and its distance in feature space."""
+    K = gram.block(_sample(data), _sample(data))
+    return 1 / _typical(K.diagonal()[:, None] + K.diagonal() - 2 * K) / _typical(data.weights)

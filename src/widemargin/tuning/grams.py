@@ -1,0 +1,91 @@
+"""The Gram matrix at each γ. For wide rows, the sums over columns are computed once and serve every fit."""
+
+from copy import copy
+from typing import Any
+
+import numpy as np
+
+from widemargin.gram.formulas import GAUSSIAN, LAPLACIAN_L2, LINEAR, Leaf, Term
+from widemargin.gram.matrix import DOUBLE, Gram, LinearGram, StoredGram, kernel_gram, row_count
+from widemargin.kernels import Kernel
+from widemargin.runtime.simd import whole_vectors
+from widemargin.runtime.threads import thread_count
+from widemargin.solvers.control import Options
+from widemargin.training import TrainingSet
+
+SHARING_COST = 100  # A kernel value that costs fewer multiply-adds is as quickly computed as looked up.
+
+
+def gamma_name(kernel: Any) -> str | None:
+    """What `set_params` calls a kernel object's γ, if it has exactly one."""
+    names = kernel.get_params() if isinstance(kernel, Kernel) else ()
+    found = [name for name in names if name.rpartition("__")[2] == "gamma"]
+    return found[0] if len(found) == 1 else None
+
+
+def with_gamma(kernel: Any, gamma: float | None) -> Any:
+    return kernel if gamma is None else copy(kernel).set_params(**{str(gamma_name(kernel)): gamma})
+
+
+class SharedGram(StoredGram):
+    """One leaf's formula, applied as they are read to stored values of x·z, or of −½ the distance."""
+
+    def __init__(self, sums: np.ndarray, term: Term, sizes: np.ndarray) -> None:
+        super().__init__(sums)
+        self._sizes, program, leaf = sizes, self.programs[DOUBLE], term.leaves[0]
+        for name in "formula", "gamma", "coef0", "degree":
+            program[name] = getattr(leaf, name)
+        program["factor"] = term.factor
+
+    def sizes(self) -> np.ndarray:
+        return self._sizes
+
+
+class Grams:
+    def __init__(self, kernel: Any, data: TrainingSet, options: Options) -> None:
+        self.kernel, self.data, self.options = kernel, data, options
+        self.typical: float | None = None  # A γ that suits the data, if the kernel has one to choose.
+        self.sums: np.ndarray | None = None
+        self.latest: tuple[float | None, Gram] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"latest": None}
+
+    def share(self) -> np.ndarray | None:
+        """Store the sums if that pays and they fit in the cache. If so, returns each row's new number."""
+        data, kernel = self.data, with_gamma(self.kernel, self.typical)
+        if not isinstance(kernel, Kernel) or 8 * row_count(data.X) ** 2 > self.options.cache_bytes:
+            return None
+        leaves, gram = [leaf for term in kernel.terms() for leaf in term.leaves], self.at(self.typical)
+        if len(leaves) > 1 or gram.cost < SHARING_COST or isinstance(gram, LinearGram):
+            return None
+        # In the solver's own order, it reads each row of the matrix from left to right.
+        self.order = np.append(data.copies.order, np.flatnonzero(data.row_weights <= 0))
+        self.sums, self.latest = _sums(leaves[0], data.X[self.order], thread_count(self.options.n_jobs)), None
+        return None if self.sums is None else np.argsort(self.order)
+
+    def at(self, gamma: float | None) -> Gram:
+        latest = self.latest  # Trials of one point follow each other, and other threads may replace it.
+        if latest is None or latest[0] != gamma:
+            kernel = with_gamma(self.kernel, gamma)
+            gram = self.data.gram(kernel, self.options)
+            if self.sums is not None:
+                gram = SharedGram(self.sums, kernel.terms()[0], gram.sizes()[self.order])
+            latest = self.latest = gamma, gram
+        return latest[1]
+
+
+def _sums(leaf: Leaf, X: Any, threads: int) -> np.ndarray | None:
+    """x·z, or −½ the distance, which is read from the logarithm of a far wider kernel. None if that is 0."""
+    is_distance, everyone = leaf.formula >= GAUSSIAN, np.arange(X.shape[0])
+    leaf = leaf._replace(gamma=leaf.gamma / 1024) if is_distance else leaf._replace(formula=LINEAR)
+    sums = np.empty((len(everyone), whole_vectors(len(everyone), DOUBLE)))
+    kernel_gram([Term(1.0, (leaf,))], X).fill(everyone, everyone, sums, threads)
+    if is_distance:
+        if not (leaf.gamma > 0 and sums.min() > 1e-100):
+            return None
+        np.log(sums, out=sums)
+        if leaf.formula == LAPLACIAN_L2:
+            sums *= sums
+        sums /= -2 * leaf.gamma**2 if leaf.formula == LAPLACIAN_L2 else 2 * leaf.gamma
+    return sums

@@ -1,0 +1,55 @@
+"""What a fold's solution says of its test rows, through the solver's own Gram matrix and with no `Model`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from widemargin.dual import Reason
+from widemargin.formulations import Formulation
+from widemargin.gram.matrix import DOUBLE, Gram, StoredGram, TileGram
+from widemargin.multiclass import Pairs, poll
+from widemargin.runtime.threads import thread_count
+from widemargin.solvers.control import Options, Watch
+from widemargin.tuning.fold import Fold, Solved
+
+
+@dataclass
+class HeldOut:
+    """Nothing is computed until a score asks for it."""
+
+    fold: Fold
+    formulation: Formulation
+    gram: Gram
+    solved: Solved
+    options: Options
+    watch: Watch
+    reason: Reason = Reason.OPTIMAL  # The worst among the fits that the answers rest on.
+
+    def values(self) -> np.ndarray:
+        """[test row, function], in float64."""
+        return self._evaluate(len(self.solved.outcomes))[1]
+
+    def winners(self) -> np.ndarray:
+        """Each test row's class, as a position in the fold's `classes`."""
+        return self._evaluate(0)[0]
+
+    def biases(self, outcomes: np.ndarray) -> np.ndarray:
+        return (outcomes["plus_level"] + outcomes["minus_level"]) / 2 / self.formulation.margins(outcomes)
+
+    def _evaluate(self, functions: int) -> tuple[np.ndarray, np.ndarray]:
+        outcomes, own = self.solved.outcomes, self.solved.coefficients
+        problems, gram = self.fold.problems, self.gram
+        biases, beta = self.biases(outcomes), own.beta / self.formulation.margins(outcomes)[own.problem]
+        tests, back = np.unique(self.fold.rows, return_inverse=True)
+        threads = thread_count(self.options.n_jobs)
+        if len(outcomes) == 1:
+            values = gram.matvec(tests, problems.data.rows[own.member], beta, DOUBLE, threads)[back] + biases
+            return (values <= 0).astype(np.intp), values[:, None]
+        is_used = np.bincount(own.member, minlength=len(problems.data.rows)) > 0
+        support, edges = problems.data.rows[is_used], np.searchsorted(own.problem, np.arange(len(biases) + 1))
+        pairs = Pairs(edges, (np.cumsum(is_used) - 1)[own.member], beta, biases, np.zeros(len(biases)))
+        if not isinstance(gram, TileGram):
+            gram = StoredGram(gram.block(support, tests))
+            tests, support = np.arange(len(tests)), np.arange(len(support))
+        winners, values = poll(gram, tests, support, pairs, len(problems.counts), functions, threads)
+        return winners[back], values[back]

@@ -1,0 +1,95 @@
+"""Exact leave-one-out, which refits a problem only where the row's absence can change the answer.
+
+Without a row, the solution stays feasible if the row's β is zero, or if its copies have room for it. It is
+then still optimal, and a free variable holds the bias in place. And since leaving a row out can only raise
+its own loss, a row that is on the wrong side stays there.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from widemargin.dual import Reason, beta_of
+from widemargin.formulations import Examples
+from widemargin.multiclass import class_pairs
+from widemargin.runtime.threads import parallel_map, thread_count
+from widemargin.solvers.solve import SMALL_WORK, solve
+from widemargin.training import BATCH_VARIABLES, spans
+from widemargin.tuning.held_out import HeldOut
+
+
+class Refits(NamedTuple):
+    """Copies of one problem, in each of which one variable has less weight."""
+
+    problem: int
+    beta: np.ndarray  # With all the rows.
+    tests: np.ndarray
+    variables: np.ndarray
+    weights: np.ndarray
+
+
+class LeftOut(HeldOut):
+    """The test rows are all the rows, and each is judged by the model of the others."""
+
+    def values(self) -> np.ndarray:
+        return self._left_out(signs_suffice=False)
+
+    def winners(self) -> np.ndarray:
+        values, classes = self._left_out(signs_suffice=True), len(self.fold.problems.counts)
+        voted = np.where(values > 0, *class_pairs(classes)) + classes * np.arange(len(values))[:, None]
+        return np.bincount(voted.ravel(), minlength=classes * len(values)).reshape(-1, classes).argmax(axis=1)
+
+    def _left_out(self, signs_suffice: bool) -> np.ndarray:
+        values, own = super().values(), self.solved.coefficients
+        edges, variables = (
+            np.searchsorted(own.problem, np.arange(values.shape[1] + 1)),
+            self.fold.variables_of(own),
+        )
+        batches: list[Refits] = []
+        for p, size in enumerate(self.fold.problems.sizes.tolist()):
+            beta, some = np.zeros(size), slice(edges[p], edges[p + 1])
+            beta[variables[some]] = own.beta[some]
+            batches += self._needed(p, beta, values[:, p], signs_suffice)
+        refitted = parallel_map(thread_count(self.options.n_jobs), self._refit, batches)
+        for refits, new in zip(batches, refitted, strict=True):
+            values[refits.tests, refits.problem] = new
+        return values
+
+    def _needed(self, p: int, beta: np.ndarray, values: np.ndarray, signs_suffice: bool) -> list[Refits]:
+        """The refits of problem p. A class's only row needs none: its value is set against the class here."""
+        data, (members, examples) = self.fold.data, self.fold.problems.examples(slice(p, p + 1))
+        copies = np.diff(data.copies.edges)[members]
+        tests = data.copies.order[spans(data.copies.edges[members], copies)]
+        t = np.repeat(np.arange(len(members)), copies)
+        remaining = examples.weights[t] * (1 - data.row_weights[tests] / data.weights[members[t]])
+        C = self.solved.C if getattr(self.formulation, "loss", "hinge") == "hinge" else 0.0
+        with np.errstate(invalid="ignore"):
+            is_needed = (beta[t] != 0) & ~(abs(beta[t]) < C * remaining)
+        is_needed |= C > 0 and not ((beta != 0) & (abs(beta) < C * examples.weights)).any()
+        if self.formulation.is_classification:
+            y = examples.y[t]
+            is_alone = np.where(y > 0, (y > 0).sum(), (y < 0).sum()) == 1
+            values[tests[is_alone]] = -y[is_alone]
+            is_needed &= ~is_alone & ~(signs_suffice & (y * values[tests] < 0))
+        needed = np.flatnonzero(is_needed)
+        step = 1 + int(min(BATCH_VARIABLES / len(beta), SMALL_WORK / (len(beta) ** 2 * self.gram.cost)))
+        parts = (needed[start : start + step] for start in range(0, len(needed), step))
+        return [Refits(p, beta, tests[part], t[part], remaining[part]) for part in parts]
+
+    def _refit(self, refits: Refits) -> np.ndarray:
+        """f at each left-out row."""
+        _, one = self.fold.problems.examples(slice(refits.problem, refits.problem + 1))
+        count, edges = len(refits.tests), len(one.rows) * np.arange(len(refits.tests) + 1)
+        examples = Examples(
+            np.tile(one.rows, count), np.tile(one.y, count), np.tile(one.weights, count), edges
+        )
+        examples.weights[edges[:-1] + refits.variables] = refits.weights
+        if self.watch.is_late():
+            self.reason = Reason.MAX_TIME
+            return np.zeros(count)
+        dual = self.formulation.dual(examples).started_from(np.tile(refits.beta, count))
+        multipliers, _, outcomes = solve(self.gram, dual, self.options, self.watch)
+        if worst := Reason(outcomes["reason"].max()):
+            self.reason = max(self.reason, worst)
+        sums = self.gram.block(one.rows[refits.variables], one.rows) * beta_of(multipliers).reshape(count, -1)
+        return sums.sum(axis=1) / self.formulation.margins(outcomes) + self.biases(outcomes)
