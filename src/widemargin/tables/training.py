@@ -1,6 +1,7 @@
 """Tune, score and fit an SVM on a studied table."""
 
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -114,9 +115,10 @@ class Training:
             verbose=self.progress_bars,
         )
         tuning = {"rows": len(rows), "metric": metric, "complete": False, "trials": []}
-        try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "No point was scored")
             search.fit(X[rows], y[rows])
-        except TimeoutError:  # The SVM's defaults suit standardised columns.
+        if np.isnan(search.best_score_):  # Time ran out. The SVM's defaults suit standardised columns.
             return given, tuning
         if search.stopped_by_ == "interrupt":
             raise KeyboardInterrupt
