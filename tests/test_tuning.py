@@ -136,6 +136,12 @@ def test_kernels_with_no_gamma(cache_size):
     )
 
 
+def test_a_linear_kernel_far_from_the_origin():
+    X, y = classes()
+    near, far = (SVCCV(Cs=[0.1, 10], kernel="linear").fit(X + shift, y) for shift in (0, 1.7e9))
+    np.testing.assert_array_equal(near.cv_results_["mean_test_score"], far.cv_results_["mean_test_score"])
+
+
 def test_the_one_gamma_of_a_kernel_object():
     X, y = classes()
     frame, kernel = pd.DataFrame(X, columns=list("abcdef")), Linear().on(["a"]) + 2 * RBF().on(["b", "c"])

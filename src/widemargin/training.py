@@ -251,7 +251,7 @@ def train(
     formulation.check(np.add.reduceat(problems.weights, problems.starts))
     # Where Σβ = 0, moving the origin changes only a linear model's bias.
     origin = (
-        _near_origin(data) if isinstance(kernel, Linear) and not isinstance(formulation, OneClass) else None
+        near_origin(data) if isinstance(kernel, Linear) and not isinstance(formulation, OneClass) else None
     )
     gram = data.gram(kernel, options) if origin is None else kernel_gram(Linear().terms(), data.X - origin)
     with Watch(options, len(problems.sizes)) as watch:
@@ -262,7 +262,7 @@ def train(
     return fit
 
 
-def _near_origin(data: TrainingSet) -> np.ndarray | None:
+def near_origin(data: TrainingSet) -> np.ndarray | None:
     """A point among the rows, in the columns that are far from zero for their range, if there are any."""
     if is_sparse(data.X):
         return None

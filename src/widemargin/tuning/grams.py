@@ -7,11 +7,11 @@ import numpy as np
 
 from widemargin.gram.formulas import GAUSSIAN, LAPLACIAN_L2, LINEAR, Leaf, Term
 from widemargin.gram.matrix import DOUBLE, Gram, LinearGram, StoredGram, kernel_gram, row_count
-from widemargin.kernels import Kernel
+from widemargin.kernels import Kernel, Linear
 from widemargin.runtime.simd import whole_vectors
 from widemargin.runtime.threads import thread_count
 from widemargin.solvers.control import Options
-from widemargin.training import TrainingSet
+from widemargin.training import TrainingSet, near_origin
 
 SHARING_COST = 100  # A kernel value that costs fewer multiply-adds is as quickly computed as looked up.
 
@@ -69,6 +69,8 @@ class Grams:
         if latest is None or latest[0] != gamma:
             kernel = with_gamma(self.kernel, gamma)
             gram = self.data.gram(kernel, self.options)
+            if isinstance(kernel, Linear) and (origin := near_origin(self.data)) is not None:
+                gram = kernel_gram(kernel.terms(), self.data.X - origin)
             if self.sums is not None:
                 gram = SharedGram(self.sums, kernel.terms()[0], gram.sizes()[self.order])
             latest = self.latest = gamma, gram
