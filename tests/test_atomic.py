@@ -80,6 +80,6 @@ def test_links_and_permissions_survive(old):
 @posix_only
 def test_redirected_standard_output_is_written_in_place(old):
     inode = old.stat().st_ino
-    with old.open("wb") as stdout:
+    with old.open("ab") as stdout:
         write_in_a_process("/dev/stdout", "file.write(b'new')", stdout=stdout)
-    assert (old.read_text(), old.stat().st_ino) == ("new", inode)
+    assert (old.read_text(), old.stat().st_ino) == ("oldnew", inode)

@@ -1,7 +1,9 @@
 """wm-train and wm-predict, against LIBSVM's commands and its published figures."""
 
 import gzip
+import os
 import re
+import signal
 import subprocess
 import sys
 import tracemalloc
@@ -264,6 +266,22 @@ def test_real_processes_read_pipes_and_import_no_more_than_they_need(wm):
     assert wm("train train").out.splitlines() == run("train", "- piped", heavy, data).splitlines()
     expected = wm("predict train train.model -").out
     assert run("predict", "- piped -", heavy, data).splitlines() == expected.splitlines()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_run_that_is_stopped_leaves_nothing(wm, stop):
+    write_problem(0)
+    wm("train -b 1 train")
+    before = set(Path().iterdir())
+    script = "import signal, sys; from widemargin.cli.wm_predict import main; "
+    script += "signal.signal(signal.SIGINT, signal.default_int_handler); sys.exit(main())"
+    command = [sys.executable, "-c", script, "-q", "-", "train.model", "out"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdin.write(b"# more than a pipe holds, so the output is open once this is read\n" * 20_000)
+        process.send_signal(stop)
+        assert (process.communicate()[1], process.returncode) == (b"", 128 + stop)
+    assert set(Path().iterdir()) == before
 
 
 @pytest.mark.parametrize(

@@ -155,7 +155,7 @@ def test_mutated_files_are_read_rightly_or_refused_clearly(read):
     for data in mutations(CLEAN, 2500, 0, TEXT_PIECES):
         if (expected := reference_reader(data)) is None:
             refused += 1
-            with pytest.raises(ValueError, match=r"line \d+ of \S+data: .|data is not plain text"):
+            with pytest.raises(ValueError, match=r"line \d+ of \S+data: .|data is not LIBSVM.s plain text"):
                 read(data)
         else:
             assert as_lists(read(data)) == expected, data

@@ -172,6 +172,14 @@ def test_what_cannot_be_saved_is_refused_and_the_old_file_stays(make, error, mes
     assert path.read_text() == "old"
 
 
+def test_a_model_that_would_not_load_is_not_saved(path):
+    model = SVC().fit(X, CODES)
+    model.classes_ = model.classes_[:2]
+    with pytest.raises(ValueError, match="classes_ is miscounted"):
+        save(model, path)
+    assert not path.exists()
+
+
 def test_a_full_disk_leaves_the_old_file(path, monkeypatch):
     def full(descriptor):
         raise OSError(28, "No space left on device")
@@ -202,7 +210,7 @@ def test_numpy_and_json_can_read_the_file(saved, path):
 
 
 def test_a_file_cut_or_changed_anywhere_is_refused(saved, path):
-    for at in [*range(2, len(saved), 7), *range(len(saved) - 100, len(saved))]:
+    for at in [*range(1, len(saved), 7), *range(len(saved) - 100, len(saved))]:
         for data in saved[:at], saved[:at] + bytes([saved[at] ^ 1]) + saved[at + 1 :], saved + saved[:at]:
             path.write_bytes(data)
             with pytest.raises(ModelFileError, match=r"model\.wm is (cut short|damaged) or altered"):

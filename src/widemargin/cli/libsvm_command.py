@@ -1,6 +1,9 @@
 """LIBSVM's way with options, errors and exit codes, which wm-train, wm-predict and wm-scale share."""
 
+import atexit
+import gc
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +20,8 @@ class UsageError(Exception):
 
 def run(command: Callable[[list[str]], None], usage: str, arguments: Sequence[str] | None) -> int:
     """Run a command, and turn whatever can go wrong into one line and an exit status."""
+    if arguments is None:
+        _adopt_process()
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
         if "--help" in arguments:
@@ -43,9 +48,15 @@ def run(command: Callable[[list[str]], None], usage: str, arguments: Sequence[st
     return 1
 
 
+def _adopt_process() -> None:
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # So that drafts are removed.
+    gc.set_threshold(200_000)  # Searching Numba's objects for garbage slows both the start and the exit.
+    atexit.register(gc.freeze)
+
+
 def open_output(name: str, inputs: Sequence[str]) -> AbstractContextManager[IO[str]]:
     """A file that appears only once it is whole, or standard output for "-"."""
-    if name == "-":
+    if name in ("-", "/dev/stdout"):
         return nullcontext(sys.stdout)
     if os.path.isfile(name) and any(os.path.isfile(each) and os.path.samefile(name, each) for each in inputs):
         raise ValueError(f"{name} is an input, and the output would overwrite it")

@@ -28,6 +28,8 @@ def _predict(arguments: list[str]) -> None:
     say = (lambda text: None) if "-q" in given else print
     if len(files) != 3:
         raise UsageError
+    if files[:2] == ["-", "-"]:
+        raise UsageError("Only one file can come from standard input")
 
     # The numeric code loads only when it is needed, so that --help and errors are instant.
     import numpy as np

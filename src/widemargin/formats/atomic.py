@@ -20,7 +20,7 @@ def atomic_open(path: StrPath, mode: str = "wb", **options: Any) -> Iterator[IO[
     and pipes cannot be replaced, and are written directly.
     """
     if _is_stream(Path(path)):
-        with open(path, mode, **options) as stream:
+        with open(path, mode.replace("w", "a"), **options) as stream:
             yield stream
         return
 

@@ -58,7 +58,7 @@ class LibsvmModel:
         if len(rows) != total:
             raise text.error(f"total_sv is {total}, but {len(rows)} support vectors follow; is it cut short?")
         if not text.ends_with_newline:
-            raise text.error("the last line has no line break, so the file seems to be cut short")
+            raise text.error("the file seems cut short; if it is whole, end its last line with a line break")
         if names["kernel_type"] == "precomputed":
             cause = "a precomputed model's row must hold only 0:serial_number"
             rows.refuse(np.diff(rows.indptr) != 1, cause)

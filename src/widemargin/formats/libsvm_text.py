@@ -73,12 +73,7 @@ class Text:
         if len(rest) == MAX_LINE:
             raise self.error(f"the line is longer than the limit of {MAX_LINE:,} characters")
         if "\0" in text:
-            hint = (
-                "it must be in LIBSVM's format"
-                if text.startswith("PK")
-                else "if it is UTF-16, save it as UTF-8"
-            )
-            raise ValueError(f"{self.name} is not plain text; {hint}")
+            raise ValueError(f"{self.name} is not LIBSVM's plain text; if it is UTF-16, save it as UTF-8")
         text += "" if self.ends_with_newline else "\n"
         return _COMMENT.sub("", text) if "#" in text else text
 

@@ -13,7 +13,6 @@ import numpy as np
 from numpy.lib import format as npy
 
 FORMAT = 1
-MAGIC = b"PK"
 MAX_FILE_BYTES = 2**35
 MAX_JSON_BYTES = 2**27
 ARRAY_KINDS = "biufUSMm"  # Numbers, text and times: nothing that holds a Python object.
@@ -24,6 +23,11 @@ _DIGEST_BYTES = 64
 
 class ModelFileError(ValueError):
     """A file that is not a whole, unaltered model of a format that this version reads."""
+
+
+def seems_archive(start: bytes) -> bool:
+    """Whether a file that starts so was meant to be one, even if it is damaged or empty."""
+    return b"PK".startswith(start[:2]) or _JSON.encode() in start[:64]
 
 
 def write_archive(file: IO[bytes], model: Any, arrays: Sequence[np.ndarray]) -> None:

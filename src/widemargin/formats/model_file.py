@@ -7,7 +7,13 @@ from typing import Any, Literal
 import numpy as np
 
 from widemargin.formats.atomic import StrPath, atomic_open
-from widemargin.formats.model_archive import MAGIC, ModelFileError, malformed, read_archive, write_archive
+from widemargin.formats.model_archive import (
+    ModelFileError,
+    malformed,
+    read_archive,
+    seems_archive,
+    write_archive,
+)
 from widemargin.formats.model_values import (
     ESTIMATORS,
     Stored,
@@ -39,6 +45,8 @@ def save(model: Any, path: StrPath, format: Literal["widemargin", "libsvm"] = "w
     if format == "widemargin":
         arrays: list[np.ndarray] = []
         contents = encode(model, arrays, type(model).__name__)
+        with malformed(f"This {type(model).__name__}"):  # Never replace a file with one that will not load.
+            decode(contents, dict(enumerate(arrays)), revive=False)
         with atomic_open(path) as file:
             write_archive(file, contents, arrays)
     elif format == "libsvm":
@@ -70,7 +78,7 @@ def load(path: StrPath, *, n_features: int | None = None, zero_based: bool | Non
         If the file is cut short, altered, too large, from a newer version, or no model at all.
     """
     with open(path, "rb") as file:
-        if file.peek(2).startswith((MAGIC, _PICKLE)) or not file.peek(2):
+        if seems_archive(file.peek(64)) or file.peek(1).startswith(_PICKLE):
             if n_features is not None or zero_based is not None:
                 raise ValueError(f"n_features and zero_based are for LIBSVM's models, and {path} is not one.")
             return _read(file, revive=True)
