@@ -16,6 +16,7 @@ HINGE, SQUARED_HINGE, LOGISTIC, EXPONENTIAL = range(4)
 
 # With a logarithm in h, α never reaches its bounds. Within this share of C it no longer affects f.
 NEGLIGIBLE = 1e-40
+LONGEST_MARGIN = 1 - math.log(NEGLIGIBLE)
 
 
 class Loss(NamedTuple):
@@ -71,3 +72,12 @@ def penalty_curvature(loss: int, alpha: float, room: float, C: float) -> float:
     if loss == SQUARED_HINGE:
         return 1 / (2 * C)
     return 1 / max(alpha, NEGLIGIBLE * C) + (1 / max(room, NEGLIGIBLE * C) if loss == LOGISTIC else 0.0)
+
+
+@inner
+def multiplier_at(loss: int, z: float, C: float) -> tuple[float, float]:
+    """(α, room) at the optimum, for a row with margin z: α = −C loss′(z). Not for the hinge."""
+    if loss == SQUARED_HINGE:
+        return 2 * C * max(0.0, 1 - z), np.inf
+    odds = math.exp(min(max(-z, -LONGEST_MARGIN), LONGEST_MARGIN))
+    return (C * odds / (1 + odds), C / (1 + odds)) if loss == LOGISTIC else (C * odds, np.inf)

@@ -57,6 +57,15 @@ class Gram(ABC):
         """e for each right row, such that a kernel value of type `dtype` errs by at most e(x) e(z)."""
         return 1e-6 * self.sizes()
 
+    def diagonal(self, rows: np.ndarray) -> np.ndarray:
+        """K(x, x) for these rows."""
+        blocks = (rows[first : first + 64] for first in range(0, len(rows), 64))
+        return np.concatenate([self.block(block, block).diagonal().copy() for block in blocks])
+
+    def matvec_cost(self, size: int) -> float:
+        """Multiply-adds for each row of a `matvec` among `size` rows."""
+        return size * self.cost
+
     def block(self, rights: np.ndarray, lefts: np.ndarray, threads: int = 1) -> np.ndarray:
         """What `fill` writes, in float64, as a view of a new array whose rows are whole vectors."""
         stride = whole_vectors(len(lefts), DOUBLE)
@@ -263,6 +272,12 @@ class LinearGram(KernelGram):
         _add_rows(self.right.double, rights, self.layout.terms[0].factor * weights, *w)
         _project(self.left.double, lefts, *w, out)
         return out
+
+    def diagonal(self, rows: np.ndarray) -> np.ndarray:
+        return self.sizes()[rows] ** 2
+
+    def matvec_cost(self, size: int) -> float:
+        return 32 * self.cost
 
     def rounding(self, dtype: np.dtype) -> np.ndarray:
         return 1e3 * self.sizes()  # Recomputing every row is cheap, so doubt them all.

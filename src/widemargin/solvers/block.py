@@ -103,7 +103,8 @@ def load_member(block: Block, rules: Rules, t: int, slot: int) -> None:
     if rules.loss != HINGE:
         side = PLUS if multipliers[t, PLUS, COST] > 0 else MINUS
         alpha, room, C = multipliers[t, side, ALPHA], multipliers[t, side, ROOM], multipliers[t, side, COST]
-        diagonal += min(penalty_curvature(rules.loss, alpha, room, C), 1e15)
+        # Capped, or a tiny multiplier, whose step gains nothing, would never be chosen to close its gap.
+        diagonal += min(penalty_curvature(rules.loss, alpha, room, C), 500 * (1 / C + abs(diagonal)))
     working[DIAGONAL, t], working[SLOTS, t] = diagonal, slot
 
 

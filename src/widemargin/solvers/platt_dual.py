@@ -13,7 +13,6 @@ from widemargin.solvers.control import Options, Watch
 from widemargin.solvers.optimality import Variables, set_offsets, summarise
 from widemargin.solvers.platt import Move, Platt, Rows
 
-DIAGONAL_BLOCK = 64
 STEPS_BETWEEN_REPORTS = 1024
 
 
@@ -26,11 +25,9 @@ def start(
     def kernel_row(i: int) -> np.ndarray:
         return gram.block(rows[i : i + 1], rows, threads)[0]
 
-    blocks = (rows[first : first + DIAGONAL_BLOCK] for first in range(0, len(rows), DIAGONAL_BLOCK))
-    diagonal = np.concatenate([gram.block(block, block).diagonal().copy() for block in blocks])
     seed = options.random_state
     seed = seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed or 0
-    return Platt(y, C, diagonal, kernel_row, int(seed))
+    return Platt(y, C, gram.diagonal(rows), kernel_row, int(seed))
 
 
 def kkt_gap(rows: Rows) -> float:

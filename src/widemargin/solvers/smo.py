@@ -4,6 +4,7 @@ import math
 
 from widemargin.dual import Reason, Solution
 from widemargin.gram.matrix import SINGLE
+from widemargin.solvers import newton
 from widemargin.solvers.control import Options, Watch
 from widemargin.solvers.state import State
 
@@ -20,6 +21,7 @@ def block_smo(state: State, tol: float, options: Options, watch: Watch, steps: i
     When progress ends the method changes: float32 gives way to float64, then pair steps to the finish.
     """
     is_stiff, has_woken, failures, best_gap = False, False, 0, math.inf
+    newton_at = newton.patience(state.gram, state.dual)
     reason: Reason | None
     while True:
         gap, goal = state.gap_and_goal(tol)
@@ -39,6 +41,9 @@ def block_smo(state: State, tol: float, options: Options, watch: Watch, steps: i
             best_gap = min(gap, best_gap)
         if (reason := _reason_to_stop(state, gap, failures, steps, options, watch)) is not None:
             break
+        if steps >= newton_at or (is_stiff and newton_at < math.inf):
+            steps, newton_at = steps + state.finish(tol, options.most_steps - steps, watch), math.inf
+            continue
 
         block = state.violators(is_stiff)
         subproblem = state.subproblem(block)
@@ -49,7 +54,8 @@ def block_smo(state: State, tol: float, options: Options, watch: Watch, steps: i
             has_failed |= gap < 10 * (resolution := state.resolution())
             enough = max(enough, resolution)
         aim = STIFF_AIM if is_stiff else AIM
-        has_failed |= not subproblem.solve(aim * tol, enough, options.most_steps - steps, watch, is_stiff)
+        most_steps = int(min(options.most_steps, newton_at)) - steps
+        has_failed |= not subproblem.solve(aim * tol, enough, most_steps, watch, is_stiff)
         state.apply(block, subproblem)
         steps += subproblem.steps
 
@@ -69,6 +75,8 @@ def block_smo(state: State, tol: float, options: Options, watch: Watch, steps: i
         margin = (outcome["minus_level"] - outcome["plus_level"]) / 2
         doubt = max(outcome["gap"] * (reason == Reason.PRECISION), state.resolution())
         reason = reason if margin > 10 * doubt else Reason.NO_MARGIN
+    if not math.isfinite(outcome["objective"]):
+        reason = Reason.UNBOUNDED
     solution.outcomes["steps"], solution.outcomes["reason"] = steps, reason
     return solution
 

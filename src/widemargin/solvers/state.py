@@ -8,7 +8,8 @@ import numpy as np
 from widemargin.dual import OUTCOME, Dual, Solution, beta_of
 from widemargin.gram.matrix import DOUBLE, SINGLE, SUM_ROUNDINGS, UNIT_ROUNDOFF, Gram
 from widemargin.runtime.simd import aligned, whole_vectors
-from widemargin.solvers.control import Options
+from widemargin.solvers.control import Options, Watch
+from widemargin.solvers.newton import Newton
 from widemargin.solvers.optimality import (
     Variables,
     extremes,
@@ -41,7 +42,7 @@ class State:
             options,
             threads,
         )
-        self.dtype = SINGLE if gram.suits_float32 else DOUBLE
+        self.dtype = SINGLE if gram.suits_float32 and dual.side_sums().max() < 1e30 else DOUBLE
         self.multipliers, self.gradient = dual.multipliers.copy(), dual.target.copy()
         self.everyone = np.arange(len(dual.rows))
         self.sizes = gram.sizes()[dual.rows]
@@ -204,6 +205,14 @@ class State:
         """Go on in float64."""
         self.dtype = DOUBLE
         self._restart()
+
+    def finish(self, tol: float, most_steps: int, watch: Watch) -> int:
+        """Go on in float64 from where Newton's method ends. For smooth losses; returns its steps."""
+        newton = Newton(self.gram, self.dual, tol, self.options, watch, self.threads)
+        if (multipliers := newton.run(most_steps)) is not None:
+            self.multipliers = multipliers
+        self.promote()
+        return newton.steps
 
     def solution(self) -> Solution:
         self.wake()
