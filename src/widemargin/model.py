@@ -203,7 +203,7 @@ class Expansion:
         """Vote in float32 where that pays, and again in float64 wherever rounding could matter."""
         rows = np.arange(len(gram.left.double.dense))
         is_large = len(rows) * len(self.everyone) * gram.cost > WORK_FOR_FLOAT32
-        if not (is_large and self.gram and not isinstance(gram, LinearGram) and self.gram.suits_float32):
+        if not (is_large and self.gram and self.gram.suits_float32):
             return self._winners(gram, rows, DOUBLE, threads)
         winners = self._winners(gram, rows, SINGLE, threads)
         # A row far beyond the support vectors may have overflowed.

@@ -253,6 +253,8 @@ def _project(rows: Rows, index: np.ndarray, dense: np.ndarray, sparse: np.ndarra
 class LinearGram(KernelGram):
     """K = X Xᵀ, so Kβ = X w with w = Xᵀβ: two passes over the rows, always in float64."""
 
+    suits_float32 = False
+
     def __init__(self, terms: list[Term], X: Any) -> None:
         super().__init__(terms, X)
         self.rank = self.right.double.dense.shape[1] + self.sparse_width
@@ -278,9 +280,6 @@ class LinearGram(KernelGram):
 
     def matvec_cost(self, size: int) -> float:
         return 32 * self.cost
-
-    def rounding(self, dtype: np.dtype) -> np.ndarray:
-        return 1e3 * self.sizes()  # Recomputing every row is cheap, so doubt them all.
 
 
 def kernel_gram(terms: list[Term], X: Any) -> KernelGram:

@@ -17,6 +17,7 @@ import numba
 import numpy as np
 from numba.core import event
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 PACKAGE = Path(__file__).parent.parent
 OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
@@ -35,6 +36,12 @@ class _PackageCache(FunctionCache):
 
     def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, int]:
         return super()._index_key(signature, codegen), _source_stamp()
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba would first import all that it can compile, which cached code does not need."""
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
 
 def compiled(function: Callable[..., Any]) -> Any:

@@ -207,6 +207,19 @@ def filled(typing: Any, like: Any, number: Any) -> Any:
 
 
 @intrinsic
+def part(typing: Any, vectors: Any, level: Any) -> Any:
+    """One vector of a strip."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        row, *others = cgutils.unpack_tuple(builder, arguments[0])
+        for k, other in enumerate(others, 1):
+            row = builder.select(builder.icmp_signed("==", arguments[1], arguments[1].type(k)), other, row)
+        return cgutils.pack_array(builder, [row])
+
+    return Vector(vectors.dtype)(vectors, types.intp), lower
+
+
+@intrinsic
 def widen(typing: Any, vector: Any) -> Any:
     """The same lanes in float64."""
     result = Vector(types.float64, vector.lanes)

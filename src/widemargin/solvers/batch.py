@@ -60,7 +60,7 @@ def _solve_each(
             exact[GRADIENT, t], exact[SETTLED, t] = target[first + t] if t < size else 0.0, 0.0
         begin(block, rules)
 
-        status, patience = NEEDS_ROWS, min(most_steps, 30 * size + 5000)
+        status, patience = NEEDS_ROWS, min(most_steps, 8 * size + 3000)
         while status == NEEDS_ROWS:
             count, tickets[0] = counters[WANTED] - counters[FETCHED], 0
             if count:

@@ -7,20 +7,39 @@ from widemargin.gram.matrix import SINGLE
 from widemargin.solvers import newton
 from widemargin.solvers.control import Options, Watch
 from widemargin.solvers.state import State
+from widemargin.solvers.subproblem import Pace
 
-AIM, STIFF_AIM = 0.8, 0.2  # Aim below the tolerance, so that rounding seldom undoes a finished fit.
+AIM = 0.8  # Aim below the tolerance, so that rounding seldom undoes a finished fit.
 BLOCK_GOAL = 0.3  # A block is solved until its gap is this share of the whole problem's.
-WAKE_AT = (
-    20  # Sleepers are checked once at this multiple of the tolerance, before its last digits are paid for.
-)
+WAKE_AT = 20  # Sleepers are checked once at this multiple of `tol`, before its last digits are paid for.
+MOST_FAILURES = 8
+
+
+class Progress:
+    """Counts failures: rounds that cannot move, checks that fail, and idling where rounding may rule."""
+
+    def __init__(self) -> None:
+        self.failures, self.rounds, self.idle, self.best_gap, self.resolution = 0, 0, 0, math.inf, 0.0
+
+    def observe(self, gap: float, state: State) -> float:
+        """Note a round's gap, and return the state's resolution, which is costly and changes slowly."""
+        self.rounds += 1
+        if self.rounds % 4 == 0:
+            self.resolution = state.resolution()
+        if gap < self.best_gap / 2:
+            self.best_gap, self.idle = gap, 0
+        elif gap < 10 * self.resolution:
+            self.idle += 1
+            self.failures += self.idle % 3 == 0
+        return self.resolution
 
 
 def block_smo(state: State, tol: float, options: Options, watch: Watch, steps: int = 0) -> Solution:
     """Solve until the float64 KKT gap is within `tol`, a limit is met, or nothing more can be gained.
 
-    When progress ends the method changes: float32 gives way to float64, then pair steps to the finish.
+    When rounding ends all progress, float32 gives way to float64; when that fails too, the fit says so.
     """
-    is_stiff, has_woken, failures, best_gap = False, False, 0, math.inf
+    pace, progress, has_woken = Pace(), Progress(), False
     newton_at = newton.patience(state.gram, state.dual)
     reason: Reason | None
     while True:
@@ -30,41 +49,36 @@ def block_smo(state: State, tol: float, options: Options, watch: Watch, steps: i
             has_woken = True
             state.wake()
             gap, goal = state.gap_and_goal(tol)
-        has_failed = False
         if gap <= goal:
             state.verify(goal)
             gap, goal = state.gap_and_goal(tol)
             if gap <= goal:
                 reason = Reason.OPTIMAL
                 break
-            has_failed = gap > best_gap / 2
-            best_gap = min(gap, best_gap)
-        if (reason := _reason_to_stop(state, gap, failures, steps, options, watch)) is not None:
+            progress.failures += 1
+        resolution = progress.observe(gap, state)
+        if state.dtype == SINGLE and (gap < resolution or progress.failures > 2):
+            state.promote()
+            progress = Progress()
+            continue
+        if (reason := _reason_to_stop(state, gap, progress.failures, steps, options, watch)) is not None:
             break
-        if steps >= newton_at or (is_stiff and newton_at < math.inf):
+        if steps >= newton_at or (progress.failures > 2 and newton_at < math.inf):
             steps, newton_at = steps + state.finish(tol, options.most_steps - steps, watch), math.inf
+            progress = Progress()
             continue
 
-        block = state.violators(is_stiff)
+        block = state.violators()
         subproblem = state.subproblem(block)
         enough = BLOCK_GOAL * gap
         if len(block) == len(state.active):
-            enough = max(1e-5 * gap, AIM * WAKE_AT * goal if state.asleep and not has_woken else 0.0)
-        if goal == 0:  # No margin is in sight, and the gap may fall for ever.
-            has_failed |= gap < 10 * (resolution := state.resolution())
-            enough = max(enough, resolution)
-        aim = STIFF_AIM if is_stiff else AIM
-        most_steps = int(min(options.most_steps, newton_at)) - steps
-        has_failed |= not subproblem.solve(aim * tol, enough, most_steps, watch, is_stiff)
+            enough = max(1e-4 * gap, AIM * WAKE_AT * goal if state.asleep and not has_woken else 0.0)
+            enough = max(enough, min(AIM * resolution, BLOCK_GOAL * gap))
+        aim, most_steps = AIM / (1 + progress.failures), int(min(options.most_steps, newton_at)) - steps
+        progress.failures += not subproblem.solve(aim * tol, enough, most_steps, watch, pace)
         state.apply(block, subproblem)
+        state.shrink()
         steps += subproblem.steps
-
-        if state.dtype == SINGLE and (has_failed or gap < state.resolution()):
-            state.promote()
-        elif has_failed:
-            failures, is_stiff = failures + is_stiff, True
-        else:
-            state.shrink()
 
     if reason == Reason.PRECISION:
         state.wake()
@@ -86,7 +100,7 @@ def _reason_to_stop(
 ) -> Reason | None:
     if not gap < 1e150:
         return Reason.UNBOUNDED
-    if failures > 4:
+    if failures > MOST_FAILURES:
         return Reason.PRECISION
     if steps >= options.most_steps:
         return Reason.MAX_ITER

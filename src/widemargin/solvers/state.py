@@ -57,8 +57,9 @@ class State:
         self.gradient = self.dual.target - self._expansion(
             self.everyone, beta_of(self.multipliers), self.dtype
         )
-        self.kept, self.support = self.everyone[:0], np.count_nonzero(beta_of(self.multipliers))
         self._activate(self.everyone)
+        self.kept = np.flatnonzero(np.equal(self.variables.up, self.variables.down).any(axis=0))
+        self.support = np.count_nonzero(beta_of(self.multipliers))
 
     def _expansion(self, members: np.ndarray, beta: np.ndarray, dtype: np.dtype) -> np.ndarray:
         support = np.flatnonzero(beta != 0)
@@ -94,16 +95,17 @@ class State:
 
     def resolution(self) -> float:
         """About the smallest gap that the precision in use can tell from zero."""
-        if self.dtype == SINGLE:
-            return 1e-6 * float(abs(self.variables.gradient[self.kept]).max(initial=0))
-        return UNIT_ROUNDOFF[DOUBLE] * float(
-            self.sizes.max() * (self.sizes * abs(beta_of(self.multipliers))).sum()
-        )
+        beta, rows = beta_of(self.multipliers), self.dual.rows
+        if self.dtype == DOUBLE:
+            return UNIT_ROUNDOFF[DOUBLE] * float(self.sizes.max() * (self.sizes * abs(beta)).sum())
+        # Errors add up like a random walk, and each is typically a tenth of its bound.
+        errors = self.gram.rounding(SINGLE)[rows]
+        noise = float(errors.mean() * np.sqrt(((errors * beta) ** 2).sum()) / 10)
+        return noise + 1e-6 * float(abs(self.variables.gradient[self.kept]).max(initial=0))
 
-    def violators(self, is_stiff: bool) -> np.ndarray:
+    def violators(self) -> np.ndarray:
         """The next block, as positions in the active set: the last block's free variables, and the worst."""
-        capacity = int((self.options.cache_bytes / 2 / self.dtype.itemsize) ** 0.5)
-        capacity = max(64, min(capacity, 2048) if is_stiff else capacity)
+        capacity = max(64, int((self.options.cache_bytes / 2 / self.dtype.itemsize) ** 0.5))
         # Costly kernel values are worth keeping for longer, which takes larger blocks.
         fresh = int(min(max(len(self.active) / 16, 8 * self.gram.cost, 512), capacity / 2, 2048))
         kept = self.kept[: capacity - fresh]

@@ -1,18 +1,16 @@
-"""A block of a large problem: fetches its kernel rows, and chooses between SMO and the finish."""
+"""A block of a large problem: fetches its kernel rows, and alternates pair steps with leaps."""
 
 import numpy as np
 
-from widemargin.dual import Rules, beta_of
+from widemargin.dual import ALPHA, MINUS, PLUS, Rules, beta_of
 from widemargin.gram.matrix import Gram
-from widemargin.losses import LOGISTIC
+from widemargin.losses import HINGE
 from widemargin.runtime.simd import aligned, whole_vectors
-from widemargin.solvers import active_set
 from widemargin.solvers.block import (
     DOWN,
     FETCHED,
     GRADIENT,
     NEEDS_ROWS,
-    OUT_OF_STEPS,
     SETTLED,
     SOLVED,
     STEPS,
@@ -25,9 +23,32 @@ from widemargin.solvers.block import (
     begin,
 )
 from widemargin.solvers.control import Watch
+from widemargin.solvers.leap import leap, workspace
 
-ELEMENTS_BETWEEN_SIGNALS = 200_000_000  # Compiled code cannot see Ctrl-C.
 FETCH_WORK = 2e6  # Multiply-adds that repay a trip through Python.
+MOST_LEAPS = 20  # Then the block is chosen afresh.
+MOST_FREE = 2400  # In one leap.
+
+# Costs are rough nanoseconds, but counted rather than timed, so that a fit is the same on every run.
+STEP_COST, STEP_COST_FOR_A_BYTE = 60, 0.05
+COST_BETWEEN_SIGNALS = 5e7  # Compiled code cannot see Ctrl-C.
+
+
+def leap_cost(free: int, size: int, bounds_share: float) -> float:
+    return 1e5 + 0.2 * free * size + free**2 * (1 + free * (0.006 + 0.15 * bounds_share))
+
+
+class Pace:
+    """How long pair steps run between leaps, as a multiple of a leap's cost. It follows what pays."""
+
+    def __init__(self) -> None:
+        self.ratio, self.bounds_share, self.workspace = 0.4, 0.05, workspace(0)
+
+    def adapt(self, gain_rate_of_steps: float, gain_rate_of_leap: float) -> None:
+        # A leap is worth more than it gains at once: it removes the errors that pair steps are slowest on.
+        self.ratio = min(
+            max(self.ratio * (0.5 if 10 * gain_rate_of_leap > gain_rate_of_steps else 2), 0.05), 2
+        )
 
 
 class Subproblem:
@@ -86,41 +107,51 @@ class Subproblem:
         new = slice(*self.block.counters[[FETCHED, WANTED]].tolist())
         self.gram.fill(self.rows[self.block.members[new]], self.rows, self.block.kernel[new], self.threads)
 
-    def _patience(self) -> int:
-        """The pair steps that cost as much as the finish would: a pivot costs one for each free variable."""
-        free = min(self.gram.rank, int(self.is_free().sum()))
-        return int(len(self.rows) * (10 + free / 2)) + 1000
-
-    def solve(self, tol: float, enough: float, most_steps: int, watch: Watch, is_stiff: bool) -> bool:
-        """Lower the gap to its goal under `tol`, or to `enough`. False if the method in use cannot."""
+    def solve(self, tol: float, enough: float, most_steps: int, watch: Watch, pace: Pace) -> bool:
+        """Lower the gap towards its goal under `tol`, or to `enough`. Returns False if nothing can move."""
         block, size = self.block, len(self.rows)
-        if is_stiff:
-            block.members[:], block.counters[WANTED] = np.arange(size), size
         at_least = int(max(48, FETCH_WORK / (size * self.gram.cost)))
-        patience, status = 5 * size + 1000, NEEDS_ROWS
-        while status == NEEDS_ROWS or (status == OUT_OF_STEPS and self.steps < patience):
+        step_cost = STEP_COST + size * block.kernel.itemsize * STEP_COST_FOR_A_BYTE
+        since, mark, leaps, status = 0, self._mark(), 0, NEEDS_ROWS
+        while leaps < MOST_LEAPS:
             self._fetch()
-            limit = min(most_steps, patience, self.steps + ELEMENTS_BETWEEN_SIGNALS // size)
+            free = self._free_count()
+            burst = int(pace.ratio * leap_cost(free, size, pace.bounds_share) / step_cost) + 20
+            if self.steps >= since + burst:
+                if self.rules.loss == HINGE:
+                    gain, mark = self._gain_since(mark), self._mark()
+                    cost = self._leap(free, pace, watch)
+                    pace.adapt(gain / (burst * step_cost), self._gain_since(mark) / cost)
+                since, mark, leaps = self.steps, self._mark(), leaps + 1
+            limit = min(most_steps, since + burst, self.steps + int(COST_BETWEEN_SIGNALS / step_cost))
             status = advance(block, self.rules, tol, enough, limit, at_least)
-            if status == SOLVED or self.steps >= most_steps or watch.is_late():
-                return True
-            if status == OUT_OF_STEPS and not (is_stiff and self.rules.loss < LOGISTIC):
-                patience = self._patience()
-        if not is_stiff:
-            is_full = block.counters[FETCHED] == len(block.members) < size
-            return bool(status == STUCK and is_full and self.steps)
-        return self._finish(tol, enough, most_steps, watch)
+            if status in (SOLVED, STUCK) or self.steps >= most_steps or watch.is_late():
+                break
+        is_full = block.counters[FETCHED] == len(block.members) < size
+        return bool(status != STUCK or (is_full and self.steps))
 
-    def _finish(self, tol: float, enough: float, most_steps: int, watch: Watch) -> bool:
-        if self.rules.loss >= LOGISTIC:
-            return False
-        free, size = active_set.empty_free_set(self.block), len(self.rows)
-        patience, status = self.steps + 50 * size + 1000, OUT_OF_STEPS
-        while status == OUT_OF_STEPS and self.steps < patience:
-            pivots = ELEMENTS_BETWEEN_SIGNALS // (4 * size * (100 + free.status[active_set.SIZE]))
-            status = active_set.finish(
-                self.block, free, self.rules, tol, enough, min(most_steps, self.steps + pivots + 1)
-            )
-            if self.steps >= most_steps or watch.is_late():
-                return True
-        return bool(status == SOLVED)
+    def _free_count(self) -> int:
+        return min(int(np.count_nonzero(np.equal(*self.offsets))), MOST_FREE)
+
+    def _mark(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.multipliers[:, :, ALPHA].copy(), self.gradient.copy()
+
+    def _gain_since(self, mark: tuple[np.ndarray, np.ndarray]) -> float:
+        """How far Ψ has fallen, with the hinge loss."""
+        change, mean_gradient = self.multipliers[:, :, ALPHA] - mark[0], (self.gradient + mark[1]) / 2
+        return float(
+            ((change[:, PLUS] - change[:, MINUS]) * mean_gradient).sum() - self.rules.epsilon * change.sum()
+        )
+
+    def _leap(self, free: int, pace: Pace, watch: Watch) -> float:
+        """Leap until the free variables are at their minimum. Returns the cost."""
+        ridge = 2 * float(np.finfo(self.block.kernel.dtype).eps) * (2 + free**0.5)
+        cost, is_done, first, all_bounds = 0.0, False, max(free, 1), 0
+        if len(pace.workspace.free) < free:
+            pace.workspace = workspace(min(MOST_FREE, free * 5 // 4))
+        while not (is_done or watch.is_late()):
+            bounds, is_done = leap(self.block, self.rules, pace.workspace, ridge)
+            cost += leap_cost(free, len(self.rows), bounds / max(free, 1))
+            free, all_bounds = free - bounds, all_bounds + bounds
+        pace.bounds_share = all_bounds / first
+        return cost + 1

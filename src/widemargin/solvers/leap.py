@@ -1,0 +1,167 @@
+"""A Newton step on all of a block's free variables at once, for when pair steps crawl.
+
+Pair steps are quick to find which variables are free, but among those they solve a linear system slowly, at
+a rate set by the kernel's conditioning. A *leap* solves it by Cholesky's method. A variable that meets a
+bound on the way stays there, as one more constraint, and the others go on to their new minimum.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from widemargin.dual import ALPHA, MINUS, PLUS, Rules
+from widemargin.runtime.compiler import compiled, inner
+from widemargin.runtime.simd import DEPTH, aligned, lanes, reshaped, whole_vectors
+from widemargin.solvers.block import DOWN, FETCHED, GRADIENT, UP, Block, load_member, settle
+from widemargin.solvers.cholesky import add_multiple, dot, factorise, solve_lower, solve_upper
+from widemargin.solvers.optimality import FALL, RISE, reach
+from widemargin.solvers.step import move
+
+VARIABLE, SLOT, SIDE, GROUP = range(4)
+
+
+class Workspace(NamedTuple):
+    free: np.ndarray  # [position, (VARIABLE, SLOT, SIDE, GROUP)]; no group once at a bound.
+    memory: np.ndarray
+
+
+def values_needed(free: int) -> int:
+    """The factor, the constraints and a few vectors."""
+    return (free + DEPTH + most_bounds(free) + 4) * (whole_vectors(free, float) + 8)
+
+
+def workspace(free: int) -> Workspace:
+    return Workspace(np.empty((free, 4), np.intp), aligned(values_needed(free), float))
+
+
+@inner
+def most_bounds(free: int) -> int:
+    """After this many, it is cheaper to factorise the smaller matrix."""
+    return 32 + free // 6
+
+
+@inner
+def list_free(block: Block, rules: Rules, free: np.ndarray) -> int:
+    count = 0
+    for slot in range(block.counters[FETCHED]):
+        t = block.members[slot]
+        for group in range(rules.groups):
+            side = group if rules.groups == 2 else PLUS if block.multipliers[t, PLUS, ALPHA] > 0 else MINUS
+            is_free = block.exact[UP + group, t] == block.exact[DOWN + group, t]
+            if is_free and block.multipliers[t, side, ALPHA] > 0 and count < len(free):
+                entry = free[count]
+                entry[VARIABLE], entry[SLOT], entry[SIDE], entry[GROUP] = t, slot, side, group
+                count += 1
+    return count
+
+
+@inner
+def factorise_hessian(block: Block, free: np.ndarray, U: np.ndarray, length: int, ridge: float) -> bool:
+    """K among the free variables, plus as small a ridge as makes it definite.
+
+    The ridge only shortens the step. Along flat directions the step is still long, and ends at a bound.
+    """
+    largest = 0.0
+    for a in range(len(free)):
+        largest = max(largest, abs(block.kernel[free[a, SLOT], free[a, VARIABLE]]))
+    while ridge < 1e4:
+        for a in range(len(free)):
+            row, out = block.kernel[free[a, SLOT]], U[a]
+            for b in range(a - a % lanes(U), length):
+                out[b] = row[free[b, VARIABLE]] if b < len(free) else 0.0
+            out[a] += ridge * (abs(out[a]) + 1e-3 * largest) + 1e-100
+        if factorise(U, len(free), length):
+            return True
+        ridge *= 16
+    return False
+
+
+@inner
+def constrain(U: np.ndarray, size: int, basis: np.ndarray, count: int, slopes: np.ndarray) -> None:
+    """Hold normal·Δβ at zero, for the normal in basis[count].
+
+    In the variables U·Δβ the Hessian is the identity, so a constraint is an orthogonal projection.
+    """
+    normal = basis[count, : len(slopes)]
+    solve_lower(U, normal, size)
+    for _ in range(2):  # Gram–Schmidt needs a second pass to be accurate.
+        for k in range(count):
+            add_multiple(normal, -dot(normal, basis[k], np.intp(0)), basis[k], np.intp(0))
+    norm = math.sqrt(dot(normal, normal, np.intp(0)))
+    for a in range(size):
+        normal[a] = normal[a] / norm if norm else 0.0
+    add_multiple(slopes, -dot(slopes, normal, np.intp(0)), normal, np.intp(0))
+
+
+@inner
+def centre(free: np.ndarray, group: int, x: np.ndarray) -> None:
+    count = mean = 0.0
+    for a in range(len(free)):
+        if free[a, GROUP] == group:
+            count, mean = count + 1, mean + x[a]
+    for a in range(len(free)):
+        if free[a, GROUP] == group:
+            x[a] -= mean / count
+
+
+@inner
+def move_to_first_bound(block: Block, free: np.ndarray, step: np.ndarray) -> tuple[float, int]:
+    """Take as large a share of the step as the bounds allow. Returns it, and who stopped it, or −1."""
+    multipliers, share, blocker = block.multipliers, 1.0, -1
+    for a in range(len(free)):
+        if free[a, GROUP] >= 0:
+            room = reach(multipliers, free[a, VARIABLE], free[a, SIDE], RISE if step[a] > 0 else FALL)
+            if room < share * abs(step[a]):
+                share, blocker = room / abs(step[a]), a
+    for a in range(len(free)):
+        if free[a, GROUP] >= 0:
+            move(multipliers, free[a, VARIABLE], free[a, SIDE], share * step[a])
+    return share, blocker
+
+
+@compiled
+def leap(block: Block, rules: Rules, work: Workspace, ridge: float) -> tuple[int, bool]:
+    """Returns how many variables met a bound, and whether the others have reached their minimum."""
+    size = list_free(block, rules, work.free)
+    free, length = work.free[:size], size + -size % lanes(work.memory)
+    rows = reshaped(work.memory, size + DEPTH + most_bounds(size) + 4, length + 8)
+    U, basis, slopes, step = (
+        rows[: size + DEPTH],
+        rows[size + DEPTH : -2],
+        rows[-2, :length],
+        rows[-1, :length],
+    )
+    for row in range(size, len(rows)):
+        for a in range(length):
+            rows[row, a] = 0.0
+    if size <= rules.groups or not factorise_hessian(block, free, U, length, ridge):
+        return 0, True
+
+    for a in range(size):
+        t, group = free[a, VARIABLE], free[a, GROUP]
+        slopes[a], basis[group, a] = block.exact[GRADIENT, t] + block.exact[UP + group, t], 1.0
+    for group in range(rules.groups):
+        centre(free, group, slopes)
+    solve_lower(U, slopes, size)
+    for group in range(rules.groups):
+        constrain(U, size, basis, group, slopes)
+
+    bounds = blocker = 0
+    while blocker >= 0 and bounds < most_bounds(size):
+        solve_upper(U, slopes, size, step)
+        for group in range(rules.groups):
+            centre(free, group, step)  # The sums must hold however the solve rounds.
+        if not dot(step, step, np.intp(0)) < np.inf:
+            break
+        share, blocker = move_to_first_bound(block, free, step)
+        if blocker >= 0:
+            add_multiple(slopes, -share, slopes, np.intp(0))
+            free[blocker, GROUP], basis[rules.groups + bounds, blocker] = -1, 1.0
+            constrain(U, size, basis, rules.groups + bounds, slopes)
+            bounds += 1
+
+    for a in range(size):
+        load_member(block, rules, free[a, VARIABLE], free[a, SLOT])
+    settle(block)
+    return bounds, bounds < most_bounds(size)
