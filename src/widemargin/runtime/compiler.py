@@ -5,6 +5,7 @@ and read-only flag of an argument is another compilation: callers pass C-ordered
 data through `frozen`.
 """
 
+import re
 import sys
 import zlib
 from collections.abc import Callable
@@ -24,18 +25,19 @@ OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrap
 
 
 @cache
-def _source_stamp() -> int:
-    """A checksum of the files whose functions other files' compiled code calls."""
-    patterns = ("runtime/simd.py", "gram/formulas.py", "gram/tiles.py", "losses.py", "solvers/*.py")
-    paths = sorted(path for pattern in patterns for path in PACKAGE.glob(pattern))
-    return zlib.crc32(b"".join(path.read_bytes() for path in paths))
+def _source_stamp(module: str) -> int:
+    """A checksum of a module's source, and of all that it imports from the package."""
+    path = PACKAGE.parent.joinpath(*module.split(".")).with_suffix(".py")
+    source = path.read_bytes() if path.exists() else b""
+    imported = re.findall(rb"^from (widemargin\S*) import", source, re.MULTILINE)
+    return zlib.crc32(source + b"".join(b"%d" % _source_stamp(name.decode()) for name in imported))
 
 
 class _PackageCache(FunctionCache):
     """Numba's own cache misses a change to a callee in another file."""
 
     def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, int]:
-        return super()._index_key(signature, codegen), _source_stamp()
+        return super()._index_key(signature, codegen), _source_stamp(self._py_func.__module__)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Numba would first import all that it can compile, which cached code does not need."""

@@ -59,7 +59,7 @@ class State:
         )
         self._activate(self.everyone)
         self.kept = np.flatnonzero(np.equal(self.variables.up, self.variables.down).any(axis=0))
-        self.support = np.count_nonzero(beta_of(self.multipliers))
+        self.support = int(np.count_nonzero(beta_of(self.multipliers)))
 
     def _expansion(self, members: np.ndarray, beta: np.ndarray, dtype: np.dtype) -> np.ndarray:
         support = np.flatnonzero(beta != 0)
@@ -113,7 +113,7 @@ class State:
             return self.everyone[: len(self.active)]
         # Where most support vectors are free, small violations are everywhere and only the large ones count.
         _, _, up, down = self.variables
-        severity = 0.25 * np.count_nonzero(up == down) / max(1, self.support)
+        severity = 0.25 * int(np.count_nonzero(up == down)) / max(1, self.support)
         self.scratch[0], self.scratch[0, kept] = 0, -np.inf
         drawn, self.rounds = np.empty(fresh, np.intp), self.rounds + 1
         count = sample_violators(self.variables, severity, 7919 * self.rounds, self.scratch, drawn)
@@ -145,7 +145,7 @@ class State:
         gradient[others] -= self._matvec(self.rows[others], solved.rows[moved], steps, self.dtype)
         self.travel += float((abs(steps) * self.sizes[self.active[block[moved]]]).sum())
         self.kept = block[solved.is_free()]
-        self.support += np.count_nonzero(beta_of(solved.multipliers)) - np.count_nonzero(solved.start)
+        self.support += int(np.count_nonzero(beta_of(solved.multipliers)) - np.count_nonzero(solved.start))
 
     def _near_extremes(self, slack: np.ndarray | float) -> np.ndarray:
         """Which active variables are, give or take `slack`, free or part of a violating pair."""
