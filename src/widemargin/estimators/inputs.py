@@ -1,9 +1,8 @@
 """The door: whatever users pass becomes the few kinds of array that the core takes.
 
-scikit-learn does the converting. Its checks take longer than a small fit, so plain arrays skip them.
+scikit-learn does the converting. Its checks take longer than a small fit, so plain numbers skip them.
 """
 
-from copy import copy
 from typing import Any
 
 import numpy as np
@@ -42,21 +41,21 @@ def _check_values(array: Any, name: str, columns: Any = None) -> None:
     )
 
 
-def _check_indices(X: Any) -> None:
-    """Compiled code, SciPy's as well as ours, trusts a sparse matrix's indices."""
+def _with_valid_indices(X: Any) -> Any:
+    """A new matrix over the same arrays. Compiled code, SciPy's as well as ours, trusts their indices."""
     try:
-        if hasattr(X, "check_format"):
-            copy(X).check_format()
+        if hasattr(X, "indptr"):
+            X = type(X)((X.data, X.indices, X.indptr), X.shape)
+            X.check_format()
         elif X.format == "coo":
-            sparse.coo_array((X.data, X.coords), X.shape)
+            X = type(X)((X.data, X.coords), X.shape)
     except ValueError as error:
         raise ValueError(f"X is not a valid sparse matrix of shape {X.shape}: {error}.") from None
+    return X
 
 
 def _converted(estimator: Any, X: Any, reset: bool) -> Any:
-    if sparse.issparse(X):
-        _check_indices(X)
-    elif np.ma.isMaskedArray(X):
+    if np.ma.isMaskedArray(X):
         X = np.ma.filled(X.astype(np.float64), np.nan)
     try:
         return validate_data(
@@ -77,27 +76,51 @@ def _converted(estimator: Any, X: Any, reset: bool) -> Any:
         raise
 
 
+def _plain(X: Any) -> tuple[Any, list[str] | None]:
+    """X's matrix and column names, if it holds only numbers and needs no converting; else None, twice."""
+    names = None
+    if hasattr(X, "columns") and hasattr(X, "to_numpy") and not hasattr(X, "sparse"):
+        names, X = list(X.columns), X.to_numpy()
+        if len({name for name in names if type(name) is str}) < len(names):
+            return None, None
+    is_csr = sparse.issparse(X) and X.format == "csr" and X.ndim == 2 and X.dtype.kind in "biuf"
+    return (X, names) if (is_csr or is_numeric(X, 2)) and 0 not in X.shape else (None, None)
+
+
+def _with_known_columns(estimator: Any, X: Any, reset: bool) -> Any:
+    """X as a matrix. Its columns are recorded in the estimator, or compared with that record."""
+    (matrix, names), known = _plain(X), vars(estimator)
+    if matrix is None:
+        return _converted(estimator, X, reset)
+    if reset:
+        known["n_features_in_"] = matrix.shape[1]
+        known.pop("feature_names_in_", None)
+        if names:
+            known["feature_names_in_"] = np.array(names, object)
+    elif (names or []) != list(known.get("feature_names_in_", ())):
+        return _converted(estimator, X, reset)
+    elif matrix.shape[1] != known.get("n_features_in_"):
+        _check_values(matrix, "X")  # scikit-learn's checks expect this error first.
+        return _converted(estimator, X, reset)
+    return matrix
+
+
 def checked_rows(estimator: Any, X: Any, reset: bool) -> Any:
     """A C-ordered float64 array, or a canonical float64 CSR matrix. The caller's arrays are never changed."""
-    known = vars(estimator)
-    if not (is_numeric(X, 2) and X.size) or "feature_names_in_" in known:
-        X = _converted(estimator, X, reset)
-    elif reset:
-        estimator.n_features_in_ = X.shape[1]
-    elif X.shape[1] != known.get("n_features_in_"):
-        _check_values(X, "X")  # scikit-learn's checks expect this error first.
-        X = _converted(estimator, X, reset)
+    if sparse.issparse(X):
+        X = _with_valid_indices(X)
+    X = _with_known_columns(estimator, X, reset)
     if X.shape[1] > MOST_COLUMNS:
         raise ValueError(f"X has {X.shape[1]:,} columns, and the limit is {MOST_COLUMNS:,}.")
     if sparse.issparse(X):
-        X = type(X)((np.ascontiguousarray(X.data), X.indices, X.indptr), X.shape)
+        X.data = np.ascontiguousarray(X.data, np.float64)
         if not X.has_canonical_format:
             X = X.copy()
             X.sum_duplicates()
     else:
         X = np.ascontiguousarray(X, np.float64)
         X = X if X.flags.aligned else X.copy()
-    _check_values(X, "X", known.get("feature_names_in_"))
+    _check_values(X, "X", vars(estimator).get("feature_names_in_"))
     return X
 
 
