@@ -27,13 +27,14 @@ def test_the_sigmoid_minimises_platts_cross_entropy(scale, offset, noise):
     plus, minus = weights[y > 0].sum(), weights[y < 0].sum()
     targets = np.where(y > 0, (plus + 1) / (plus + 2), 1 / (minus + 2))
     best = minimize(lambda s: weights @ (np.logaddexp(0, z := s[0] * f + s[1]) - (1 - targets) * z), [0, 0]).x
-    [(A, B)] = fit_sigmoids(scale * f + offset, Examples(np.arange(200), y, weights, np.array([0, 200])))
-    np.testing.assert_allclose(expit(A * (scale * f + offset) + B), expit(best[0] * f + best[1]), atol=1e-5)
+    values = scale * f + offset
+    [(A, B)] = fit_sigmoids(values, values, Examples(np.arange(200), y, weights, np.array([0, 200])))
+    np.testing.assert_allclose(expit(A * values + B), expit(best[0] * f + best[1]), atol=1e-3)  # The ridge.
 
 
 def test_a_sigmoid_rises_even_if_the_values_point_the_other_way():
     y = np.repeat([1.0, -1.0], [10, 30])
-    [(A, B)] = fit_sigmoids(-y, Examples(np.arange(40), y, np.ones(40), np.array([0, 40])))
+    [(A, B)] = fit_sigmoids(-y, y, Examples(np.arange(40), y, np.ones(40), np.array([0, 40])))
     assert A < 0
     assert expit(-B) == pytest.approx(0.25, abs=0.01)
 
@@ -53,10 +54,11 @@ def test_held_out_values_are_those_of_cold_refits(rows):
     data = TrainingSet(X, np.sin(X[:, 0]) + X[:, 1] * X[:, 2])
     _, values = train_with_held_out_values(EpsilonTube(), RBF(0.2), data, Options(tol=1e-5))
     X, folds = X[data.rows], deal_folds(np.array([rows]), 0)
-    full = SVR(gamma=0.2, tol=1e-5).fit(X, data.y).predict(X)
+    full = SVR(gamma=0.2, tol=1e-5).fit(X, data.y)
     for fold in range(FOLDS):
         cold = SVR(gamma=0.2, tol=1e-5).fit(X[folds != fold], data.y[folds != fold]).predict(X)
-        want = cold + np.mean(full - cold)
+        kept = abs(full.dual_coef_[0]) * (folds[full.support_] != fold)
+        want = cold + np.average((full.predict(X) - cold)[full.support_], weights=kept)
         np.testing.assert_allclose(values[folds == fold], want[folds == fold], atol=2e-3)
 
 
@@ -95,6 +97,20 @@ def test_a_few_separated_rows_are_predicted_right(kind, each):
         model = kind(gamma=0.1, probability=True, random_state=seed).fit(X, y)
         assert (model.probA_ < 0).all()
         np.testing.assert_array_equal(model.predict(X), y)
+
+
+def test_a_tiny_c_still_gives_sharp_probabilities():
+    X, y = load_digits(return_X_y=True)  # Every multiplier is at its bound, so each fold has another bias.
+    assert log_loss(y[1::2], SVC(C=1e-3, probability=True).fit(X[::2], y[::2]).predict_proba(X[1::2])) < 0.35
+
+
+@pytest.mark.parametrize("gamma", [3, 1000, 0])
+@pytest.mark.parametrize("rows", [12, 100])
+def test_a_kernel_that_tells_nothing_of_new_rows_gives_them_the_base_rate(gamma, rows):
+    for seed in range(10):
+        X, y = np.random.default_rng(seed).normal(size=(rows + 50, 10)), np.arange(rows) % 4 == 0
+        model = SVC(gamma=gamma, probability=True).fit(X[:rows], y)
+        np.testing.assert_allclose(model.predict_proba(X[rows:])[:, 1], 0.25, atol=0.05)
 
 
 def test_memorised_noise_gets_the_base_rate():

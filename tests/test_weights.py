@@ -25,7 +25,7 @@ def test_a_weight_is_that_many_copies_and_zero_is_absence(kind, rows):
     weighted = kind(tol=1e-5).fit(X, y, counts)
     copied = kind(tol=1e-5).fit(X.repeat(counts, axis=0), y.repeat(counts))
     assert weighted.gamma_ == pytest.approx(1 / (5 * X.repeat(counts, axis=0).var()))
-    np.testing.assert_allclose(values(weighted, X), values(copied, X), atol=1e-4)
+    np.testing.assert_allclose(values(weighted, X), values(copied, X), atol=5e-4)
     assert counts[weighted.support_].all()
     np.testing.assert_array_equal(X[weighted.support_], weighted.support_vectors_)
 

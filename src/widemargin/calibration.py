@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from widemargin.dual import Dual, Solution
-from widemargin.folds import deal_folds, held_out
+from widemargin.folds import deal_folds, fitted_values, held_out
 from widemargin.formulations import Examples, Formulation
 from widemargin.losses import LOSSES
 from widemargin.model import AnyKernel, Model
@@ -20,15 +20,17 @@ from widemargin.solvers.control import Options
 from widemargin.training import Fit, Solve, Start, TrainingSet, train
 
 FLATTEST = -1e-3  # The highest A, for standardised f. Being negative, it keeps the order of the margins.
+RIDGE = 1e-2  # A faint prior on that A, which counts only where the values say nothing.
 LEAST_PROBABILITY = 1e-7  # Of a class within a pair, when pairs are coupled.
 
 
 @inner
 def _cross_entropy(
-    f: np.ndarray, y: np.ndarray, weights: np.ndarray, targets: tuple[float, float], A: float, B: float
+    f: np.ndarray, y: np.ndarray, weights: np.ndarray, sizes: np.ndarray, A: float, B: float
 ) -> tuple[float, float, float, float, float, float]:
     """The loss, its derivatives by A and B, and its second derivatives by AA, AB and BB."""
-    loss = dA = dB = dAA = dAB = dBB = 0.0
+    targets = 1 - 1 / (sizes[0] + 2), 1 / (sizes[1] + 2)
+    loss, dA, dB, dAA, dAB, dBB = RIDGE * A * A / 2, RIDGE * A, 0.0, RIDGE, 0.0, 1e-100
     for t in range(len(f)):
         z, target = A * f[t] + B, targets[0] if y[t] > 0 else targets[1]
         odds = math.exp(-abs(z))
@@ -43,49 +45,46 @@ def _cross_entropy(
 
 @compiled
 def _newton(
-    values: np.ndarray,
-    y: np.ndarray,
-    weights: np.ndarray,
-    edges: np.ndarray,
-    sizes: np.ndarray,
-    out: np.ndarray,
+    f: np.ndarray, y: np.ndarray, weights: np.ndarray, edges: np.ndarray, sizes: np.ndarray, out: np.ndarray
 ) -> None:
     """Minimise each pair's cross-entropy over A ≤ FLATTEST and B. `sizes[pair]` is (N₊, N₋)."""
     for p in range(len(out)):
         own = slice(edges[p], edges[p + 1])
-        problem = values[own], y[own], weights[own], (1 - 1 / (sizes[p, 0] + 2), 1 / (sizes[p, 1] + 2))
-        A, B = FLATTEST, 0.0
+        problem, A, B = (f[own], y[own], weights[own], sizes[p]), -2.0, 0.0
         loss, dA, dB, dAA, dAB, dBB = _cross_entropy(*problem, A, B)
         for _ in range(100):
-            # The ridge keeps A at rest where f is constant.
-            step_A = min(FLATTEST - A, (dB * dAB / dBB - dA) / (dAA - dAB**2 / dBB + 1e-9 * dBB))
+            step_A = min(FLATTEST - A, (dB * dAB / dBB - dA) / (dAA - dAB**2 / dBB))
             step_B = -(dB + dAB * step_A) / dBB
             gain, share, before = -(dA * step_A + dB * step_B), 1.0, loss
-            while gain > 1e-6 * before and share > 1e-10:
+            while gain > 1e-6 * before and share > 1e-100:
                 loss, dA, dB, dAA, dAB, dBB = _cross_entropy(*problem, A + share * step_A, B + share * step_B)
                 if loss < before - 1e-4 * share * gain:
                     break
                 share /= 2
-            if math.isfinite(gain):
-                A, B = A + share * step_A, B + share * step_B
+            A, B = A + share * step_A, B + share * step_B
             if not loss < before:
                 break
         out[p, 0], out[p, 1] = A, B
 
 
-def fit_sigmoids(values: np.ndarray, examples: Examples) -> np.ndarray:
-    """The likeliest rising sigmoid for each pair, given its variables' decision values."""
-    weights, lengths = examples.weights, np.diff(examples.edges)
-    totals = examples.sums(weights)
-    means = examples.sums(weights * values) / totals
-    centred = values - np.repeat(means, lengths)
-    spreads = np.sqrt(examples.sums(weights * centred**2) / totals) + 1e-9 * abs(means) + 1e-100
+def fit_sigmoids(values: np.ndarray, fitted: np.ndarray, examples: Examples) -> np.ndarray:
+    """The likeliest rising sigmoid for each pair, given its variables' held-out and fitted values."""
+    lengths, totals = np.diff(examples.edges), examples.sums(examples.weights)
+    weights = examples.weights * np.repeat(lengths / totals, lengths)
+
+    def mean(f: np.ndarray) -> np.ndarray:
+        return np.repeat(examples.sums(weights * f) / lengths, lengths)
+
+    # Held-out values that hardly vary must not bring a steep sigmoid: the fitted values set the scale too.
+    centres = mean(values)
+    spreads = np.sqrt(mean((values - centres) ** 2 + (fitted - mean(fitted)) ** 2) / 2)
+    spreads += 1e-12 * abs(centres) + 1e-100
     # A class's size softens its target. Weights count as copies, but a row is never less than one.
-    sizes = np.column_stack([examples.sums(side) for side in examples.by_label(np.maximum(weights, 1))])
-    sigmoids = np.empty((len(lengths), 2))
-    _newton(centred / np.repeat(spreads, lengths), examples.y, weights, examples.edges, sizes, sigmoids)
-    sigmoids[:, 0] /= spreads
-    sigmoids[:, 1] -= sigmoids[:, 0] * means
+    sides = examples.by_label(np.maximum(examples.weights, 1))
+    sizes, sigmoids = np.column_stack([examples.sums(side) for side in sides]), np.empty((len(lengths), 2))
+    _newton((values - centres) / spreads, examples.y, weights, examples.edges, sizes, sigmoids)
+    sigmoids[:, 0] /= spreads[examples.edges[:-1]]
+    sigmoids[:, 1] -= sigmoids[:, 0] * centres[examples.edges[:-1]]
     return sigmoids
 
 
@@ -96,8 +95,8 @@ def own_sigmoids(loss: str, pairs: int) -> np.ndarray | None:
 
 
 def _with_loose_tolerance(solve: Solve, options: Options, dual: Dual) -> Solution:
-    """Two numbers are read from the folds, and they need the margins to a few hundredths only."""
-    looseness = min(30.0, max(1.0, 0.03 / options.tol))
+    """Two numbers are read from the folds, and they need the margins to a tenth only."""
+    looseness = min(100.0, max(1.0, 0.1 / options.tol))
     return solve(replace(dual, tolerance_scale=dual.tolerance_scale * looseness))
 
 
@@ -119,7 +118,7 @@ def train_calibrated(
     ) -> None:
         refit = partial(_with_loose_tolerance, solve, options)
         values = held_out(formulation, examples, dual, full, folds[members], refit)
-        sigmoids[some] = fit_sigmoids(values, examples)
+        sigmoids[some] = fit_sigmoids(values, fitted_values(formulation, dual, full), examples)
 
     return train(formulation, kernel, data, options, class_weights, start, calibrate), sigmoids
 

@@ -38,8 +38,10 @@ def held_out(
         rest = formulation.dual(examples._replace(weights=examples.weights * ~is_held)).started_from(beta)
         solution = solve(rest)
         refitted = fitted_values(formulation, rest, solution)
-        # Where few multipliers are free, the bias jumps from fold to fold. That says nothing about the rows.
-        shifts = examples.sums(examples.weights * (fitted - refitted)) / examples.sums(examples.weights)
+        # Where few multipliers are free, the bias jumps from fold to fold, which says nothing about the rows.
+        # So a refit is shifted to agree with the full model on average, over the support vectors it kept.
+        kept = abs(beta) * ~is_held
+        shifts = examples.sums(kept * (fitted - refitted)) / (examples.sums(kept) + 1e-300)
         reasons = solution.outcomes["reason"]
         is_held &= np.repeat(reasons < Reason.NO_MARGIN, sizes)
         values[is_held] = (refitted + np.repeat(shifts, sizes))[is_held]
