@@ -37,17 +37,20 @@ def is_distance(formula: int) -> bool:
 
 @inner
 def kernel_value(formula: int, gamma: float, coef0: float, degree: int, product: Any) -> Any:
-    """K(x, z) from x·z. The distance kernels take −½‖x − z‖² in its place, or −½‖x − z‖₁."""
+    """K(x, z) from x·z. The distance kernels take −½‖x − z‖² in its place, or −½‖x − z‖₁.
+
+    `product` is a vector or, on a card, one number, which `filled` keeps in its precision.
+    """
     if is_distance(formula):
         if formula == LAPLACIAN_L2:
-            product = -0.5 * math.sqrt(maximum(-2.0 * product, 0.0))
-        return exp2(product * (2 * gamma * LOG2_E))
+            product = filled(product, -0.5 * math.sqrt(maximum(-2.0 * product, 0.0)))
+        return exp2(product * filled(product, 2 * gamma * LOG2_E))
     if formula == LINEAR:
         return product
     base = fma(product, gamma, coef0)
     if formula == SIGMOID:
         decay = exp2(abs(base) * (-2.0 * LOG2_E))
-        return if_above(base, 0.0, 1.0 - decay, decay - 1.0) / (1.0 + decay)
+        return filled(product, if_above(base, 0.0, 1.0 - decay, decay - 1.0) / (1.0 + decay))
     power = filled(product, 1.0)
     while degree:
         if degree & 1:

@@ -17,6 +17,7 @@ class Options:
     verbose: bool = False
     solver: str = "block"
     random_state: Any = None  # For the random starts of Platt's solver.
+    device: str = "cpu"
 
     @property
     def most_steps(self) -> int:

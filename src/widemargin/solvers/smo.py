@@ -4,9 +4,8 @@ import math
 
 from widemargin.dual import Reason, Solution
 from widemargin.gram.matrix import SINGLE
-from widemargin.solvers import newton
 from widemargin.solvers.control import Options, Watch
-from widemargin.solvers.state import State
+from widemargin.solvers.protocol import AnyState
 from widemargin.solvers.subproblem import Pace
 
 AIM = 0.8  # Aim below the tolerance, so that rounding seldom undoes a finished fit.
@@ -21,7 +20,7 @@ class Progress:
     def __init__(self) -> None:
         self.failures, self.rounds, self.idle, self.best_gap, self.resolution = 0, 0, 0, math.inf, 0.0
 
-    def observe(self, gap: float, state: State) -> float:
+    def observe(self, gap: float, state: AnyState) -> float:
         """Note a round's gap, and return the state's resolution, which is costly and changes slowly."""
         self.rounds += 1
         if self.rounds % 4 == 0:
@@ -34,13 +33,13 @@ class Progress:
         return self.resolution
 
 
-def block_smo(state: State, tol: float, options: Options, watch: Watch, steps: int = 0) -> Solution:
+def block_smo(state: AnyState, tol: float, options: Options, watch: Watch, steps: int = 0) -> Solution:
     """Solve until the float64 KKT gap is within `tol`, a limit is met, or nothing more can be gained.
 
     When rounding ends all progress, float32 gives way to float64; when that fails too, the fit says so.
     """
     pace, progress, has_woken = Pace(), Progress(), False
-    newton_at = newton.patience(state.gram, state.dual)
+    newton_at = state.patience()
     reason: Reason | None
     while True:
         gap, goal = state.gap_and_goal(tol)
@@ -96,7 +95,7 @@ def block_smo(state: State, tol: float, options: Options, watch: Watch, steps: i
 
 
 def _reason_to_stop(
-    state: State, gap: float, failures: int, steps: int, options: Options, watch: Watch
+    state: AnyState, gap: float, failures: int, steps: int, options: Options, watch: Watch
 ) -> Reason | None:
     if not gap < 1e150:
         return Reason.UNBOUNDED

@@ -1,6 +1,8 @@
 """The solvers' one door: a `Dual` and a `Gram` in, a `Solution` out."""
 
+from abc import abstractmethod
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -18,6 +20,14 @@ SMALL_WORK = 2e9  # Multiply-adds for the whole kernel matrix: a small share of 
 TOY_ROWS, TOY_TOLERANCE, TOY_STEPS = 300, 1e-6, 1500
 
 
+class RemoteGram(Gram):
+    """A kernel matrix whose rows are elsewhere. It brings a state of its own, which lives beside them."""
+
+    @abstractmethod
+    def solve(self, dual: Dual, tol: float, most_steps: int, options: Options, watch: Watch) -> Solution:
+        """A problem that it leaves UNFINISHED goes on in a plain `State`, through `fill` and `matvec`."""
+
+
 def is_small(gram: Gram, size: int, options: Options) -> bool:
     """Whether a problem of this size is solved as one block, on one thread."""
     fits = size <= SMALL_ROWS and 8 * size**2 <= options.cache_bytes / 2
@@ -29,14 +39,18 @@ def solve(gram: Gram, dual: Dual, options: Options, watch: Watch, threads: int =
     tol = float(options.tol * dual.tolerance_scale)
     if options.solver == "platt":
         return _solve_by_platt(gram, dual, tol, options, watch, threads)
-    if is_small(gram, int(np.diff(dual.edges).max()), options):
-        assert isinstance(gram, TileGram)
+    first_pass = None
+    if isinstance(gram, RemoteGram):
+        first_pass = partial(gram.solve, options=options, watch=watch)
+    elif isinstance(gram, TileGram) and is_small(gram, int(np.diff(dual.edges).max()), options):
+        first_pass = partial(solve_batch, gram)
+    if first_pass is not None:
         most_steps = 0 if watch.is_late() else options.most_steps
         if len(dual.rows) <= TOY_ROWS and dual.tolerance_scale <= 1:
-            exact = solve_batch(gram, dual, TOY_TOLERANCE * tol, min(most_steps, TOY_STEPS))
+            exact = first_pass(dual, TOY_TOLERANCE * tol, min(most_steps, TOY_STEPS))
             if (exact.outcomes["reason"] == Reason.OPTIMAL).all():
                 return exact
-        solution = solve_batch(gram, dual, tol, most_steps)
+        solution = first_pass(dual, tol, most_steps)
         dual, unfinished = (
             replace(dual, multipliers=solution.multipliers),
             np.flatnonzero(solution.outcomes["reason"] == UNFINISHED).tolist(),

@@ -9,7 +9,7 @@ from widemargin.dual import OUTCOME, Dual, Solution, beta_of
 from widemargin.gram.matrix import DOUBLE, SINGLE, SUM_ROUNDINGS, UNIT_ROUNDOFF, Gram
 from widemargin.runtime.simd import aligned, whole_vectors
 from widemargin.solvers.control import Options, Watch
-from widemargin.solvers.newton import Newton
+from widemargin.solvers.newton import Newton, patience
 from widemargin.solvers.optimality import (
     Variables,
     extremes,
@@ -207,6 +207,10 @@ class State:
         """Go on in float64."""
         self.dtype = DOUBLE
         self._restart()
+
+    def patience(self) -> float:
+        """The pair steps after which `finish` takes over."""
+        return patience(self.gram, self.dual)
 
     def finish(self, tol: float, most_steps: int, watch: Watch) -> int:
         """Go on in float64 from where Newton's method ends. For smooth losses; returns its steps."""
