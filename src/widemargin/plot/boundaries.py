@@ -38,7 +38,7 @@ def _roles(margins: Margins) -> np.ndarray:
     return roles_of(margins.z, margins.is_wrong, margins.tolerance, share).max(axis=1)
 
 
-def _draw(model: Any, X: Any, y: Any, ax: Axes | None, resolution: int, scale: float = 1.0) -> Axes:
+def _draw(model: Any, X: Any, y: Any, ax: Axes | None, resolution: int) -> Axes:
     svc, inner_rows = classifier_in(model, X)
     if np.shape(X)[1:] != (2,):
         model, X = svc, inner_rows
@@ -46,7 +46,7 @@ def _draw(model: Any, X: Any, y: Any, ax: Axes | None, resolution: int, scale: f
     leads = _leads(*classifier_in(model, plane.grid()))
     ax = plane.axes(ax)
     plane.draw_margins(ax, leads)
-    plane.draw_rows(ax, margins.own, _roles(margins), scale)
+    plane.draw_rows(ax, margins.own, _roles(margins))
     plane.frame(ax)
     return ax
 
@@ -119,7 +119,7 @@ def gallery(
         ax = plt.subplots(*shape, figsize=size, layout="compressed")[1]
     axes: Any = np.array(ax, object).reshape(shape)
     for (row, column), model in zip(np.ndindex(shape), models, strict=True):
-        panel = _draw(model, X, y, axes[row, column], resolution, scale=0.5)
+        panel = _draw(model, X, y, axes[row, column], resolution)
         title = f"C = {short(model.C)}" + "".join(f",  γ = {short(gamma)}" for gamma in widths[row].values())
         panel.set_title(title, loc="left", fontsize="medium")
         panel.set_title(f"{len(model.support_):,} SV", loc="right", fontsize="small", color=GREY)

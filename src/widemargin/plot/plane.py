@@ -97,10 +97,11 @@ class Plane:
                     drawn[-1].set_gid(name)
         return drawn
 
-    def draw_rows(self, ax: Axes, own: np.ndarray, roles: np.ndarray, scale: float = 1.0) -> list[Artist]:
+    def draw_rows(self, ax: Axes, own: np.ndarray, roles: np.ndarray) -> list[Artist]:
         """Colour and shape tell a row's class; its outline, or a cross, tells its role."""
         drawn: list[Artist] = []
-        scale *= np.clip((200 / len(own)) ** 0.5, 0.12, 1)
+        inches = ax.get_position(original=True).width * ax.figure.bbox.width / ax.figure.dpi
+        scale = np.clip(inches / 4, 0.3, 1) * np.clip((200 / len(own)) ** 0.5, 0.12, 1)
         for role in OUTSIDE, INSIDE, MISCLASSIFIED, ON_MARGIN:
             for number in np.unique(own[(roles == role) & (own >= 0)]).tolist():
                 colour, shape = class_look(number)

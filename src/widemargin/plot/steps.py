@@ -128,5 +128,5 @@ def animation(
     draw(frames[0])
     plane.frame(ax)
     if legend:
-        legend_below(ax, legend_handles(svc.classes_.tolist()), 4)
+        legend_below(ax, [*legend_handles(svc.classes_.tolist()), drawn[-1]], 5)
     return FuncAnimation(ax.figure.figure, draw, frames, interval=interval, repeat_delay=2000)

@@ -66,7 +66,7 @@ def legend_below(owner: Any, handles: Iterable[Any], columns: int) -> None:
             "borderaxespad": 4 if owner.get_xlabel() else 2.2,
         }
     labels = [" " + handle.get_label() for handle in handles]  # The space shows those that start with "_".
-    owner.legend(
+    legend = owner.legend(
         handles,
         labels,
         ncols=columns,
@@ -76,3 +76,5 @@ def legend_below(owner: Any, handles: Iterable[Any], columns: int) -> None:
         columnspacing=1.2,
         **place,
     )
+    for handle in legend.legend_handles:
+        handle.set_markersize(min(handle.get_markersize(), 9))
