@@ -130,6 +130,14 @@ def test_probabilities_and_kept_columns(run):
     np.testing.assert_allclose(output["probability_" + model.classes_], model.predict_proba(NEW), atol=1e-12)
 
 
+def test_unseen_categories_are_noted(folder, capsys):
+    NEW.head(3).assign(soil=["clay", "peat", "peat"]).to_csv(folder / "peat.csv", index=False)
+    assert main(["predict", str(folder / "grade.wm"), str(folder / "peat.csv")]) == 0
+    out, err = capsys.readouterr()
+    assert len(read(out)) == 3
+    assert "'soil' has categories that training did not see, such as 'peat'" in err
+
+
 def test_a_file_with_no_rows_gives_the_header_alone(run):
     NEW.head(0).to_csv("none.csv", index=False)
     assert run("predict", "grade.wm", "none.csv") == "prediction\n"
@@ -191,6 +199,13 @@ def test_errors_are_one_line(command, cause, run):
 
 def test_a_mistyped_option_is_one_line_too(run):
     assert len(run("fit", "train.csv", "--kernel", "rfb", status=2).splitlines()) == 1
+
+
+@pytest.mark.parametrize("cell", ["0.1 kg", "0.1.2", "1e", "inf", "0x1p-3", "-0.1-"])
+def test_a_bad_number_is_refused_in_a_late_batch_too(cell, run, monkeypatch):
+    monkeypatch.setattr(table_text, "CHUNK", 1000)
+    NEW.assign(sugar=[*NEW["sugar"][:-1], cell]).to_csv("late.csv", index=False)
+    assert "line 151, column 'sugar'" in run("predict", "grade.wm", "late.csv", status=1)
 
 
 def test_a_failed_prediction_leaves_the_old_output(run, monkeypatch):

@@ -51,7 +51,7 @@ def test_regression_answers_in_the_targets_units():
 
 def test_novelty():
     model = TableSVM("novelty").fit(FEATURES)
-    assert np.mean(model.predict(NEW) == 1) > 0.8
+    assert np.mean(model.predict(NEW) == 1) > 0.88
     assert (model.predict(NEW.assign(sugar=0.4)) == -1).all()
 
 
@@ -121,6 +121,29 @@ def test_labels_come_back_as_they_were_given(labels):
     predicted = TableSVM(**FIXED).fit(FEATURES, y).predict(FEATURES)
     assert np.mean(predicted == y) > 0.9
     assert type(predicted.tolist()[0]) is type(labels[0])
+
+
+def test_a_target_left_in_the_table_is_no_feature():
+    model = TableSVM(**FIXED).fit(TABLE, TABLE["grade"])
+    assert "grade" not in model.feature_names_in_
+
+
+def test_categoricals_and_float32_labels():
+    table = FEATURES.assign(
+        row=pd.Categorical(TABLE.index % 7), sweet=np.float32(0.1) * (TABLE["sugar"] > 0.12)
+    )
+    with pytest.warns(UserWarning, match="'sugar' alone predicts"):
+        model = TableSVM(**FIXED).fit(table.astype({"sweet": "float32"}), "sweet")
+    assert model.preparation_.columns[-1].categories == tuple("0123456")
+    assert model.classes_.tolist() == [0, 0.1]
+    assert model.score(table.astype({"sweet": "float32"})) > 0.95
+
+
+@pytest.mark.filterwarnings("ignore:Solver terminated early")
+def test_a_spent_time_budget_still_gives_a_model_and_says_so():
+    with pytest.warns(UserWarning, match="time ran out before tuning ended"):
+        model = TableSVM(max_time=1e-6).fit(FEATURES, TABLE["grade"])
+    assert set(model.predict(NEW)) <= set(TABLE["grade"])
 
 
 def test_a_class_of_one_row_is_no_obstacle():

@@ -1,5 +1,7 @@
 """The `widemargin` command. Only the chosen subcommand's module is imported, so that --help is instant."""
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -12,6 +14,9 @@ from widemargin.cli.console import complain
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
+    if argv is None:  # The process is ours, and most of its objects are modules' that live to its end.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))

@@ -3,8 +3,9 @@
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 import polars as pl
 
@@ -17,6 +18,9 @@ from widemargin.formats.table_output import write_csv
 from widemargin.runtime.threads import thread_count
 from widemargin.tables.frames import find_columns, names_of
 from widemargin.tables.target import Target
+from widemargin.tables.wording import unseen_notes
+
+T = TypeVar("T")
 
 
 def run(arguments: Namespace) -> None:
@@ -28,18 +32,32 @@ def run(arguments: Namespace) -> None:
     with table_of(arguments, stored.attributes["preparation_"]) as table, output as file:
         for position, frame in enumerate(_results(stored, table, arguments)):
             write_csv(frame, file, header=position == 0)
-    for note in table.notes:
+    for note in table.notes + unseen_notes(table.spelling.unseen):
         complain("note", note)
 
 
 def _results(stored: Stored, table: Table, arguments: Namespace) -> Iterator[pl.DataFrame]:
     preparation, svm = stored.attributes["preparation_"], stored.attributes["estimator_"].attributes
-    for batch in table.batches():
-        kept = dict.fromkeys(find_columns(column_list(arguments.keep, names_of(batch)), names_of(batch)))
-        matrices = preparation.matrices(batch, table.spelling)
-        result = pl.concat(_predict(svm, preparation.target, X, arguments.probabilities) for X in matrices)
-        copies = [batch[name].alias(f"{name} (input)" if name in result.columns else name) for name in kept]
+
+    def prepared() -> Iterator[tuple[list[pl.Series], Any]]:
+        for batch in table.batches(verbatim=bool(arguments.keep)):
+            kept = dict.fromkeys(find_columns(column_list(arguments.keep, names_of(batch)), names_of(batch)))
+            for piece in preparation.pieces(batch):
+                yield [piece[name] for name in kept], preparation.matrix(piece, table.spelling)
+
+    for kept, X in _one_ahead(prepared()):
+        result = _predict(svm, preparation.target, X, arguments.probabilities)
+        copies = [cells.alias(cells.name + " (input)" * (cells.name in result.columns)) for cells in kept]
         yield pl.DataFrame([*copies, *result])
+
+
+def _one_ahead(items: Iterator[T]) -> Iterator[T]:
+    """Make each item in another thread, while the one before it is being used."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, items, None)
+            yield item
 
 
 def _predict(svm: dict[str, Any], target: Target | None, X: Any, with_probabilities: bool) -> pl.DataFrame:

@@ -17,11 +17,9 @@ def check_fitted(kind: str, attributes: dict[str, Any]) -> None:
     """Check an estimator's fitted attributes against each other."""
     _require(all(map(is_fitted_name, attributes)), "a fitted attribute's name must end in an underscore")
     if kind == "TableSVM":
-        inner, columns = attributes["estimator_"], attributes["preparation_"].columns
+        inner = attributes["estimator_"]
         fitted = getattr(inner, "attributes", None) or vars(inner)
-        _require(
-            sum(each.width for each in columns) == fitted["model_"].vectors.shape[1], "miscounted features"
-        )
+        _require(attributes["preparation_"].width == fitted["model_"].vectors.shape[1], "miscounted features")
     if kind not in ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"):  # The others hold one of these.
         return
     model = attributes["model_"]

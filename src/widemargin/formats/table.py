@@ -11,7 +11,7 @@ import polars as pl
 
 from widemargin.formats import table_grid, table_text
 from widemargin.tables.cells import Spelling
-from widemargin.tables.frames import LINE, counted, names_of, quoted
+from widemargin.tables.frames import LINE, counted, name_key, names_of, quoted
 from widemargin.tables.preparation import Preparation
 
 ROWS_AT_ONCE = 100_000
@@ -53,10 +53,11 @@ class Table:
         unnamed = [name for name in names_of(frame) if table_grid.UNNAMED.fullmatch(name)]
         return frame.drop(name for name in unnamed if _blank(frame[name]).all())
 
-    def batches(self) -> Iterator[pl.DataFrame]:
-        """At least one batch, even if there are no rows."""
+    def batches(self, *, verbatim: bool = True) -> Iterator[pl.DataFrame]:
+        """At least one batch. Unless `verbatim`, columns trained as numbers may come parsed, for speed."""
         self.notes.clear()
-        source = self._source()
+        numbers: set[str] = set()  # The source consults it for each batch.
+        source = self._source(numbers)
         tally: Counter[str] = Counter()
         batch = self._without_empty_rows(next(source), tally)
         while batch.is_empty() and (following := next(source, None)) is not None:
@@ -64,6 +65,9 @@ class Table:
         separator = self.separator if self.format == "text" else None
         given = Spelling(self.decimal, self.dates, tuple(self.missing), separator)
         self.spelling = given.completed(batch, self.trained.spelling if self.trained else None)
+        if self.trained and not verbatim and self.spelling.decimal == ".":
+            keys = {name_key(column.name) for column in self.trained.used if column.kind == "number"}
+            numbers.update(name for name in names_of(batch) if name_key(name) in keys)
         for following in source:  # One batch is held back, since only the last can have a footer.
             if not (following := self._without_empty_rows(following, tally)).is_empty():
                 yield batch
@@ -72,7 +76,7 @@ class Table:
         if tally["empty"]:
             self.notes.append(f"passed over {counted(tally['empty'], 'empty row')}")
 
-    def _source(self) -> Iterator[pl.DataFrame]:
+    def _source(self, numbers: set[str]) -> Iterator[pl.DataFrame]:
         path = Path(self.path)
         if path.exists() and not path.is_file() and not path.is_dir():
             raise ValueError("it is a pipe or a device; save the table to a file first")
@@ -92,7 +96,7 @@ class Table:
             return libsvm_batches(path, self.trained)
         self.format = "text"
         self.separator = self.separator or text.separator()
-        return text.batches(self.separator, self.header, self.notes)
+        return text.batches(self.separator, self.header, self.notes, numbers)
 
     def _without_empty_rows(self, batch: pl.DataFrame, tally: Counter[str]) -> pl.DataFrame:
         if self.format in ("parquet", "libsvm"):
@@ -109,8 +113,8 @@ class Table:
         names = names_of(batch)
         while len(batch) > 1 and len(names) > 1:
             row = batch.row(-1, named=True)
-            filled = [name for name in names if (row[name] or "").strip()]
-            text = row[filled[0]].strip()
+            filled = [name for name in names if row[name] is not None and str(row[name]).strip()]
+            text = str(row[filled[0]]).strip()
             remark = len(names) > 2 and filled == names[:1] and re.search(r"[^\W\d]:? \S|```|^#", text)
             if not (remark or TOTAL.fullmatch(text)) or (batch[filled[0]] == row[filled[0]]).sum() > 1:
                 break

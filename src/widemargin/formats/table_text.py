@@ -91,7 +91,10 @@ class TextFile:
             raise ValueError("it is not clear what separates its cells; set `separator`")
         return dialect.delimiter or ","
 
-    def batches(self, separator: str, header: int | None, notes: list[str]) -> Iterator[pl.DataFrame]:
+    def batches(
+        self, separator: str, header: int | None, notes: list[str], numbers: set[str]
+    ) -> Iterator[pl.DataFrame]:
+        """The cells as text, but those of `numbers` as floats for as long as they are plain ones."""
         with self._open() as file:
             first = list(islice(_records(file, separator, 1), RECORDS_STUDIED + (header or 0)))
         names, above = find_header([record for record, _ in first], header, notes)
@@ -102,7 +105,11 @@ class TextFile:
             for _ in range(line - 1):
                 file.readline()
             while chunk := _whole_lines(file, CHUNK):
-                if (batch := _regular_rows(chunk, separator, names)) is not None:
+                batch = _regular_rows(chunk, separator, names, numbers)
+                if batch is None and numbers:
+                    numbers.clear()
+                    batch = _regular_rows(chunk, separator, names, numbers)
+                if batch is not None:
                     yield batch.with_columns(pl.int_range(line, line + len(batch)).alias(LINE))
                     line += len(batch)
                     continue
@@ -127,7 +134,7 @@ def _whole_lines(file: IO[str], size: int) -> str:
     return start + rest
 
 
-def _regular_rows(chunk: str, separator: str, names: list[str]) -> pl.DataFrame | None:
+def _regular_rows(chunk: str, separator: str, names: list[str], numbers: set[str]) -> pl.DataFrame | None:
     """The quick way, if each line is one full row, and quotes only ever enclose a whole cell."""
     chunk += "" if chunk.endswith("\n") else "\n"
     if '"' in chunk:
@@ -139,14 +146,17 @@ def _regular_rows(chunk: str, separator: str, names: list[str]) -> pl.DataFrame 
         ):
             return None
     try:
-        schema = dict.fromkeys(names, pl.String)
+        schema = {name: pl.Float64 if name in numbers else pl.String for name in names}
         batch = pl.read_csv(chunk.encode(), has_header=False, separator=separator, schema=schema)
     except pl.exceptions.PolarsError:
         return None
     if batch[names[-1]].has_nulls():  # An empty last cell, or a row that ends early?
         in_cells = 0
         if '"' in chunk:
-            in_cells = sum(batch.select(pl.all().str.count_matches(separator, literal=True).sum()).row(0))
+            in_cells = sum(
+                int(text.str.count_matches(separator, literal=True).sum())
+                for text in batch.select(pl.col(pl.String))
+            )
         if chunk.count(separator) - in_cells != len(batch) * (len(names) - 1):
             return None
     return batch

@@ -33,7 +33,7 @@ def reliability(confidence: np.ndarray, outcome: np.ndarray, edges: np.ndarray) 
 
 
 def importances(model: TableSVM, X: np.ndarray, rng: np.random.Generator) -> dict[str, float]:
-    """How far f(x) moves when each column is shuffled, as a share of how far it moves when all are.
+    """How far f(x) moves when each column is shuffled, as a share of the sum over all columns.
 
     The fall in accuracy would be near zero for each of several columns that repeat each other.
     """
@@ -46,10 +46,10 @@ def importances(model: TableSVM, X: np.ndarray, rng: np.random.Generator) -> dic
         output = estimator.predict if preparation.target else estimator.decision_function
     others = rng.permutation(len(X))
     intact, moves = output(X), {}
-    whole = np.abs(intact[others] - intact).mean() or 1.0
     for column, span in preparation.spans():
         kept = X[:, span].copy()
         X[:, span] = kept[others]
-        moves[column.name] = float(np.abs(output(X) - intact).mean() / whole)
+        moves[column.name] = float(np.abs(output(X) - intact).mean())
         X[:, span] = kept
-    return dict(sorted(moves.items(), key=lambda item: -item[1]))
+    total = sum(moves.values()) or 1.0
+    return {name: moves[name] / total for name in sorted(moves, key=lambda name: -moves[name])}

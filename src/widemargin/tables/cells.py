@@ -1,7 +1,8 @@
 """Numbers, dates and missing values, as people spell them."""
 
+import re
 from dataclasses import dataclass, field
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import polars as pl
 
@@ -14,6 +15,8 @@ MISSING = frozenset(
 )
 DOUBTFUL = frozenset({"none", "nil", "missing", "-", "--", "---", "–", "—", ".", ".."})
 """Usually a missing value too, but sometimes the name of a class."""
+
+ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d)?")
 
 
 class Doubt(NamedTuple):
@@ -62,6 +65,9 @@ class Spelling:
     missing: tuple[str, ...] = ()
     separator: str | None = None  # Of a text file, whose rows are named by their lines.
     answers: dict[tuple[str, str], str] = field(default_factory=dict)  # By option and column.
+    unseen: dict[str, Any] = field(
+        default_factory=dict
+    )  # A column's first category that is new to the model.
 
     @property
     def place(self) -> str:
@@ -101,7 +107,7 @@ class Spelling:
             values = cells.cast(pl.Float64).fill_nan(None)
         elif cells.dtype == pl.Duration:
             values = cells.dt.total_microseconds() / 1e6
-        elif (plain := self._plain_numbers(cells.cast(pl.String))) is not None:
+        elif (plain := self._plain_numbers(cells.cast(pl.String), name)) is not None:
             values = plain
         else:
             values = self._written_numbers(frame, name, unit)
@@ -111,11 +117,12 @@ class Spelling:
         infinite = values.is_infinite()
         return values.set(infinite.fill_null(False), float("nan")) if infinite.any() else values
 
-    def _plain_numbers(self, text: pl.Series) -> pl.Series | None:
+    def _plain_numbers(self, text: pl.Series, name: str) -> pl.Series | None:
         """The quick way, for a column that holds only bare numbers and missing values."""
-        if self.decimal != "." and text.str.contains(".", literal=True).any():
+        decimal = self.answers.get((DECIMAL.option, name), self.decimal)
+        if decimal != "." and text.str.contains(".", literal=True).any():
             return None
-        bare = text.str.replace(",", ".", literal=True) if self.decimal == "," else text
+        bare = text.str.replace(",", ".", literal=True) if decimal == "," else text
         values = bare.cast(pl.Float64, strict=False)
         if values.null_count() > text.null_count():
             rest = text.filter(values.is_null()).drop_nulls().unique()
@@ -141,10 +148,10 @@ class Spelling:
         """A column's dates as days since 1970, with null and NaN as in `numbers`."""
         cells = frame[name]
         if cells.dtype == pl.String:  # The quick way, for a column in one ISO 8601 layout.
-            first = cells.drop_nulls().first() or ""
-            layout = {10: "%Y-%m-%d", 19: f"%Y-%m-%d{str(first)[10:11]}%H:%M:%S"}.get(len(str(first)))
-            if layout and cells.str.contains(r"^\d{4}-\d\d-\d\d([ T]|$)").all():
-                moments = cells.str.to_datetime(layout, strict=False)
+            first = str(cells.drop_nulls().first())
+            if ISO.fullmatch(first) and (cells.str.len_bytes() == len(first)).all():
+                layout = "%Y-%m-%d" + f"{first[10:11]}%H:%M:%S" * (len(first) > 10)
+                moments = cells.str.to_datetime(layout, strict=False, cache=False)
                 cells = moments if moments.null_count() == cells.null_count() else cells
         if cells.dtype in (pl.Date, pl.Datetime):
             return cells.dt.epoch("ms") / (1000 * SECONDS_A_DAY)

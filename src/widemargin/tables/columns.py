@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from widemargin.tables.categories import ABSENT, category_codes, count_categories
+from widemargin.tables.categories import ABSENT, UNSEEN, category_codes, count_categories
 from widemargin.tables.cells import Spelling
 from widemargin.tables.frames import counted, listed, quoted
 
@@ -22,6 +22,7 @@ SPARSE = pl.List(pl.Struct({"index": pl.Int64, "value": pl.Float64}))
 IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid)$|^(id[\W_]|(index|row|no\.?|nr\.?|#)$))|[a-z]I[dD]$"
 )
+SERIAL_NAME = re.compile(r"(?i)(^|[\W_])(key|code|number|num|no|nr|phone|account)\.?$")
 UNIT = r"^[-+−(]?\s*(\p{Sc})|\d ?(\p{Sc}|[\p{L}°][\p{L}/²³]{0,7})\)?$"
 
 
@@ -69,6 +70,8 @@ class Column:
             known = np.flatnonzero(codes >= 0)
             out[known, codes[known]] = 1
             missing = codes == ABSENT
+            if len(unseen := np.flatnonzero(codes == UNSEEN)) and len(self.categories) < MOST_CATEGORIES:
+                spelling.unseen.setdefault(name, frame[name][int(unseen[0])])
         else:
             values = self.values(frame, name, spelling)
             missing = np.isnan(values)
@@ -99,7 +102,7 @@ def recognise(frame: pl.DataFrame, name: str, spelling: Spelling) -> Column:
         return Column(name, "date")
     if cells.dtype.is_numeric() or cells.dtype == pl.Duration:
         return Column(name, "number")
-    if cells.dtype == pl.Boolean:
+    if cells.dtype in (pl.Boolean, pl.Categorical, pl.Enum):
         return Column(name, "category")
 
     values = spelling.numbers(frame, name)
@@ -141,7 +144,8 @@ def learn(column: Column, frame: pl.DataFrame, spelling: Spelling, *, insist: bo
     if column.kind == "number" and not insist and (distinct == np.round(distinct)).all():
         if IDENTIFIER_NAME.search(column.name) and len(distinct) <= len(present) / 2:
             return _learn_categories(Column(column.name, "category"), frame, spelling, insist)
-        if IDENTIFIER_NAME.search(column.name) or _numbers_the_rows(distinct, len(values)):
+        is_serial = SERIAL_NAME.search(column.name) and len(distinct) == len(values)
+        if IDENTIFIER_NAME.search(column.name) or is_serial or _numbers_the_rows(distinct, len(values)):
             return Column(column.name, "left out", "an identifier (`numbers` keeps it)")
 
     if len(distinct) == 2:  # A yes or no, which standardising would blow up where one of them is rare.

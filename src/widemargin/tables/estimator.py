@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin.tables import wording
 from widemargin.tables.categories import category_codes
 from widemargin.tables.cells import ORDER, Spelling
-from widemargin.tables.frames import as_frame, as_series, counted, listed, names_of, tidy
+from widemargin.tables.frames import as_frame, as_series, counted, listed, usable_name
 from widemargin.tables.leaks import leaking_columns
 from widemargin.tables.preparation import Preparation
 from widemargin.tables.scores import MAIN_SCORE, scores
@@ -123,7 +123,8 @@ class TableSVM(BaseEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from a pandas or Polars DataFrame. `y` holds the targets, or names their column in `X`."""
         frame, target = _with_target(
-            as_frame(X), None if self.task == "novelty" and not isinstance(y, str) else y
+            as_frame(X, target=y if isinstance(y, str) else getattr(y, "name", None)),
+            None if self.task == "novelty" and not isinstance(y, str) else y,
         )
         self._fit(frame, Spelling(self.decimal, self.dates, _texts(self.missing)).completed(frame), target)
         for text in self.summary_["warnings"] + self.summary_["notes"]:
@@ -282,10 +283,11 @@ def _texts(values: Any) -> tuple[str, ...]:
 def _with_target(frame: pl.DataFrame, y: Any) -> tuple[pl.DataFrame, str | None]:
     if y is None or isinstance(y, str):
         return frame, y
-    name = tidy(str(getattr(y, "name", None) or "target"))
-    while name in names_of(frame):  # That column stays a feature, and is pointed out if it is the target.
-        name += " (y)"
-    cells = as_series(y, name)
+    cells = as_series(y, usable_name(str(getattr(y, "name", None) or "target")))
     if len(cells) != len(frame):
         raise ValueError(f"X has {counted(len(frame), 'row')}, but y has {len(cells):,}")
-    return frame.with_columns(cells), name
+    while cells.name in frame.columns and not cells.equals(
+        frame[cells.name]
+    ):  # If equal, X holds the target.
+        cells = cells.alias(f"{cells.name} (y)")
+    return frame.with_columns(cells), cells.name

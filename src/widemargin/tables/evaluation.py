@@ -11,7 +11,7 @@ from widemargin.tables.cells import Spelling
 from widemargin.tables.estimator import TableSVM
 from widemargin.tables.frames import LINE, counted, find_columns, listed, names_of
 from widemargin.tables.scores import comparison, trivial_prediction
-from widemargin.tables.wording import unlabelled_note
+from widemargin.tables.wording import unlabelled_note, unseen_notes
 
 SEEN = "the model seems to have been fitted on these rows, so they flatter it; trust its held-out scores"
 
@@ -58,7 +58,7 @@ def evaluate(model: TableSVM, frame: pl.DataFrame, spelling: Spelling, notes: li
     trivial = trivial_prediction(task, truth[truth >= 0] if task == "classification" else truth)
     result = {"task": task, **comparison(task, truth, predicted, np.full(len(truth), trivial))}
     result |= {"rows_without_target": int(unlabelled.sum()), "seen_in_training": fitted_on}
-    result |= {"notes": notes, "warnings": warnings + [SEEN] * fitted_on}
+    result |= {"notes": notes + unseen_notes(spelling.unseen), "warnings": warnings + [SEEN] * fitted_on}
     return Evaluation(frame, spelling, truth, predicted, result)
 
 

@@ -71,7 +71,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def as_frame(table: Any) -> pl.DataFrame:
+def as_frame(table: Any, target: str | None = None) -> pl.DataFrame:
     """A pandas or Polars DataFrame, or a 2-d array, as a Polars frame with a LINE column."""
     if isinstance(table, pl.DataFrame):
         frame = table
@@ -79,7 +79,7 @@ def as_frame(table: Any) -> pl.DataFrame:
         names = [str(name) for name in table.columns]
         if repeated := sorted({name for name in names if names.count(name) > 1}):
             raise ValueError(f"more than one column is named {listed(repeated)}")
-        frame = pl.DataFrame([as_series(cells, str(name)) for name, cells in table.items()])
+        frame = pl.DataFrame([_from_pandas(cells, str(name), target) for name, cells in table.items()])
     else:
         array = np.asarray(table, dtype=None if isinstance(table, np.ndarray) else object)
         if array.ndim != 2:
@@ -87,6 +87,17 @@ def as_frame(table: Any) -> pl.DataFrame:
         frame = pl.DataFrame([as_series(cells, f"x{j}") for j, cells in enumerate(array.T)])
     frame = pl.DataFrame([cells.alias(usable_name(cells.name)) for cells in frame.get_columns()])
     return frame if LINE in frame.columns else frame.with_row_index(LINE)
+
+
+def _from_pandas(cells: Any, name: str, target: str | None) -> pl.Series:
+    """A categorical stays one even if it holds numbers, but a target's labels must keep their type."""
+    series = as_series(cells, name)
+    is_target = target is not None and name_key(name) == name_key(str(target))
+    return (
+        series.cast(pl.String).cast(pl.Categorical)
+        if cells.dtype.name == "category" and not is_target
+        else series
+    )
 
 
 def as_series(cells: Any, name: str) -> pl.Series:

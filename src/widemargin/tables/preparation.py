@@ -12,7 +12,6 @@ from widemargin.tables.columns import Column
 from widemargin.tables.frames import find_columns, names_of
 from widemargin.tables.target import Target
 
-MOST_CELLS = 1_000_000_000
 CELLS_AT_ONCE = 2_000_000
 
 
@@ -41,6 +40,10 @@ class Preparation:
         return [column for column in self.columns if column.width]
 
     @property
+    def width(self) -> int:
+        return sum(column.width for column in self.columns)
+
+    @property
     def is_sparse(self) -> bool:
         return any(column.kind == "sparse" for column in self.used)
 
@@ -56,19 +59,15 @@ class Preparation:
         names = find_columns([column.name for column in self.used], names_of(frame))
         if self.is_sparse:  # Such a column is its table's only one.
             return self.used[0].encode_sparse(frame[names[0]])
-        width = sum(column.width for column in self.used)
-        if len(frame) * width > MOST_CELLS:
-            raise ValueError(
-                f"{len(frame):,} rows of {width:,} features are over the limit of {MOST_CELLS:,} values"
-            )
-        features = np.zeros((len(frame), width))
+        features = np.zeros((len(frame), self.width))
         for (column, span), name in zip(self.spans(), names, strict=True):
             column.encode(frame, name, spelling, features[:, span])
         return features
 
+    def pieces(self, frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        """`frame` in at least one piece, each with a small `matrix`."""
+        rows = max(CELLS_AT_ONCE // (100 if self.is_sparse else self.width), 1000)
+        return (frame.slice(start, rows) for start in range(0, max(len(frame), 1), rows))
+
     def matrices(self, frame: pl.DataFrame, spelling: Spelling) -> Iterator[Any]:
-        """`matrix`, in pieces that stay small however many rows there are."""
-        width = 1 if self.is_sparse else sum(column.width for column in self.used)
-        rows = max(CELLS_AT_ONCE // width, 1000)
-        for start in range(0, max(len(frame), 1), rows):
-            yield self.matrix(frame.slice(start, rows), spelling)
+        return (self.matrix(piece, spelling) for piece in self.pieces(frame))

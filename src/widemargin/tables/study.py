@@ -13,6 +13,7 @@ from widemargin.tables.preparation import Preparation
 from widemargin.tables.target import Target, recognise_target
 
 FEWEST_ROWS = 10
+MOST_VALUES = 500_000_000
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,10 @@ def _readable(frame: pl.DataFrame, name: str, spelling: Spelling, given: Column 
     return column
 
 
-def require_features(preparation: Preparation) -> None:
+def check_features(preparation: Preparation, rows: int) -> None:
+    if not preparation.is_sparse and rows * preparation.width > MOST_VALUES:
+        size = f"{rows:,} rows of {preparation.width:,} features"
+        raise ValueError(f"{size} are over the limit of {MOST_VALUES:,} values; `drop` some columns")
     if not preparation.used:
         reasons = [f"{column.name}: {column.note}" for column in preparation.columns]
         raise ValueError(

@@ -99,7 +99,9 @@ def _classes(cells: pl.Series, spelling: Spelling) -> list[Any]:
     texts = [text for text in counts if is_class(text)]
     if cells.dtype.is_integer() or cells.dtype.is_float() or cells.dtype == pl.Boolean:
         distinct = cells.drop_nulls().unique().sort()
-        return distinct.filter(distinct.cast(pl.String).is_in(texts)).to_list()
+        kept = distinct.filter(distinct.cast(pl.String).is_in(texts))
+        # A float32's 0.1 must stay 0.1, to be matched as text later.
+        return (kept.cast(pl.String).cast(pl.Float64) if cells.dtype.is_float() else kept).to_list()
     if all(re.fullmatch(r"-?\d+(\.\d+)?", category_key(text)) for text in texts):
         return sorted(texts, key=lambda text: float(category_key(text)))
     return sorted(texts)

@@ -15,7 +15,7 @@ from widemargin.estimators.tuned import SVCCV, SVRCV
 from widemargin.tables import splits
 from widemargin.tables.preparation import Preparation
 from widemargin.tables.scores import comparison, trivial_prediction
-from widemargin.tables.study import Study, require_features
+from widemargin.tables.study import Study, check_features
 
 FOLDS = 5
 SMALL_TABLE = 2000  # Up to here every row is held out once, since a fifth of them would give a noisy score.
@@ -53,7 +53,7 @@ class Training:
         """The model of all rows, and the scores of the same recipe on rows that it did not see."""
         y = self.study.y
         everything = self.study.prepare(slice(None))
-        require_features(everything)
+        check_features(everything, len(y))
         small = len(y) <= SMALL_TABLE
         folds = splits.folds(y, max(FOLDS, len(y) // MOST_HELD_OUT), self.rng)[: FOLDS if small else 1]
         predicted, trivial = [], []
@@ -99,7 +99,10 @@ class Training:
     ) -> tuple[dict[str, Any], dict[str, Any] | None]:
         given = {name: value for name, value in [("C", self.C), ("gamma", self.gamma)] if value is not None}
         has_width = self.settings["kernel"] != "linear"
-        if self.task == "novelty" or ("C" in given and ("gamma" in given or not has_width)):
+        if self.task == "novelty":
+            is_local = self.settings["kernel"] in ("rbf", "laplacian")
+            return given or ({"gamma": self._novelty_gamma(X)} if is_local else {}), None
+        if "C" in given and ("gamma" in given or not has_width):
             return given, None
         classify = self.task == "classification"
         rows = splits.sample(y, MOST_TUNING_ROWS, self.rng, each_class=ROWS_OF_EACH_CLASS * classify)
@@ -118,14 +121,26 @@ class Training:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "No point was scored")
             search.fit(X[rows], y[rows])
-        if np.isnan(search.best_score_):  # Time ran out. The SVM's defaults suit standardised columns.
-            return given, tuning
         if search.stopped_by_ == "interrupt":
             raise KeyboardInterrupt
+        if np.isnan(search.best_score_):  # Time ran out. The SVM's defaults suit standardised columns.
+            return given, tuning
         results = zip(search.cv_results_["params"], search.cv_results_["mean_test_score"], strict=True)
         trials = [point | {"score": float(score)} for point, score in results if np.isfinite(score)]
         chosen = search.best_params_ if len(rows) == len(y) else _cheapest_of_the_best(trials)
         return chosen, tuning | {"complete": search.stopped_by_ is None, "trials": trials}
+
+    def _novelty_gamma(self, X: Any) -> float:
+        """Widen the kernel until new rows are called novel little more often than ν promises."""
+        X = X[splits.sample(np.zeros(X.shape[0]), MOST_TUNING_ROWS, self.rng)]
+        folds = splits.folds(np.zeros(X.shape[0]), FOLDS, self.rng)
+        svm = OneClassSVM(**self.settings).fit(X)
+        for gamma in 0.5 ** np.arange(4) * (svm.gamma_ or 1.0):
+            svm.set_params(gamma=gamma)
+            novel = sum(np.sum(svm.fit(X[train]).predict(X[test]) < 0) for train, test in folds)
+            if novel <= 1.5 * svm.nu * X.shape[0]:
+                break
+        return float(gamma)
 
     def _metric(self) -> tuple[str, Any]:
         """The name of what tuning maximises, and its scorer. Plain accuracy would undo class weights."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from widemargin.tables.frames import counted, listed
+from widemargin.tables.frames import counted, listed, quoted
 
 SCORE_NAMES = {
     "accuracy": "accuracy",
@@ -101,3 +101,10 @@ def remark_lines(result: dict[str, Any]) -> list[str]:
 
 def unlabelled_note(count: int, place: str, first: int) -> str:
     return f"left out {counted(count, 'row')} with no target, the first being {place} {first}"
+
+
+def unseen_notes(unseen: dict[str, Any]) -> list[str]:
+    return [
+        f"{name!r} has categories that training did not see, such as {quoted(first)}; they match none it did"
+        for name, first in unseen.items()
+    ]
