@@ -57,7 +57,8 @@ class BaseSVM(BaseEstimator, ABC):
         Parameters
         ----------
         X : array, DataFrame or sparse matrix of shape (n_samples, n_features)
-            With `kernel="precomputed"`, the kernel matrix, of shape (n_samples, n_samples).
+            With `kernel="precomputed"`, the kernel matrix, of shape (n_samples, n_samples); the methods that
+            predict then take a matrix with a column for each of these training rows.
         y : array of shape (n_samples,)
             Class labels of any type, or the targets of a regression.
         sample_weight : array of shape (n_samples,), optional

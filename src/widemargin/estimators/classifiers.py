@@ -94,7 +94,14 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         return int(self.random_state or 0)
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """The margin f(x), positive for `classes_[1]`; with more classes, a column for each class or pair."""
+        """The margin f(x) of each row of X, whatever `probability` is.
+
+        Returns
+        -------
+        values : ndarray of shape (n_samples,), (n_samples, n_classes) or (n_samples, n_pairs)
+            With two classes, positive for `classes_[1]`. With more and "ovr", each class's votes, plus less
+            than a third for its margins. With "ovo", the pairs (0, 1), (0, 2), …, positive for the first.
+        """
         query, classes = self._query(X), len(self.classes_)
         if classes == 2:
             return -self.model_.decision_values(*query)[:, 0]

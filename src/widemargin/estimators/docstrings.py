@@ -25,7 +25,7 @@ PARAMETERS = {
         any two lists of rows, which need not be numbers.""",
     "degree": """int
         The degree of the "poly" kernel.""",
-    "gamma": """{"scale", "auto"} or float
+    "gamma": """float, "scale" or "auto"
         γ of the named kernels. "scale" is 1/(columns × the variance of all values, rows counted by
         `sample_weight`), and "auto" is 1/columns.""",
     "coef0": """float
