@@ -318,7 +318,7 @@ def test_libsvms_figures_for_heart_scale(
 @pytest.mark.parametrize(
     ("name", "tuned", "accuracies"),
     [
-        ("svmguide1", "-c 2 -g 2", [66.925, 96.15, 96.875]),
+        ("svmguide1", "-c 2 -g 2", [66.925, 96.125, 96.875]),
         ("svmguide3", "-c 128 -g 0.125", [2.43902, 12.1951, 87.8049]),
     ],
 )
@@ -326,7 +326,9 @@ def test_the_practical_guides_recipes(wm, public_file, name, tuned, accuracies):
     raw = public_file(f"files/{name}"), public_file(f"files/{name}.t")
     Path("train").write_text(wm("scale -l -1 -u 1 -s ranges", raw[0]).out)
     Path("test").write_text(wm("scale -r ranges", raw[1]).out)
-    recipes = [("", *raw), ("", "train", "test"), (tuned, "train", "test")]
+    # The guide has 96.15 for scaled svmguide1. One test row has f = 0.0002 at the optimum, and LIBSVM gives
+    # 96.125 too from -e 0.0001 on.
+    recipes = [("", *raw), ("-e 1e-6", "train", "test"), (tuned, "train", "test")]
     for (options, train, test), accuracy in zip(recipes, accuracies, strict=True):
         wm(f"train {options}", train, "model")
         assert wm("predict", test, "model", "out").out.startswith(f"Accuracy = {accuracy}% ")

@@ -10,7 +10,7 @@ from libsvm_support import TEXT_PIECES, libsvm, mutations, needs_libsvm, problem
 from scipy import sparse
 from sklearn import svm
 
-from widemargin import SVC, SVCCV, SVR, NuSVC, NuSVR, OneClassSVM, load, save
+from widemargin import SVC, SVCCV, SVR, NuSVC, NuSVR, OneClassSVM, explain, load, save
 from widemargin.cli import wm_predict
 from widemargin.kernels import RBF, Linear, Polynomial
 
@@ -128,6 +128,16 @@ def test_a_model_is_written_as_it_was_read(text):
     Path("model").write_bytes(b"\xef\xbb\xbf# note\n" + text.replace("\n", "\r\n\r\n").encode())
     save(load("model"), "again", format="libsvm")
     assert Path("again").read_text().split() == text.split()
+
+
+def test_a_loaded_model_has_weights_and_can_be_fitted_again():
+    model = SVC(kernel="linear").fit(X, Y > 0)
+    save(model, "model", format="libsvm")
+    loaded = load("model")
+    np.testing.assert_allclose(loaded.coef_, model.coef_)
+    with pytest.raises(ValueError, match="a LIBSVM file does not keep"):
+        explain(loaded, X, Y > 0)
+    assert loaded.set_params(warm_start=True).fit(X, Y).classes_.tolist() == sorted(LABELS)
 
 
 def test_support_vectors_keep_all_their_digits():

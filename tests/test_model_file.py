@@ -114,9 +114,12 @@ def test_a_search_keeps_its_results(search, path):
     assert loaded.best_params_ == search.best_params_
 
 
-def test_a_loaded_model_can_be_fitted_again(path):
-    loaded = assert_comes_back(SVC(C=3.0).fit(X, CODES), path)
-    np.testing.assert_array_equal(loaded.fit(NEW, CODES).dual_coef_, SVC(C=3.0).fit(NEW, CODES).dual_coef_)
+def test_a_loaded_model_goes_on_training_as_the_saved_one_would(path):
+    model = SVC(warm_start=True).fit(X, CODES)
+    loaded = assert_comes_back(model, path)
+    for each in model, loaded:
+        each.set_params(C=3.0).fit(X, CODES)
+    np.testing.assert_array_equal(loaded.dual_coef_, model.dual_coef_)
 
 
 @pytest.mark.parametrize(
@@ -251,7 +254,7 @@ def npy(array, **header):
         (lambda m: pickle.dumps(m), "is a pickle"),
         (lambda m: b"a,b\n1,2\n", "line 1 of .*unknown text in model file"),
         (lambda m: packed(m | {"model.json": b'{"format": 2}'}), "format 2, from a newer widemargin"),
-        (lambda m: packed(m | {"model.json": b"[" * 10**5}), "does not hold a valid"),
+        (lambda m: packed(m | {"model.json": b"[" * 10**5}), "does not hold a model"),
         (lambda m: packed(m | {"model.json": m["model.json"].replace(b'"RBF"', b'"by_name"')}), "no class"),
         (lambda m: packed(m | {"model.json": m["model.json"].replace(b'"gamma_"', b'"predict"')}), "undersc"),
         (

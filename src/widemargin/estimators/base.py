@@ -147,7 +147,7 @@ class BaseSVM(BaseEstimator, ABC):
         return train(self._formulation(), kernel, data, self._options(), start=self._start(data))
 
     def _start(self, data: TrainingSet) -> Start | None:
-        if not (self.warm_start and self.__sklearn_is_fitted__()):
+        if not (self.warm_start and hasattr(self, "support_")):  # A model from a LIBSVM file has none.
             return None
         return start_from(self.model_, self.support_, self._formulation(), data)
 

@@ -118,7 +118,7 @@ def reordered_sigmoids(sigmoids: np.ndarray, order: np.ndarray) -> np.ndarray:
     return np.column_stack([sigmoids[pairs, 0], signs * sigmoids[pairs, 1]])
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class ImportedModel(Model):
     """A LIBSVM model with its classes sorted, that still predicts as `svm-predict` does.
 

@@ -63,7 +63,7 @@ def read_estimator(source: io.BufferedReader, n_features: int | None, zero_based
         estimator.probability = estimator.is_calibrated_ = file.has_probabilities
         estimator.sigmoids_ = reordered_sigmoids(file.sigmoids, order) if file.has_probabilities else None
     parts = model.kernel, model.vectors, model.coefficients, model.biases, model.counts
-    estimator.model_ = ImportedModel(*parts, np.argsort(order), first_index)
+    estimator.model_ = ImportedModel(*parts, file_order=np.argsort(order), first_index=first_index)
     if file.kernel_type == "precomputed":
         estimator.support_ = model.vectors.astype(np.int32)
     return estimator

@@ -80,7 +80,9 @@ def malformed(name: str) -> Iterator[None]:
         raise
     except Exception as error:
         cause = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
-        raise ModelFileError(f"{name} does not hold a valid widemargin model: {cause[:300]}") from error
+        raise ModelFileError(
+            f"{name} does not hold a model that this version can read: {cause[:300]}"
+        ) from error
 
 
 def _verify(file: IO[bytes], size: int, name: str) -> None:

@@ -29,6 +29,8 @@ def explain(model: Any, X: Any, y: Any, sample_weight: Any = None) -> Explanatio
     (['on_margin', 'on_margin', 'outside'], 2.0)
     """
     margins = Margins(*classifier_in(model, X), y)
+    if not hasattr(margins.svc, "shape_fit_"):
+        raise ValueError("explain needs C and the training rows' numbers, which a LIBSVM file does not keep.")
     if not margins.are_training_rows:
         raise ValueError(
             f"explain needs the {margins.svc.shape_fit_[0]:,} rows and labels that the model was fitted on, "

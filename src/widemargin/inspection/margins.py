@@ -56,6 +56,8 @@ class Margins:
         """As far as the model can tell, which keeps only its support vectors."""
         svc, model = self.svc, self.svc.model_
         classes = np.repeat(np.arange(len(model.counts)), model.counts)
+        if not hasattr(svc, "shape_fit_"):  # It came from a LIBSVM file.
+            return False
         if len(self.own) != svc.shape_fit_[0] or (self.own[svc.support_] != classes).any():
             return False
         if not (isinstance(model.kernel, Kernel) and len(classes)):
