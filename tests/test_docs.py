@@ -10,7 +10,11 @@ import widemargin
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text("utf-8"))]
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if BLOCK.search(page.read_text("utf-8"))
+]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -28,5 +32,7 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch):
 
 
 def test_the_reference_has_every_public_name():
-    listed = re.findall(r"^::: widemargin\S*\.(\w+)$", (ROOT / "docs/reference.md").read_text("utf-8"), re.MULTILINE)
+    listed = re.findall(
+        r"^::: widemargin\S*\.(\w+)$", (ROOT / "docs/reference.md").read_text("utf-8"), re.MULTILINE
+    )
     assert set(listed) >= set(widemargin.__all__)

@@ -1,5 +1,6 @@
 """Fits that stop and talk, and models that are the same wherever they run."""
 
+import itertools
 import multiprocessing
 import os
 import pickle
@@ -10,6 +11,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import joblib
 import numpy as np
@@ -20,6 +22,7 @@ from truth import kernel_matrix, kkt_gap, noisy_classes
 
 import widemargin
 from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from widemargin.solvers import control
 
 KINDS = [SVC, NuSVC, SVR, NuSVR, OneClassSVM]
 
@@ -88,6 +91,14 @@ def test_a_limit_gives_a_usable_model_and_one_warning(kind, rows, limit):
     assert np.isfinite(getattr(model, "decision_function", model.predict)(X)).all()
     if kind in (SVC, SVR):
         assert model.convergence_.gap == pytest.approx(kkt_gap(model, X, y), rel=1e-3)
+
+
+def test_every_class_pair_gets_some_of_the_time(monkeypatch):
+    X, y = noisy_classes(0, 9000, classes=4, spread=0.5)
+    ticks = itertools.count()  # A clock that moves on a second whenever it is read.
+    monkeypatch.setattr(control, "time", SimpleNamespace(monotonic=lambda: next(ticks)))
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        assert SVC(C=1000, max_time=120, n_jobs=1).fit(X, y).n_iter_.min() > 0
 
 
 @pytest.mark.parametrize("limit", [{"max_iter": 0}, {"max_iter": 9}, {"max_time": 1e-9}])

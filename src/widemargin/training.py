@@ -255,6 +255,7 @@ def train(
     )
     gram = data.gram(kernel, options) if origin is None else kernel_gram(Linear().terms(), data.X - origin)
     with Watch(options, len(problems.sizes)) as watch:
+        watch.share_time(options.max_time)
         solved = solve_all(formulation, gram, problems, options, watch, start, afterwards)
     fit = assemble(formulation, kernel, problems, *solved)
     if origin is not None:

@@ -1,6 +1,7 @@
 """What the user asks of a fit, and the watch that tells a running fit when to stop."""
 
 import math
+import threading
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -34,12 +35,18 @@ class Watch:
     def __init__(self, options: Options, problems: int = 1) -> None:
         self.deadline = math.inf if options.max_time is None else time.monotonic() + options.max_time
         self.problems, self.is_abandoned, self.first_gap = problems, False, 0.0
+        self.reserve, self.end, self.lock = 0.0, self.deadline, threading.Lock()
         self.bar: Any = None
         if options.verbose:
             from tqdm.auto import tqdm
 
             shape = "{l_bar}{bar}| [{elapsed}{postfix}]" if problems == 1 else None
             self.bar = tqdm(total=problems, desc="widemargin", unit="problem", bar_format=shape)
+
+    def share_time(self, seconds: float | None) -> None:
+        """Hold up to half of the time back for later problems, or the last class pairs would get none."""
+        self.reserve = 0.0 if seconds is None or seconds == math.inf else seconds / 2 / self.problems
+        self.deadline -= self.reserve * (self.problems - 1)
 
     def __enter__(self) -> "Watch":
         return self
@@ -63,7 +70,9 @@ class Watch:
             self.bar.update(max(0.0, done - self.bar.n))
 
     def report_solved(self, problems: int) -> None:
-        if self.bar is not None:
-            with self.bar.get_lock():
+        with self.lock:
+            if self.reserve:
+                self.deadline = min(self.end, self.deadline + problems * self.reserve)
+            if self.bar is not None:
                 self.bar.set_postfix_str("", refresh=False)
                 self.bar.update(min(problems, self.problems - self.bar.n))
