@@ -74,7 +74,9 @@ class State:
             return np.zeros(len(lefts))
         started = time.monotonic()
         result = self.gram.matvec(lefts, rights, weights, dtype, self.threads)
-        self.seconds_for_a_value = (time.monotonic() - started) / (len(lefts) * len(rights))
+        # The best pace so far: a small product is all overhead, and would end a timed fit far too early.
+        pace = (time.monotonic() - started) / (len(lefts) * len(rights))
+        self.seconds_for_a_value = min(pace, self.seconds_for_a_value or pace)
         return result
 
     def _activate(self, active: np.ndarray) -> None:
