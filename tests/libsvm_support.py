@@ -1,7 +1,10 @@
 """Generated LIBSVM files, and ways to run our commands and LIBSVM's on them."""
 
 import shutil
+import signal
 import subprocess
+import tracemalloc
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -37,6 +40,27 @@ def problem(labels=None, n=90, seed=0):
     return X, np.take(labels, classes) if labels else (
         np.sin(X[:, 0]) + X[:, 1] + rng.normal(0, 0.2, n)
     ).round(3)
+
+
+@contextmanager
+def capped(megabytes):
+    """Fails the block if it allocates more than this at once, or hangs: a minute of processor time."""
+
+    def hang(*_):
+        pytest.fail("the block seems to hang")
+
+    has_timer = hasattr(signal, "setitimer")
+    if has_timer:
+        signal.signal(signal.SIGPROF, hang)
+        signal.setitimer(signal.ITIMER_PROF, 60)
+    tracemalloc.start()
+    try:
+        yield
+        assert tracemalloc.get_traced_memory()[1] < megabytes * 2**20
+    finally:
+        tracemalloc.stop()
+        if has_timer:
+            signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 def mutations(original, count, seed, pieces):

@@ -6,12 +6,11 @@ import re
 import signal
 import subprocess
 import sys
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
-from libsvm_support import libsvm, libsvm_library, needs_libsvm, problem, write_data
+from libsvm_support import capped, libsvm, libsvm_library, needs_libsvm, problem, write_data
 
 from widemargin.cli import wm_predict, wm_scale, wm_train
 
@@ -182,13 +181,10 @@ def test_an_index_of_two_billion_costs_no_memory(wm):
     steps = "train -g 1 train", "predict train train.model out"
     for step in steps:  # Loading compiled code is not to be counted.
         wm(step)
-    tracemalloc.start()
-    outputs = [wm(step).out for step in steps]
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    with capped(8):
+        outputs = [wm(step).out for step in steps]
     assert outputs[1] == "Accuracy = 100% (2/2) (classification)\n"
     assert " 2147483647:1 \n" in Path("train.model").read_text()
-    assert peak < 2**23
 
 
 @pytest.mark.parametrize(

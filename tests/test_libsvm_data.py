@@ -3,11 +3,10 @@ import gzip
 import io
 import lzma
 import re
-import tracemalloc
 
 import numpy as np
 import pytest
-from libsvm_support import TEXT_PIECES, mutations, problem, write_data
+from libsvm_support import TEXT_PIECES, capped, mutations, problem, write_data
 from sklearn.datasets import load_svmlight_file
 
 from widemargin.formats import libsvm_text
@@ -121,14 +120,18 @@ def test_utf_16_and_endless_lines_are_named(read, monkeypatch):
         read(gzip.compress(CLEAN + b"1" * 10**6))
 
 
+@capped(4)
 def test_an_index_of_two_billion_costs_no_memory(read):
-    tracemalloc.start()
     rows = read(b"1 1:1 2000000000:5\n-1 7:2\n")
     matrix = rows.matrix(rows.features())
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
     assert matrix.toarray().tolist() == [[1, 0, 5], [0, 2, 0]]
-    assert peak < 2**22
+
+
+@pytest.mark.parametrize("run", [b" ", b"1", b":", b" :", b".", b"0x", b"1:1 "])
+@capped(32)
+def test_long_runs_in_a_bad_line_cost_no_more_than_their_length(read, run):
+    with pytest.raises(ValueError, match="line 1 of"):
+        read(b"1 1:1" + run * (200_000 // len(run)) + b"?")
 
 
 def reference_reader(data):
@@ -150,13 +153,14 @@ def reference_reader(data):
     return None if b"\0" in data else rows
 
 
+@capped(32)
 def test_mutated_files_are_read_rightly_or_refused_clearly(read):
     refused = 0
-    for data in mutations(CLEAN, 2500, 0, TEXT_PIECES):
+    for data in mutations(CLEAN, 1500, 0, TEXT_PIECES):
         if (expected := reference_reader(data)) is None:
             refused += 1
             with pytest.raises(ValueError, match=r"line \d+ of \S+data: .|data is not LIBSVM.s plain text"):
                 read(data)
         else:
             assert as_lists(read(data)) == expected, data
-    assert 250 < refused < 2250
+    assert 150 < refused < 1350

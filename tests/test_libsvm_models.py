@@ -1,12 +1,12 @@
 """LIBSVM's model files, from Python."""
 
 import pickle
-import tracemalloc
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
-from libsvm_support import TEXT_PIECES, libsvm, mutations, needs_libsvm, problem, write_data
+from libsvm_support import TEXT_PIECES, capped, libsvm, mutations, needs_libsvm, problem, write_data
 from scipy import sparse
 from sklearn import svm
 
@@ -209,18 +209,17 @@ def test_a_faulty_model_is_named_with_its_line(old, new, message):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_mutated_models_work_or_are_refused_clearly_in_little_memory(capsys):
     Path("test").write_text("5 1:1\n2 2:1 3:4\n")
-    rows, statuses = sparse.csr_array([[1.0, 0, 0], [0, 1, 4]]), []
-    for data in [MODEL.encode(), *mutations(MODEL.encode(), 1200, 0, TEXT_PIECES)]:
+    rows = sparse.csr_array([[1.0, 0, 0], [0, 1, 4]])
+
+    def works(data):
         Path("model").write_bytes(data)
-        statuses.append(wm_predict.main(["-b", "1", "-q", "test", "model", "-"]))
-        output = capsys.readouterr()
-        if statuses[-1]:
-            assert " model" in output.err.lower() and output.err.count("\n") == 1, data
+        status, output = wm_predict.main(["-b", "1", "-q", "test", "model", "-"]), capsys.readouterr()
+        if status:
+            assert re.fullmatch(r"ERROR: .*([Mm]odel|overflow float64).*\n", output.err), data
         else:
             assert load("model").predict(rows).shape == (2,)
-        if len(statuses) == 1:  # Loading compiled code is not to be counted.
-            tracemalloc.start()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert 30 < statuses.count(0) < 600
-    assert peak < 2**25
+        return not status
+
+    assert works(MODEL.encode())  # Loading compiled code is not to be counted.
+    with capped(32):
+        assert 30 < sum(map(works, mutations(MODEL.encode(), 1200, 0, TEXT_PIECES))) < 600

@@ -7,14 +7,13 @@ import os
 import pickle
 import subprocess
 import sys
-import tracemalloc
 import zipfile
 from datetime import date, datetime
 
 import numpy as np
 import pandas as pd
 import pytest
-from libsvm_support import mutations, problem
+from libsvm_support import capped, mutations, problem
 from scipy import sparse
 from sklearn import model_selection, svm
 from sklearn.base import BaseEstimator, clone
@@ -337,12 +336,9 @@ def test_fuzzing_behind_a_right_checksum_ends_in_clear_errors_and_little_memory(
     files += [packed(members | {"1.npy": data}) for data in mutations(members["1.npy"], 150, 0, pieces)]
     files += [sealed(data) for data in mutations(saved, 350, 0, pieces)]
     assert assert_is_harmless(saved, path)
-    tracemalloc.start()
-    loaded = sum(assert_is_harmless(data, path) for data in files)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    with capped(32):
+        loaded = sum(assert_is_harmless(data, path) for data in files)
     assert loaded < len(files) / 2
-    assert peak < 2**25
 
 
 def test_the_stored_model_predicts_without_scikit_learn(saved, path):

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from libsvm_support import TEXT_PIECES, libsvm, mutations, needs_libsvm, problem, write_data
+from libsvm_support import TEXT_PIECES, capped, libsvm, mutations, needs_libsvm, problem, write_data
 
 from widemargin.cli.wm_scale import main
 
@@ -91,6 +91,7 @@ def test_a_failure_says_why_and_writes_nothing(capsys, tmp_path, arguments, mess
     assert not (tmp_path / "ranges").exists()
 
 
+@capped(32)
 def test_mutated_range_files_work_or_are_refused_clearly(capsys, tmp_path):
     statuses = []
     for data in mutations(b"y\n0 1\n1 5\nx\n-1 1\n1 2 10\n3 -4 0\n", 500, 0, TEXT_PIECES):

@@ -16,16 +16,7 @@ from widemargin.formats.model_archive import ARRAY_KINDS
 from widemargin.formats.model_checks import check_fitted, is_fitted_name
 
 # These names, with their classes' fields, are part of the file format. Only the modules may change.
-ESTIMATORS = {
-    "SVC": "estimators.classifiers",
-    "NuSVC": "estimators.classifiers",
-    "SVR": "estimators.regressors",
-    "NuSVR": "estimators.regressors",
-    "OneClassSVM": "estimators.one_class",
-    "SVCCV": "estimators.tuned",
-    "SVRCV": "estimators.tuned",
-    "TableSVM": "tables.estimator",
-}
+ESTIMATORS = dict.fromkeys(["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "SVCCV", "SVRCV", "TableSVM"], "")
 CLASSES = {
     "Model": "model",
     "ImportedModel": "formats.libsvm_conversion",
@@ -51,7 +42,7 @@ class Stored(NamedTuple):
 def find_class(name: str, table: dict[str, str]) -> Any:
     if name not in table:
         raise ValueError(f"{name!r} is no class that this version knows; a newer widemargin may")
-    return getattr(import_module(f"widemargin.{table[name]}"), name)
+    return getattr(import_module(f".{table[name]}", "widemargin"), name)
 
 
 def is_listed(value: Any, table: dict[str, str]) -> bool:
