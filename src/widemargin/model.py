@@ -20,7 +20,6 @@ from widemargin.gram.matrix import (
     call_kernel,
     kernel_gram,
     row_count,
-    take_rows,
 )
 from widemargin.kernels import RBF, Kernel, Laplacian, Linear, Sigmoid
 from widemargin.multiclass import IN_DOUBT, Pairs, pair_number, poll
@@ -28,7 +27,7 @@ from widemargin.runtime.simd import whole_vectors
 
 AnyKernel = Kernel | Literal["precomputed"] | Callable[[Any, Any], Any]
 
-WORK_FOR_FLOAT32 = 3e7  # Less work than this does not repay the copy and the second look at close calls.
+WORK_FOR_FLOAT32 = 1e7  # Less work than this does not repay the copy and the second look at close calls.
 VALUES_AT_ONCE = 2**23  # What one slice of rows may take in memory.
 
 
@@ -137,6 +136,14 @@ class Expansion:
             doubts=np.bincount(self.function, terms, len(pairs.biases)) + 1e-300,
         )
 
+    @cached_property
+    def suits_float32(self) -> bool:
+        """Whether float32 decides most rows: the margins are at ±1, so its doubt must be less than that."""
+        if self.gram is None or not self.gram.suits_float32:
+            return False
+        scale = 1 + abs(self.double.biases).max()
+        return bool(np.median(self.single.doubts) * np.median(self.gram.rounding(SINGLE)) < scale)
+
     def grams(self, X: Any, outputs: int, threads: int) -> Iterator[TileGram]:
         """K(X, support vectors), in slices that bound both memory and the wait for Ctrl-C."""
         n, vectors = row_count(X), len(self.everyone)
@@ -149,13 +156,7 @@ class Expansion:
         )
         step = whole_vectors(int(step) + 1, SINGLE)
         for start in range(0, max(n, 1), step):
-            some = (
-                X
-                if step >= n
-                else take_rows(X, np.arange(start, min(start + step, n)))
-                if not hasattr(X, "shape") or hasattr(X, "iloc")
-                else X[start : start + step]
-            )
+            some = X if step >= n else X[start : start + step]
             if self.gram is not None:
                 yield self._against(some)
             elif not vectors:
@@ -203,7 +204,7 @@ class Expansion:
         """Vote in float32 where that pays, and again in float64 wherever rounding could matter."""
         rows = np.arange(len(gram.left.double.dense))
         is_large = len(rows) * len(self.everyone) * gram.cost > WORK_FOR_FLOAT32
-        if not (is_large and self.gram and self.gram.suits_float32):
+        if not (is_large and self.suits_float32):
             return self._winners(gram, rows, DOUBLE, threads)
         winners = self._winners(gram, rows, SINGLE, threads)
         # A row far beyond the support vectors may have overflowed.

@@ -33,6 +33,7 @@ class Gram(ABC):
     cost: float  # Multiply-adds for one value.
     rank: float = np.inf  # An upper bound.
     suits_float32 = False
+    least_fill = 36  # Fewer right rows than this do not repay packing the left ones.
 
     @abstractmethod
     def fill(self, rights: np.ndarray, lefts: np.ndarray, out: np.ndarray, threads: int = 1) -> None:
@@ -80,7 +81,8 @@ class Side:
     def __init__(self, rows: Rows, layout: Layout | None = None) -> None:
         self.double, self.layout = rows, layout
         self.longest = int(np.diff(rows.starts).max(axis=1).sum()) if len(rows.values) else 0
-        self.terms = rows.dense.shape[1] + self.longest
+        width = rows.dense.shape[1]
+        self.terms = min(width, tiles.RUN) + 2 * (width // tiles.RUN + self.longest)
 
     @cached_property
     def single(self) -> Rows:
@@ -191,10 +193,11 @@ class KernelGram(TileGram):
         self.sparse_width = layout.sparse_width
         stored = rows.dense.shape[1] + SPARSE_COST * len(rows.values) / max(1, X.shape[0])
         self.cost = stored + FORMULA_COST * len(layout.leaves)
+        self.least_fill = int(self.least_fill + 72 * (stored - rows.dense.shape[1]) / self.cost)
         # ‖x‖² + ‖z‖² − 2x·z cancels far from the origin. float32 rows are centred; float64 sums squares.
         careful = layout.program.copy()
         for number, leaf in enumerate(layout.leaves):
-            if leaf.formula == GAUSSIAN and leaf.gamma * rows.norms[number, :, 0].max(initial=0) > 100:
+            if leaf.formula == GAUSSIAN and leaf.gamma * rows.norms[number, :, 0].max(initial=0) > 2000:
                 careful["measure"][number] = tiles.SQUARES
         self.programs = {SINGLE: layout.program, DOUBLE: careful}
 

@@ -30,6 +30,7 @@ from widemargin.runtime.simd import (
 )
 
 HEIGHT = 8 * DEPTH  # Streamed rows in a tile, which stays in the first-level cache.
+RUN = 128  # Columns summed in registers at a time. Short sums also round less.
 
 # What is summed over the dense columns. LOOKUP reads a precomputed matrix.
 PRODUCTS, SQUARES, ABSOLUTES, LOOKUP = range(4)
@@ -117,31 +118,36 @@ def sum_dense_columns(
 ) -> None:
     """x·z over the dense columns or, for a distance kernel, −½‖x − z‖² = x·z − ½‖x‖² − ½‖z‖²."""
     leaf, count, x, z = leaves[number], lanes(out), rows.dense, panel.dense
-    measure, first, last, norms = leaf.measure, leaf.first, leaf.last, rows.norms[number]
+    measure, norms = leaf.measure, rows.norms[number]
     if measure == LOOKUP:
         for r in range(len(index)):
             for lane in range(count):
                 out[r, lane] = element(x, index[r] * x.shape[1] + panel.members[lane])
         return
-    for r in range(0, len(index), DEPTH):
-        starts = strip_starts(x, index, r)
-        sums = filled(strip(x, starts, 0), 0.0)
-        if measure == PRODUCTS:
-            for column in range(first, last):
-                sums = fma(strip(x, starts, column), load(z, column * count), sums)
-        else:
-            if measure == SQUARES:
+    for first in range(leaf.first, max(leaf.last, leaf.first + 1), RUN):
+        last = min(first + RUN, leaf.last)
+        for r in range(0, len(index), DEPTH):
+            starts = strip_starts(x, index, r)
+            sums = filled(strip(x, starts, 0), 0.0)
+            if measure == PRODUCTS:
                 for column in range(first, last):
-                    difference = strip(x, starts, column) - load(z, column * count)
-                    sums = fma(difference, difference, sums)
+                    sums = fma(strip(x, starts, column), load(z, column * count), sums)
             else:
-                for column in range(first, last):
-                    sums += abs(strip(x, starts, column) - load(z, column * count))
-            sums *= -0.5
-        if is_distance(leaf.formula):
-            own = strip(norms, strip_starts(norms, index, r), norm_column(leaf))
-            sums = fma(own + load(z, (x.shape[1] + number) * count), -0.5, sums)
-        store(out, r * count, sums)
+                if measure == SQUARES:
+                    for column in range(first, last):
+                        difference = strip(x, starts, column) - load(z, column * count)
+                        sums = fma(difference, difference, sums)
+                else:
+                    for column in range(first, last):
+                        sums += abs(strip(x, starts, column) - load(z, column * count))
+                sums *= -0.5
+            if first > leaf.first:
+                add_to(out, r * count, sums)
+                continue
+            if is_distance(leaf.formula):
+                own = strip(norms, strip_starts(norms, index, r), norm_column(leaf))
+                sums = fma(own + load(z, (x.shape[1] + number) * count), -0.5, sums)
+            store(out, r * count, sums)
 
 
 @inner

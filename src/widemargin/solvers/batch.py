@@ -20,6 +20,7 @@ from widemargin.solvers.block import (
     Block,
     advance,
     begin,
+    restore_order,
     variables_of,
 )
 from widemargin.solvers.optimality import gap_and_goal, summarise
@@ -50,26 +51,25 @@ def _solve_each(
     counters, tickets = integers[:3], integers[3:4]
     for p in range(len(edges) - 1):
         first, size = edges[p], edges[p + 1] - edges[p]
-        own, length = rows[first : first + size], size + -size % lanes(memory)
+        own, length = integers[4 : 4 + size], size + -size % lanes(memory)
         exact = reshaped(memory, VECTORS, length)
         working = reshaped(memory[exact.size :], VECTORS, length)
         kernel = reshaped(memory[2 * exact.size :], size, length)
-        members, wanted = integers[4 : 4 + size], integers[4 + size :]
-        block = Block(solution.multipliers[first : first + size], exact, working, kernel, members, counters)
+        multipliers, origins = solution.multipliers[first : first + size], integers[4 + size : 4 + 2 * size]
+        block = Block(own, multipliers, exact, working, kernel, origins, counters, memory[-1:])
         for t in range(length):
             exact[GRADIENT, t], exact[SETTLED, t] = target[first + t] if t < size else 0.0, 0.0
-        begin(block, rules)
+        for t in range(size):
+            own[t] = rows[first + t]
+        begin(block, rules, size <= 2 * at_least)
 
         status, patience = NEEDS_ROWS, min(most_steps, 8 * size + 3000)
         while status == NEEDS_ROWS:
-            count, tickets[0] = counters[WANTED] - counters[FETCHED], 0
-            if count:
-                for k in range(count):
-                    wanted[k] = own[members[counters[FETCHED] + k]]
-                tiles.fill(
-                    panel, tickets, leaves, left, own, right, wanted[:count], kernel[counters[FETCHED] :]
-                )
+            fetched, wanted, tickets[0] = counters[FETCHED], counters[WANTED], 0
+            if wanted > fetched:
+                tiles.fill(panel, tickets, leaves, left, own, right, own[fetched:wanted], kernel[fetched:])
             status = advance(block, rules, AIM * tol, 0.0, patience, at_least)
+        restore_order(block)
 
         largest = mass = 0.0
         for t in range(size):
@@ -82,13 +82,10 @@ def _solve_each(
         solution.outcomes[p].reason = Reason.OPTIMAL.value if is_sure else UNFINISHED
 
 
-TUNE = dict(at_least=36)
-
-
 def solve_batch(gram: TileGram, dual: Dual, tol: float, most_steps: int) -> Solution:
     """A problem that is slow, or too close to float64's limits to be sure of, is left UNFINISHED."""
     length = whole_vectors(int(np.diff(dual.edges).max()), DOUBLE)
-    memory, integers = aligned(length * (length + 2 * VECTORS), DOUBLE), np.empty(4 + 2 * length, np.intp)
+    memory, integers = aligned(length * (length + 2 * VECTORS) + 1, DOUBLE), np.empty(4 + 2 * length, np.intp)
     solution = Solution(dual.multipliers.copy(), np.empty(len(dual.rows)), np.empty(len(dual), OUTCOME))
     problems = dual.rows, dual.target, dual.edges, dual.rules
     _solve_each(
@@ -101,6 +98,6 @@ def solve_batch(gram: TileGram, dual: Dual, tol: float, most_steps: int) -> Solu
         integers,
         tol,
         most_steps,
-        TUNE["at_least"],
+        gram.least_fill,
     )
     return solution

@@ -18,11 +18,11 @@ from widemargin.solvers.cholesky import add_multiple, dot, factorise, solve_lowe
 from widemargin.solvers.optimality import FALL, RISE, reach
 from widemargin.solvers.step import move
 
-VARIABLE, SLOT, SIDE, GROUP = range(4)
+VARIABLE, SIDE, GROUP = range(3)
 
 
 class Workspace(NamedTuple):
-    free: np.ndarray  # [position, (VARIABLE, SLOT, SIDE, GROUP)]; no group once at a bound.
+    free: np.ndarray  # [position, (VARIABLE, SIDE, GROUP)]; no group once at a bound.
     memory: np.ndarray
 
 
@@ -32,7 +32,7 @@ def values_needed(free: int) -> int:
 
 
 def workspace(free: int) -> Workspace:
-    return Workspace(np.empty((free, 4), np.intp), aligned(values_needed(free), float))
+    return Workspace(np.empty((free, 3), np.intp), aligned(values_needed(free), float))
 
 
 @inner
@@ -44,14 +44,13 @@ def most_bounds(free: int) -> int:
 @inner
 def list_free(block: Block, rules: Rules, free: np.ndarray) -> int:
     count = 0
-    for slot in range(block.counters[FETCHED]):
-        t = block.members[slot]
+    for t in range(block.counters[FETCHED]):
         for group in range(rules.groups):
             side = group if rules.groups == 2 else PLUS if block.multipliers[t, PLUS, ALPHA] > 0 else MINUS
             is_free = block.exact[UP + group, t] == block.exact[DOWN + group, t]
             if is_free and block.multipliers[t, side, ALPHA] > 0 and count < len(free):
                 entry = free[count]
-                entry[VARIABLE], entry[SLOT], entry[SIDE], entry[GROUP] = t, slot, side, group
+                entry[VARIABLE], entry[SIDE], entry[GROUP] = t, side, group
                 count += 1
     return count
 
@@ -64,10 +63,10 @@ def factorise_hessian(block: Block, free: np.ndarray, U: np.ndarray, length: int
     """
     largest = 0.0
     for a in range(len(free)):
-        largest = max(largest, abs(block.kernel[free[a, SLOT], free[a, VARIABLE]]))
+        largest = max(largest, abs(block.kernel[free[a, VARIABLE], free[a, VARIABLE]]))
     while ridge < 1e4:
         for a in range(len(free)):
-            row, out = block.kernel[free[a, SLOT]], U[a]
+            row, out = block.kernel[free[a, VARIABLE]], U[a]
             for b in range(a - a % lanes(U), length):
                 out[b] = row[free[b, VARIABLE]] if b < len(free) else 0.0
             out[a] += ridge * (abs(out[a]) + 1e-3 * largest) + 1e-100
@@ -162,6 +161,6 @@ def leap(block: Block, rules: Rules, work: Workspace, ridge: float) -> tuple[int
             bounds += 1
 
     for a in range(size):
-        load_member(block, rules, free[a, VARIABLE], free[a, SLOT])
-    settle(block)
+        load_member(block, rules, free[a, VARIABLE])
+    settle(block, rules)
     return bounds, bounds < most_bounds(size)

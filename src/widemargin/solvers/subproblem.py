@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from widemargin.dual import ALPHA, MINUS, PLUS, Rules, beta_of
+from widemargin.dual import Rules, beta_of
 from widemargin.gram.matrix import Gram
 from widemargin.losses import HINGE
 from widemargin.runtime.simd import aligned, whole_vectors
@@ -17,10 +17,10 @@ from widemargin.solvers.block import (
     STUCK,
     UP,
     VECTORS,
-    WANTED,
     Block,
     advance,
     begin,
+    restore_order,
 )
 from widemargin.solvers.control import Watch
 from widemargin.solvers.leap import leap, workspace
@@ -74,10 +74,9 @@ class Subproblem:
         exact[GRADIENT, : len(rows)], exact[GRADIENT, len(rows) :] = gradient, 0
         exact[SETTLED, : len(rows)] = self.start
         kernel = memory[: slots * length].reshape(slots, length)
-        self.block = Block(
-            multipliers, exact, working, kernel, np.empty(slots, np.intp), np.empty(3, np.intp)
-        )
-        begin(self.block, rules)
+        origins, counters = np.empty(slots, np.intp), np.empty(3, np.intp)
+        self.block = Block(rows.copy(), multipliers, exact, working, kernel, origins, counters, np.empty(1))
+        begin(self.block, rules, False)
 
     @property
     def steps(self) -> int:
@@ -103,45 +102,33 @@ class Subproblem:
         moved = np.flatnonzero(change)
         return moved, change[moved]
 
-    def _fetch(self) -> None:
-        new = slice(*self.block.counters[[FETCHED, WANTED]].tolist())
-        self.gram.fill(self.rows[self.block.members[new]], self.rows, self.block.kernel[new], self.threads)
-
     def solve(self, tol: float, enough: float, most_steps: int, watch: Watch, pace: Pace) -> bool:
         """Lower the gap towards its goal under `tol`, or to `enough`. Returns False if nothing can move."""
         block, size = self.block, len(self.rows)
-        at_least = int(max(48, FETCH_WORK / (size * self.gram.cost)))
-        step_cost = STEP_COST + size * block.kernel.itemsize * STEP_COST_FOR_A_BYTE
-        since, mark, leaps, status = 0, self._mark(), 0, NEEDS_ROWS
+        at_least = int(max(self.gram.least_fill, FETCH_WORK / (size * self.gram.cost)))
+        since, leaps, status = 0, 0, NEEDS_ROWS
         while leaps < MOST_LEAPS:
-            self._fetch()
-            free = self._free_count()
+            fetched, wanted = block.counters[:STEPS].tolist()
+            self.gram.fill(block.rows[fetched:wanted], block.rows, block.kernel[fetched:wanted], self.threads)
+            free = min(int(np.count_nonzero(np.equal(*self.offsets))), MOST_FREE)
+            step_cost = STEP_COST + wanted * block.kernel.itemsize * STEP_COST_FOR_A_BYTE
             burst = int(pace.ratio * leap_cost(free, size, pace.bounds_share) / step_cost) + 20
             if self.steps >= since + burst:
                 if self.rules.loss == HINGE:
-                    gain, mark = self._gain_since(mark), self._mark()
-                    cost = self._leap(free, pace, watch)
-                    pace.adapt(gain / (burst * step_cost), self._gain_since(mark) / cost)
-                since, mark, leaps = self.steps, self._mark(), leaps + 1
+                    gain_of_steps, cost = self._take_gain(), self._leap(free, pace, watch)
+                    pace.adapt(gain_of_steps / (burst * step_cost), self._take_gain() / cost)
+                since, leaps = self.steps, leaps + 1
             limit = min(most_steps, since + burst, self.steps + int(COST_BETWEEN_SIGNALS / step_cost))
             status = advance(block, self.rules, tol, enough, limit, at_least)
             if status in (SOLVED, STUCK) or self.steps >= most_steps or watch.is_late():
                 break
-        is_full = block.counters[FETCHED] == len(block.members) < size
+        restore_order(block)
+        is_full = block.counters[FETCHED] == len(block.origins) < size
         return bool(status != STUCK or (is_full and self.steps))
 
-    def _free_count(self) -> int:
-        return min(int(np.count_nonzero(np.equal(*self.offsets))), MOST_FREE)
-
-    def _mark(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.multipliers[:, :, ALPHA].copy(), self.gradient.copy()
-
-    def _gain_since(self, mark: tuple[np.ndarray, np.ndarray]) -> float:
-        """How far Ψ has fallen, with the hinge loss."""
-        change, mean_gradient = self.multipliers[:, :, ALPHA] - mark[0], (self.gradient + mark[1]) / 2
-        return float(
-            ((change[:, PLUS] - change[:, MINUS]) * mean_gradient).sum() - self.rules.epsilon * change.sum()
-        )
+    def _take_gain(self) -> float:
+        gain, self.block.gain[0] = float(self.block.gain[0]), 0
+        return gain
 
     def _leap(self, free: int, pace: Pace, watch: Watch) -> float:
         """Leap until the free variables are at their minimum. Returns the cost."""
