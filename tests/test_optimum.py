@@ -100,10 +100,21 @@ def test_ill_conditioned_problems_end_at_the_optimum(rows, scales, options):
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.filterwarnings("ignore:The kernel can hardly see")
 def test_distances_far_from_the_origin_keep_their_digits(container):
     X, y = noisy_classes(6, 2600, 3)
     X[:, 0] += 1.7e9 + 1e8 * (np.arange(2600) % 3)
     assert kkt_gap(SVC(gamma=0.5).fit(container(X), y), X, y) <= 1e-3
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian"])
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.filterwarnings("ignore:The kernel can hardly see")
+def test_a_mostly_empty_column_of_timestamps_keeps_its_digits(kernel, container):
+    X, y = noisy_classes(7, 600, 40)
+    X *= np.random.default_rng(7).random(X.shape) < 0.1
+    X[::5, 0] += 1.7e15
+    assert kkt_gap(SVC(kernel=kernel, gamma=0.5).fit(container(X), y), X, y) <= 1e-3
 
 
 def test_heart_scale(public_file):

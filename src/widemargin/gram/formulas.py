@@ -60,6 +60,17 @@ def kernel_value(formula: int, gamma: float, coef0: float, degree: int, product:
     return power
 
 
+def largest_expanded(leaf: Leaf) -> float:
+    """The largest value at which ‖x‖² + ‖z‖² − 2x·z, in float64, still gives the kernel about ten digits."""
+    if leaf.formula < GAUSSIAN or leaf.gamma == 0:
+        return math.inf
+    return {
+        GAUSSIAN: 1e3 / math.sqrt(leaf.gamma),
+        LAPLACIAN_L1: 1e6 / leaf.gamma,
+        LAPLACIAN_L2: 10 / leaf.gamma,
+    }[leaf.formula]
+
+
 def leaf_bounds(leaf: Leaf, norms: np.ndarray, terms: int) -> tuple[Any, Any]:
     """(S, E) for each row, with |K(x, z)|² ≤ S(x) S(z) and |rounding error|² ≤ u² E(x) E(z).
 

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from widemargin.gram import tiles
-from widemargin.gram.formulas import GAUSSIAN, LAPLACIAN_L1, LAPLACIAN_L2, Term
+from widemargin.gram.formulas import GAUSSIAN, LAPLACIAN_L1, LAPLACIAN_L2, Term, largest_expanded
 from widemargin.gram.tiles import Rows
 from widemargin.runtime.compiler import compiled, frozen
 from widemargin.runtime.simd import element, filled, fma, lanes, load, total
 
 SPARSE_COST = 2.5  # A stored sparse value costs the tile as much as this many dense columns.
 SAMPLE = 256  # Rows that are enough to judge density and to find a centre.
+MOST_LARGE_VALUES = 2**27  # In sparse columns that are stored densely for their size.
 NO_VALUES, NO_COLUMNS = frozen(np.empty(0)), frozen(np.empty(0, np.int32))
 NO_STARTS = frozen(np.empty((0, 0), np.intp))
 
@@ -59,7 +60,8 @@ def _distribute(
 class Split:
     """Which columns are full enough to be stored densely, whatever container they came in."""
 
-    def __init__(self, X: Any) -> None:
+    def __init__(self, X: Any, largest: float) -> None:
+        """Columns with values beyond `largest` are dense too: only there are distances summed directly."""
         self.place: np.ndarray | None = None
         self.known: np.ndarray | None = None
         self.dense_width, self.sparse_width = X.shape[1], 0
@@ -75,6 +77,11 @@ class Split:
             if np.minimum(1, SPARSE_COST * share).mean() > 0.5:  # Too little gain to pay for a copy.
                 return
         is_full = SPARSE_COST * share > 1
+        if is_sparse(X):
+            large = np.unique(columns[: X.nnz][abs(X.data) > largest])
+        else:
+            large = np.flatnonzero(np.maximum(X.max(axis=0), -X.min(axis=0)) > largest)
+        is_full[large[: MOST_LARGE_VALUES // X.shape[0]]] = True
         if self.known is not None:
             is_full[-1] = False  # The last place stands for all columns that X does not use.
         self.place = np.where(is_full, np.cumsum(is_full) - 1, -np.cumsum(~is_full)).astype(np.int32)
@@ -125,7 +132,9 @@ class Layout:
     def __init__(self, terms: list[Term], X: Any) -> None:
         self.terms, self.leaves = terms, [leaf for term in terms for leaf in term.leaves]
         views = self._views(X)
-        self.splits = [Split(view) for view in views]
+        self.splits = [
+            Split(view, largest_expanded(leaf)) for view, leaf in zip(views, self.leaves, strict=True)
+        ]
         self.sparse_width = sum(split.sparse_width for split in self.splits)
         records: list[tuple[Any, ...]] = []
         last = 0

@@ -230,7 +230,7 @@ def advance(block: Block, rules: Rules, tol: float, enough: float, most_steps: i
         if counters[STEPS] >= most_steps:
             return OUT_OF_STEPS
         if has_stepped:
-            ask_for_violators(block, rules, goal, max(at_least, counters[FETCHED] // 4))
+            ask_for_violators(block, rules, goal, max(at_least, counters[FETCHED] // 6))
             if counters[WANTED] > counters[FETCHED]:
                 return NEEDS_ROWS
             if not moved:
@@ -239,7 +239,7 @@ def advance(block: Block, rules: Rules, tol: float, enough: float, most_steps: i
         top, bottom = extremes(exact[GRADIENT], exact[UP], exact[DOWN])
         for t in range(min(exact.shape[1], counters[FETCHED] + lanes(working))):
             working[GRADIENT, t] = exact[GRADIENT, t] - middle(top, bottom)
-        smo(block, rules, max(0.95 * goal, 0.1 * gap), most_steps)
+        smo(block, rules, max(0.95 * goal, 0.05 * gap), most_steps)
         has_stepped = True
 
 
