@@ -1,6 +1,6 @@
 """Time whole processes of wm-train, wm-predict and wm-scale beside LIBSVM's commands.
 
-    python benchmarks/commands.py [TRAINING_FILE TEST_FILE] [--options="-c 8 -g 0.5"] [--alone]
+    python benchmarks/commands.py [TRAINING_FILE TEST_FILE] [--options="-c 8 -g 0.5"] [--only train] [--alone]
 
 Without files it generates 20,000 sparse rows. Both predictors read the same model. Each time is the least
 of five runs, or of as many as start within three seconds.
@@ -43,6 +43,7 @@ def main(folder):
     )
     parser.add_argument("files", nargs="*")
     parser.add_argument("--options", default="", help="for both trainers")
+    parser.add_argument("--only", choices=["train", "predict", "scale"], action="append")
     parser.add_argument("--alone", action="store_true", help="do not run LIBSVM's commands")
     given = parser.parse_args()
     train, test = given.files or (generated(folder, "train", 20_000, 0), generated(folder, "test", 10_000, 1))
@@ -56,7 +57,8 @@ def main(folder):
         subprocess.run([ours / f"wm-{name}", *arguments("wm")], check=True, capture_output=True)
 
     print(f"import sklearn.svm: {timed(sys.executable, '-c', 'import sklearn.svm')[0]:.2f} s")
-    for name, arguments in jobs.items():
+    for name in given.only or jobs:
+        arguments = jobs[name]
         seconds, output = timed(ours / f"wm-{name}", *arguments("wm"))
         line = f"wm-{name}: {seconds:.2f} s"
         if not given.alone and shutil.which(f"svm-{name}"):
