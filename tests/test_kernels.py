@@ -283,3 +283,17 @@ def test_kernels_need_no_scikit_learn():
         "import sys, widemargin.kernels as k; (2 * k.RBF()).get_params(); sys.exit('sklearn' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("container", [np.array, sparse.csr_matrix])
+@pytest.mark.parametrize("offset", [0, 6])
+def test_parts_that_read_the_same_columns_share_them_near_the_origin_or_far(offset, container):
+    kernel = RBF(0.3) * (Polynomial(2, 0.01, 1) + RBF(0.02)) + Laplacian(0.2) + 0.01 * Linear()
+
+    def truth(X, Z):
+        near = gaussian(X, Z, 0.3) * ((0.01 * X @ Z.T + 1) ** 2 + gaussian(X, Z, 0.02))
+        return near + np.exp(-0.2 * cdist(X, Z, "cityblock")) + 0.01 * X @ Z.T
+
+    X, y, Z = problem(np.random.default_rng(6), SVC(), 2200, 12, 2)
+    X[:, :3], Z[:, :3] = X[:, :3] + offset, Z[:, :3] + offset
+    assert_same_as_precomputed(SVC(), kernel, truth, X, y, Z, container)

@@ -1,6 +1,8 @@
 """From the caller's matrix to `Rows`: which columns are stored how, and each row's norms."""
 
+from collections.abc import Iterable
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from widemargin.runtime.simd import element, filled, fma, lanes, load, total
 SPARSE_COST = 2.5  # A stored sparse value costs the tile as much as this many dense columns.
 SAMPLE = 256  # Rows that are enough to judge density and to find a centre.
 MOST_LARGE_VALUES = 2**27  # In sparse columns that are stored densely for their size.
+MEASURES = {LAPLACIAN_L1: tiles.ABSOLUTES, LAPLACIAN_L2: tiles.SQUARES}
 NO_VALUES, NO_COLUMNS = frozen(np.empty(0)), frozen(np.empty(0, np.int32))
 NO_STARTS = frozen(np.empty((0, 0), np.intp))
 
@@ -126,56 +129,62 @@ def _norms(values: np.ndarray, starts: np.ndarray, stops: np.ndarray, is_l1: boo
         out[2 * row] = norm
 
 
+def _views(views: Iterable[Any], X: Any) -> dict[Any, Any]:
+    return {view: X if view is None else view(X) for view in views}
+
+
+def _is_off_centre(dense: np.ndarray) -> bool:
+    sample = sample_of(dense)
+    return bool((sample.mean(axis=0) ** 2).sum() > 4 * sample.var(axis=0).sum())
+
+
 class Layout:
-    """A kernel's leaves side by side, each with its own columns, arranged to suit the matrix X."""
+    """A kernel's columns, in *parts* side by side, arranged to suit the matrix X.
+
+    Leaves with the same view share a part, unless a distance kernel must be centred and another must not.
+    """
 
     def __init__(self, terms: list[Term], X: Any) -> None:
         self.terms, self.leaves = terms, [leaf for term in terms for leaf in term.leaves]
-        views = self._views(X)
-        self.splits = [
-            Split(view, largest_expanded(leaf)) for view, leaf in zip(views, self.leaves, strict=True)
-        ]
-        self.sparse_width = sum(split.sparse_width for split in self.splits)
+        # Where leaves share a view, the strictest of their limits comes last, and holds.
+        by_limit = sorted(self.leaves, key=largest_expanded, reverse=True)
+        limits = {leaf.view: largest_expanded(leaf) for leaf in by_limit}
+        views = _views(limits, X)
+        self.splits = {view: Split(matrix, limits[view]) for view, matrix in views.items()}
+        stored = {view: self.splits[view](matrix) for view, matrix in views.items()}
+        uncentred = {leaf.view for leaf in self.leaves if leaf.formula < GAUSSIAN}
+        centred = {leaf.view for leaf in self.leaves if leaf.formula >= GAUSSIAN}
+        twice = {view for view in uncentred & centred if _is_off_centre(stored[view][0])}
+        keys = [(leaf.view, leaf.view in twice and leaf.formula >= GAUSSIAN) for leaf in self.leaves]
+        numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+        self.parts = [view for view, _ in numbers]
+        self.sparse_width = sum(self.splits[view].sparse_width for view in self.parts)
+        edges = [0, *accumulate(self.splits[view].dense_width for view in self.parts)]
         records: list[tuple[Any, ...]] = []
-        last = 0
         for term in terms:
             for position, leaf in enumerate(term.leaves, 1):
-                measure = {LAPLACIAN_L1: tiles.ABSOLUTES, LAPLACIAN_L2: tiles.SQUARES}.get(
-                    leaf.formula, tiles.PRODUCTS
-                )
-                first, last = last, last + self.splits[len(records)].dense_width
-                ends = position == 1, position == len(term.leaves)
+                part, measure = numbers[keys[len(records)]], MEASURES.get(leaf.formula, tiles.PRODUCTS)
+                place = *edges[part : part + 2], position == 1, position == len(term.leaves)
                 records.append(
-                    (
-                        leaf.formula,
-                        leaf.degree,
-                        measure,
-                        first,
-                        last,
-                        *ends,
-                        leaf.gamma,
-                        leaf.coef0,
-                        term.factor,
-                    )
+                    (leaf.formula, leaf.degree, measure, *place, leaf.gamma, leaf.coef0, term.factor, part)
                 )
         self.program = np.array(records, tiles.LEAF)
-        self.own_rows = self._arrange(views)
+        self.own_rows = self._arrange(stored)
 
-    def _views(self, X: Any) -> list[Any]:
-        return [X if leaf.view is None else leaf.view(X) for leaf in self.leaves]
-
-    def _arrange(self, views: list[Any]) -> Rows:
-        parts = [split(view) for split, view in zip(self.splits, views, strict=True)]
-        if len(parts) == 1:
+    def _arrange(self, stored: dict[Any, Any]) -> Rows:
+        parts = [stored[view] for view in self.parts]
+        if len(self.leaves) == 1:
             return self._with_norms(*parts[0])
         dense, values, columns, _ = zip(*parts, strict=True)
         starts = np.zeros((len(parts), len(dense[0]) + 1), np.intp)
         starts += np.cumsum([0, *map(len, values[:-1])])[:, None]
         for own, part in zip(starts, parts, strict=True):
             own += part[3].sum(axis=0) if len(part[3]) else 0
-        shifts = np.cumsum([0] + [split.sparse_width for split in self.splits[:-1]], dtype=np.int32)
+        shifts = np.cumsum([0] + [self.splits[view].sparse_width for view in self.parts[:-1]], dtype=np.int32)
         shifted = [some + shift for some, shift in zip(columns, shifts, strict=True)]
-        return self._with_norms(np.hstack(dense), np.concatenate(values), np.concatenate(shifted), starts)
+        return self._with_norms(
+            np.hstack(dense), np.concatenate(values), np.concatenate(shifted), starts[self.program["part"]]
+        )
 
     def _with_norms(
         self, dense: np.ndarray, values: np.ndarray, columns: np.ndarray, starts: np.ndarray
@@ -204,7 +213,7 @@ class Layout:
 
     def rows(self, X: Any) -> Rows:
         """Any matrix with the same columns, in this layout."""
-        return self._arrange(self._views(X))
+        return self._arrange({view: self.splits[view](own) for view, own in _views(self.splits, X).items()})
 
     @cached_property
     def centre(self) -> np.ndarray:

@@ -134,7 +134,7 @@ class TileGram(Gram):
         lanes = lanes_of(dtype)
         dense = lanes * (self.left.double.dense.shape[1] + len(self.programs[dtype]))
         sparse = lanes * (1 + min(self.sparse_width, lanes * self.left.longest))
-        memory = aligned(dense + sparse + 3 * tiles.HEIGHT * lanes, dtype)
+        memory = aligned(dense + sparse + 4 * tiles.HEIGHT * lanes, dtype)
         memory[dense : dense + lanes] = 0
         lines, members = np.zeros(self.sparse_width, np.int32), np.empty(lanes, np.intp)
         return Panel(
@@ -301,7 +301,9 @@ class StoredGram(TileGram):
 
         self.matrix = np.ascontiguousarray(matrix, DOUBLE)
         self.left, self.right = side(np.empty((matrix.shape[1], 0))), side(self.matrix)
-        self.programs = {DOUBLE: np.array([(LINEAR, 1, tiles.LOOKUP, 0, 0, 1, 1, 1.0, 0.0, 1.0)], tiles.LEAF)}
+        self.programs = {
+            DOUBLE: np.array([(LINEAR, 1, tiles.LOOKUP, 0, 0, 1, 1, 1.0, 0.0, 1.0, 0)], tiles.LEAF)
+        }
 
     def sizes(self) -> np.ndarray:
         return np.sqrt(np.maximum(abs(self.matrix.diagonal()), abs(self.matrix[:, 0])))

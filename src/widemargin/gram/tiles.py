@@ -40,6 +40,7 @@ WHOLE, SPARSE_PART = range(2)
 LEAF = np.dtype(
     [(name, np.intp) for name in ("formula", "degree", "measure", "first", "last", "opens", "closes")]
     + [(name, np.float64) for name in ("gamma", "coef0", "factor")]
+    + [("part", np.intp)]  # Leaves with the same part read the same stored columns.
 )
 
 
@@ -60,7 +61,7 @@ class Panel(NamedTuple):
     sparse: np.ndarray  # A vector of zeros, then one for each sparse column that these rows use.
     line_of: np.ndarray  # Where each sparse column's vector starts; zero between panels.
     members: np.ndarray  # The row in each lane.
-    tiles: np.ndarray  # Three of [streamed row, lane]: the kernel, one leaf, and a term so far.
+    tiles: np.ndarray  # Four of [streamed row, lane]: the kernel, one leaf, a term so far, and shared sums.
 
 
 @inner
@@ -114,9 +115,15 @@ def unpack(panel: Panel, rows: Rows) -> None:
 
 @inner
 def sum_dense_columns(
-    panel: Panel, leaves: np.ndarray, number: int, rows: Rows, index: np.ndarray, out: np.ndarray
+    panel: Panel,
+    leaves: np.ndarray,
+    number: int,
+    rows: Rows,
+    index: np.ndarray,
+    out: np.ndarray,
+    is_alone: bool,
 ) -> None:
-    """x·z over the dense columns or, for a distance kernel, −½‖x − z‖² = x·z − ½‖x‖² − ½‖z‖²."""
+    """x·z over the dense columns or, for a lone distance kernel, −½‖x − z‖² = x·z − ½‖x‖² − ½‖z‖²."""
     leaf, count, x, z = leaves[number], lanes(out), rows.dense, panel.dense
     measure, norms = leaf.measure, rows.norms[number]
     if measure == LOOKUP:
@@ -144,7 +151,7 @@ def sum_dense_columns(
             if first > leaf.first:
                 add_to(out, r * count, sums)
                 continue
-            if is_distance(leaf.formula):
+            if is_alone and is_distance(leaf.formula):
                 own = strip(norms, strip_starts(norms, index, r), norm_column(leaf))
                 sums = fma(own + load(z, (x.shape[1] + number) * count), -0.5, sums)
             store(out, r * count, sums)
@@ -183,11 +190,21 @@ def tile(panel: Panel, leaves: np.ndarray, rows: Rows, index: np.ndarray) -> Non
     count, tiles = lanes(panel.tiles), panel.tiles
     is_alone, is_first_term = len(leaves) == 1 and leaves[0].factor == 1, True
     own, term = tiles[0 if is_alone else HEIGHT :], tiles[2 * HEIGHT :]
+    sums = tiles[0 if is_alone else 3 * HEIGHT :]
     for number in range(len(leaves)):
-        leaf = leaves[number]
-        sum_dense_columns(panel, leaves, number, rows, index, own)
-        if len(rows.values):
-            add_sparse_columns(panel, leaf.measure == ABSOLUTES, rows, rows.starts[number], index, own)
+        leaf, before = leaves[number], leaves[number - 1]
+        if number == 0 or leaf.part != before.part or leaf.measure != before.measure:
+            sum_dense_columns(panel, leaves, number, rows, index, sums, is_alone)
+            if len(rows.values):
+                add_sparse_columns(panel, leaf.measure == ABSOLUTES, rows, rows.starts[number], index, sums)
+        if not is_alone:  # The next leaf may want the sums as they are.
+            norms, panel_norms = rows.norms[number], load(panel.dense, (rows.dense.shape[1] + number) * count)
+            column, has_norms = norm_column(leaf), is_distance(leaf.formula)
+            for r in range(len(index)):
+                some = load(sums, r * count)
+                if has_norms:
+                    some = fma(panel_norms + element(norms, 2 * element(index, r) + column), -0.5, some)
+                store(own, r * count, some)
         formula, gamma, coef0, degree = leaf.formula, leaf.gamma, leaf.coef0, leaf.degree
         for place in range(0, len(index) * count, 2 * count):  # Two at once hide each other's latency.
             store(own, place, kernel_value(formula, gamma, coef0, degree, load_two(own, place)))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from typing import Any, Self
 
@@ -136,11 +136,15 @@ class OnColumns(Wrapper):
         super().__setattr__(name, plain_columns(value) if name == "columns" else value)
 
     def terms(self) -> list[Term]:
-        def narrowed(leaf: Leaf) -> Leaf:
-            own = leaf.view or (lambda X: X)
-            return leaf._replace(view=lambda X: own(take_columns(self.columns, X)))
+        @cache  # Leaves that had the same view still do.
+        def narrowed(view: Any) -> Callable[[Any], Any]:
+            chosen = partial(take_columns, self.columns)
+            return chosen if view is None else lambda X: view(chosen(X))
 
-        return [Term(term.factor, tuple(map(narrowed, term.leaves))) for term in self.kernel.terms()]
+        return [
+            Term(factor, tuple(leaf._replace(view=narrowed(leaf.view)) for leaf in leaves))
+            for factor, leaves in self.kernel.terms()
+        ]
 
     def for_columns(self, width: int, names: Sequence[Any] | None = None) -> Kernel:
         chosen = positions(self.columns, width, names)
