@@ -98,6 +98,13 @@ def test_nu_svc_names_the_c_that_gives_the_same_boundary():
         assert pair.duality_gap == pytest.approx(0, abs=1e-4)
 
 
+def test_a_nu_that_class_weights_rule_out_is_explained_as_the_svc_that_was_fitted():
+    X, y = noisy_classes(3, 100, spread=0.5)
+    with pytest.warns(UserWarning, match="Fitting SVC") as caught:
+        model = NuSVC(nu=0.6, tol=1e-8, class_weight={0: 0.3, 1: 9}).fit(X, y)
+    assert f"SVC(C={explain(model, X, y).C:.6g})" in str(caught[0].message)
+
+
 @pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
 def test_the_hard_margin_is_the_distance_between_the_hulls(loss):
     X, y = np.array([[0, -1], [0, 1], [-2, 0], [3, 0.5], [6, 2], [9, 9.0]]), [0, 0, 0, 1, 1, 0]
@@ -124,7 +131,7 @@ def test_every_kind_of_kernel_container_and_wrapper_gives_the_same():
     for model, rows in [
         (SVC(kernel=kernel, tol=1e-9), sparse.csr_array(X)),
         (SVC(kernel=kernel.on(list("edcba")), tol=1e-9), table),
-        (SVCCV(kernel=kernel.on(list("edcba")), Cs=[1], tol=1e-9), table),
+        (SVCCV(kernel=kernel.on(list("edcba")), Cs=[1], gammas=[0.3], tol=1e-9), table),
         (SVC(kernel="precomputed", tol=1e-9), kernel(X)),
         (SVC(kernel=lambda A, B: kernel(A, B), tol=1e-9), X.tolist()),
         (GridSearchCV(SVC(kernel=kernel, tol=1e-9), {"C": [1]}, cv=2), X),

@@ -64,8 +64,7 @@ def _explain_pair(
     place = rows, coefficient_row(own, first + second - own)
     z, alpha, is_wrong = margins.z[place], margins.alpha[place], margins.is_wrong[place]
     y, weights = np.where(own == first, 1, -1), sample_weights[rows] * svc.class_weight_[own]
-    # ν-SVC fixes Σα = ν Σ weights, and then scales α by the C that puts its margins at f = ±1.
-    C = float(alpha.sum() / (svc.nu * weights.sum()) if hasattr(svc, "nu") else svc.C)  # type: ignore[attr-defined]
+    C = float(_implied_c(svc.nu, z, alpha, weights, margins.tolerance) if hasattr(svc, "nu") else svc.C)  # type: ignore[attr-defined]
     loss, has_weight = LOSSES[svc.loss if np.inf > C else "hinge"], weights > 0
     costs = C * np.where(has_weight, weights, 1)
     if alpha[~has_weight].any() or (
@@ -102,6 +101,15 @@ def _explain_pair(
             (0 if loss.log_odds else alpha.sum()) - structural - _penalties(loss.code, alpha, costs)
         ),
         zero_one_error=float(np.average(is_wrong, weights=sample_weights[rows])),
+    )
+
+
+def _implied_c(nu: float, z: np.ndarray, alpha: np.ndarray, weights: np.ndarray, tolerance: float) -> float:
+    """The C of a ν-SVC. A row with slack has α = C; if there is none, Σα = C ν Σ weights tells."""
+    has_weight = weights > 0
+    largest = (alpha[has_weight] / weights[has_weight]).max()
+    return (
+        largest if z[has_weight].min() < 1 - tolerance else max(largest, alpha.sum() / (nu * weights.sum()))
     )
 
 
