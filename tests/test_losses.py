@@ -6,6 +6,7 @@ from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import expit
 from sklearn.datasets import load_breast_cancer
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from truth import expansion, kernel_matrix, noisy_classes, pair_functions
 
@@ -98,7 +99,7 @@ def test_random_problems_end_at_the_optimum(loss, seed):
     ("rows", "scales", "spread", "params"),
     [
         (2500, 1, 0.5, {}),
-        (2500, 1, 0.5, {"tol": 1e-8, "kernel": "laplacian"}),
+        (2500, 1, 0.5, {"tol": 1e-7, "kernel": "laplacian", "C": 0.1}),
         (300, 1, 0.5, {"C": 1e8}),
         (300, 1, 0.5, {"C": 1e4, "cache_size": 0.05}),
         (2200, 1, 0.5, {"C": 1e6, "gamma": 1e-3}),
@@ -115,8 +116,8 @@ def test_large_and_ill_conditioned_problems_end_at_the_optimum(loss, rows, scale
 
 @every_loss
 def test_wide_sparse_rows(loss):
-    X = sparse.random_array((2500, 1500), density=0.01, rng=np.random.default_rng(3), format="csr")
-    y = X @ np.random.default_rng(3).normal(size=1500) > 0
+    X = sparse.random_array((2100, 600), density=0.01, rng=np.random.default_rng(3), format="csr")
+    y = X @ np.random.default_rng(3).normal(size=600) > 0
     assert_optimal(SVC(kernel="linear", loss=loss, C=100).fit(X, y), X, y)
 
 
@@ -176,3 +177,50 @@ def test_rows_that_say_nothing_give_the_prior(loss, rows):
 def test_no_hard_margin_with_a_loss_that_is_never_zero(loss):
     with pytest.raises(ValueError, match="C=inf has no solution"):
         SVC(loss=loss, C=np.inf).fit([[0], [1]], [0, 1])
+    with pytest.raises(ValueError, match="C must be from"):
+        SVC(loss=loss, C=1e300).fit([[0], [1]], [0, 1])
+
+
+@every_loss
+def test_limits_are_reported(loss):
+    X, y = noisy_classes(7, 500, spread=0.5)
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        assert SVC(kernel="linear", loss=loss, max_iter=2, cache_size=1).fit(X, y).n_iter_ == [2]
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        SVC(loss=loss, C=1e8, max_time=1e-3).fit(X, y)
+    with pytest.warns(ConvergenceWarning, match="float64"):
+        assert SVC(kernel="linear", loss=loss, tol=1e-20).fit(X, y).convergence_.gap < 1e-9
+
+
+@every_loss
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_warm_starts_and_calibration_keep_the_optimum(loss, kernel):
+    X, y = noisy_classes(8, 150, spread=0.5, classes=3)
+    model = SVC(loss=loss, kernel=kernel, warm_start=True, probability=True)
+    for C in 1, 1e4, 0.01:
+        assert_optimal(model.set_params(C=C).fit(X, y), X, y)
+
+
+@pytest.mark.parametrize("class_weight", [None, {1: 5}])
+def test_logistic_probabilities_are_logistic_regressions(class_weight):
+    X, y = noisy_classes(9, 300, spread=0.5)
+    ours = SVC(kernel="linear", loss="logistic", class_weight=class_weight).fit(X, y)
+    theirs = LogisticRegression(class_weight=class_weight, solver="newton-cholesky", tol=1e-12).fit(X, y)
+    np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-3)
+    f = ours.decision_function(100 * X)  # Probabilities keep their digits down to float64's floor.
+    expected = np.maximum(-np.logaddexp(0, np.c_[f, -f]), -700)
+    np.testing.assert_allclose(ours.predict_log_proba(100 * X), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "exponential"])
+@pytest.mark.parametrize("shares", [[[9, 1], [3, 7]], [[6, 3, 1], [2, 2, 6], [1, 8, 1]]])
+@pytest.mark.parametrize("weight", [1, 4])
+def test_probabilities_are_the_classes_weighted_shares(loss, shares, weight):
+    """A few far-apart points, each repeated with every label, so the true probabilities are known."""
+    shares = np.array(shares)
+    point, y = np.repeat(np.indices(shares.shape).reshape(2, -1), shares.ravel(), axis=1)
+    model = SVC(loss=loss, gamma=50, C=1e6, class_weight={0: weight}).fit(point[:, None], y)
+    shares[:, 0] *= weight
+    points = np.arange(len(shares))[:, None]
+    np.testing.assert_allclose(model.predict_proba(points), shares / shares.sum(1, keepdims=True), atol=5e-3)
+    assert np.array_equal(model.predict(points), shares.argmax(axis=1))

@@ -12,6 +12,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from truth import kernel_matrix, kkt_gap, noisy_classes, qp_minimum
 
 from widemargin import SVC, trace
+from widemargin.kernels import RBF, Linear, Polynomial
 
 KERNELS = ["linear", "poly", "rbf", "laplacian"]
 
@@ -68,6 +69,24 @@ def test_every_way_to_give_a_kernel_gives_the_same_model():
         np.testing.assert_allclose(model.decision_function(rows), expected, atol=1e-6)
     uncached = SVC(solver="platt", kernel=function, cache_size=1e-6).fit(X, y)
     np.testing.assert_allclose(uncached.decision_function(X), expected, atol=1e-2)
+
+
+def test_a_composite_kernel():
+    X, y = noisy_classes(0, 40)
+    kernel = RBF(0.5).on([0, 1]) * Polynomial(2, 0.1, 1) + 0.5 * Linear()
+    best = qp_minimum(kernel(X, X), 2.0 * y - 1, np.ones(40))
+    assert SVC(solver="platt", kernel=kernel).fit(X, y).convergence_.objective == pytest.approx(
+        best, rel=1e-5
+    )
+
+
+@pytest.mark.parametrize("C", [1, np.inf])
+def test_calibration_leaves_held_out_rows_out(C):
+    X, y = noisy_classes(1, 60, 3)
+    platt, default = (
+        SVC(solver=s, C=C, gamma=1, probability=True, tol=1e-6).fit(X, y) for s in ("platt", "block")
+    )
+    np.testing.assert_allclose(platt.predict_proba(X), default.predict_proba(X), atol=0.02)
 
 
 def test_hard_margin():

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from widemargin.dual import Dual, Rules, meet_sums, multipliers_at_zero
-from widemargin.losses import LOSSES
+from widemargin.losses import LEAST_C, LOSSES, MOST_C
 
 
 class Examples(NamedTuple):
@@ -166,10 +166,10 @@ class OneClass(Formulation):
 
 
 def c_svc(C: float, loss: str = "hinge") -> Formulation:
-    if np.inf > C:
-        return SoftMargin(C, loss)
-    if LOSSES[loss].log_odds:
+    if LOSSES[loss].log_odds and not LEAST_C <= C <= MOST_C:
         raise ValueError(
             f"C=inf has no solution with the {loss} loss, which no finite margin brings to zero."
+            if np.isinf(C)
+            else f"With the {loss} loss, C must be from {LEAST_C:g} to {MOST_C:g}, not {C:g}."
         )
-    return HardMargin()
+    return HardMargin() if np.isinf(C) else SoftMargin(C, loss)

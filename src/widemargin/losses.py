@@ -16,6 +16,7 @@ HINGE, SQUARED_HINGE, LOGISTIC, EXPONENTIAL = range(4)
 
 # With a logarithm in h, α never reaches its bounds. Within this share of C it no longer affects f.
 NEGLIGIBLE = 1e-40
+LEAST_C, MOST_C = 1e-200, 1e20  # Beyond these that share would underflow, or no longer be negligible.
 LONGEST_MARGIN = 1 - math.log(NEGLIGIBLE)
 
 

@@ -249,6 +249,8 @@ def train(
     """Fit one model. Every class from 0 up must have rows, and any class weights must be positive."""
     problems = Problems(data, formulation.is_classification, class_weights)
     formulation.check(np.add.reduceat(problems.weights, problems.starts))
+    if isinstance(formulation, HardMargin):
+        _refuse_contradiction(data)
     # Where Σβ = 0, moving the origin changes only a linear model's bias.
     origin = (
         near_origin(data) if isinstance(kernel, Linear) and not isinstance(formulation, OneClass) else None
@@ -272,15 +274,28 @@ def near_origin(data: TrainingSet) -> np.ndarray | None:
     return rows[0] * is_far if is_far.any() else None
 
 
+def _refuse_contradiction(data: TrainingSet) -> None:
+    """The commonest obstacle to a hard margin, which a solver may take long to find among noisy rows."""
+    equal = find_copies(data.survey, np.zeros(len(data.row_weights), np.intp), data.rows)
+    if len(starts := equal.edges[:-1][np.diff(equal.edges) > 1]):
+        first, second = sorted(equal.order[starts[0] :][:2])
+        raise ValueError(
+            f"The classes are not separable, so there is no hard margin: rows {first} and {second} are equal "
+            "but of different classes. Use a finite C."
+        )
+
+
 def _refuse_unsolvable(formulation: Formulation, outcomes: np.ndarray) -> None:
     worst = outcomes["reason"].max()
     if worst == Reason.UNBOUNDED:
         raise ValueError(
-            "The problem has no minimum: this loss needs a positive semi-definite kernel. Use loss='hinge'."
+            "The problem has no minimum that float64 can find: this loss needs a positive semi-definite "
+            "kernel, and a C that is not huge. Use loss='hinge', or lower C."
         )
     if worst == Reason.NO_MARGIN and isinstance(formulation, HardMargin):
         raise ValueError(
-            "The classes are not separable with this kernel, so there is no hard margin. Use a finite C."
+            "The classes are not separable with this kernel, as far as float64 can tell, so there is no hard "
+            "margin. Use a finite C or, if the columns differ much in size, scale them."
         )
 
 

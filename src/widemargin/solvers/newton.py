@@ -61,15 +61,18 @@ class Newton:
         self.gram, self.dual, self.tol, self.watch, self.threads = gram, dual, tol, watch, threads
         self.loss = next(loss for loss in LOSSES.values() if loss.code == dual.rules.loss)
         costs = dual.multipliers[:, :, COST]
-        self.members = np.flatnonzero(costs.any(axis=1))
+        # With the classes mixed, partial sums of Kβ stay small and keep their digits.
+        self.members = np.random.default_rng(0).permutation(np.flatnonzero(costs.any(axis=1)))
         self.rows, self.C = dual.rows[self.members], costs[self.members].sum(axis=1)
         self.y = np.where(costs[self.members, PLUS] > 0, 1.0, -1.0)
         self.diagonal, sizes = gram.diagonal(self.rows), gram.sizes()[self.rows]
+        self.influence = sizes * sizes.max()  # The most that a unit of β can add to any f.
         # Changes of β this small cannot affect f, even all together.
-        self.negligible = tol / 20 / np.maximum(sizes * sizes.max() * len(sizes), 1e-100)
+        self.negligible = tol / 20 / np.maximum(self.influence * len(sizes), 1e-100)
         self.rank, self.most_values = FIRST_RANK, options.cache_bytes // 2 // DOUBLE.itemsize
         self.beta, self.f, self.b, self.steps = np.zeros(len(sizes)), np.zeros(len(sizes)), 0.0, 0
 
+    @np.errstate(all="ignore")  # Beyond float64's reach the objective stops being finite, which ends the run.
     def run(self, most_steps: int) -> np.ndarray | None:
         """Multipliers at the optimum, or as near as float64 allows. None if it was stopped far from there."""
         best, least_gap, lowest, idle = None, 1.0, np.inf, 0
@@ -98,8 +101,7 @@ class Newton:
         return out
 
     def objective(self) -> float:
-        with np.errstate(over="ignore"):
-            return float(self.beta @ (self.f - self.b) / 2 + self.C @ self.loss.of_margin(self.y * self.f))
+        return float(self.beta @ (self.f - self.b) / 2 + self.C @ self.loss.of_margin(self.y * self.f))
 
     def dual_point(self, implied: Implied) -> tuple[np.ndarray, np.ndarray, float]:
         """α, its room, and its KKT gap to first order; that is infinite if α is not feasible."""
@@ -185,7 +187,8 @@ class Newton:
             return float((self.beta + share * step - self.y * alpha) @ change)
 
         low, share = 0.0, 1.0
-        if slope(1) > noise + abs(slope(0)) / 4:
+        is_rounding = abs(change).max() < 1e-15 * (self.influence @ abs(self.beta))
+        if not is_rounding and slope(1) > noise + abs(slope(0)) / 4:
             while share - low > 0.01 * share and share > 1e-12:
                 middle = (low + share) / 2
                 low, share = (middle, share) if slope(middle) < 0 else (low, middle)

@@ -1,7 +1,9 @@
 """Platt's algorithm as a solver of a `Dual`: its kernel rows, its limits, and the final check in float64."""
 
+import weakref
+from collections import OrderedDict
 from collections.abc import Iterator
-from functools import lru_cache
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,23 +13,39 @@ from widemargin.losses import HINGE
 from widemargin.runtime.simd import aligned, whole_vectors
 from widemargin.solvers.control import Options, Watch
 from widemargin.solvers.optimality import Variables, set_offsets, summarise
-from widemargin.solvers.platt import Move, Platt, Rows
+from widemargin.solvers.platt import NO_ROW, Move, Platt, Rows, find_violator
 
+READ_AHEAD = 23
 STEPS_BETWEEN_REPORTS = 1024
 
 
 def start(
     gram: Gram, rows: np.ndarray, y: np.ndarray, C: np.ndarray, options: Options, threads: int
 ) -> Platt:
-    """The algorithm on these rows of the Gram matrix. Half of the cache keeps the latest kernel rows."""
+    """The algorithm on these rows of the Gram matrix, with a cache of the kernel rows that it used last."""
+    cache: OrderedDict[int, np.ndarray] = OrderedDict()
+    capacity = max(2, options.cache_bytes // (8 * len(rows) + 300))
 
-    @lru_cache(max(2, options.cache_bytes // 2 // (8 * len(rows) + 1000)))
     def kernel_row(i: int) -> np.ndarray:
-        return gram.block(rows[i : i + 1], rows, threads)[0]
+        if i not in cache:
+            # Several rows cost little more than one, so take the next violators' too.
+            batch, upcoming = [i], i
+            for _ in range(min(READ_AHEAD, capacity // 16)):
+                upcoming = find_violator(platt.rows, upcoming + 1, platt.only_free, options.tol / 2)
+                if upcoming == NO_ROW:
+                    break
+                batch += [upcoming] * (upcoming not in cache)
+            while len(cache) + len(batch) > capacity:
+                cache.popitem(last=False)
+            cache.update(zip(batch, map(np.copy, gram.block(rows[batch], rows, threads)), strict=True))
+        cache.move_to_end(i)
+        return cache[i]
 
     seed = options.random_state
     seed = seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed or 0
-    return Platt(y, C, gram.diagonal(rows), kernel_row, int(seed))
+    started = Platt(y, C, gram.diagonal(rows), kernel_row, int(seed))
+    platt = weakref.proxy(started)  # With no cycle, the cache is freed as soon as the problem is solved.
+    return started
 
 
 def kkt_gap(rows: Rows) -> float:
@@ -56,7 +74,10 @@ def solve_platt(gram: Gram, dual: Dual, tol: float, options: Options, watch: Wat
     is_hard, order = dual.rules.groups == 2, np.argsort(dual.rows)
     rows, multipliers = dual.rows[order], dual.multipliers.copy()
     side = np.where(multipliers[order, PLUS, COST] > 0, PLUS, MINUS)
-    C = np.full(len(rows), np.inf) if is_hard else multipliers[order, side, COST]
+    C = multipliers[order, side, COST]
+    C[is_hard & (C > 0)] = np.inf
+    if watch.problems > 1:  # Two may run at once.
+        options = replace(options, cache_size=options.cache_size / 2)
     platt = start(gram, rows, np.where(side == PLUS, 1.0, -1.0), C, options, threads)
 
     steps, reason, moves = 0, None, run_verified(platt, gram, rows, tol)

@@ -12,6 +12,7 @@ AIM = 0.8  # Aim below the tolerance, so that rounding seldom undoes a finished 
 BLOCK_GOAL = 0.3  # A block is solved until its gap is this share of the whole problem's.
 WAKE_AT = 20  # Sleepers are checked once at this multiple of `tol`, before its last digits are paid for.
 MOST_FAILURES = 8
+STEPS_AFTER_NEWTON = 2e6  # Where float64 defeats Newton's method, pair steps might crawl for ever.
 
 
 class Progress:
@@ -39,7 +40,7 @@ def block_smo(state: AnyState, tol: float, options: Options, watch: Watch, steps
     When rounding ends all progress, float32 gives way to float64; when that fails too, the fit says so.
     """
     pace, progress, has_woken = Pace(), Progress(), False
-    newton_at = state.patience()
+    newton_at, give_up_at = state.patience(), math.inf
     reason: Reason | None
     while True:
         gap, goal = state.gap_and_goal(tol)
@@ -64,8 +65,9 @@ def block_smo(state: AnyState, tol: float, options: Options, watch: Watch, steps
             break
         if steps >= newton_at or (progress.failures > 2 and newton_at < math.inf):
             steps, newton_at = steps + state.finish(tol, options.most_steps - steps, watch), math.inf
-            progress = Progress()
+            progress, give_up_at = Progress(), steps + STEPS_AFTER_NEWTON
             continue
+        progress.failures += steps >= give_up_at
 
         block = state.violators()
         subproblem = state.subproblem(block)
