@@ -13,8 +13,8 @@ from widemargin.gram.formulas import GAUSSIAN, LINEAR, Term, leaf_bounds
 from widemargin.gram.layout import NO_COLUMNS, NO_STARTS, NO_VALUES, SPARSE_COST, Layout, is_sparse
 from widemargin.gram.tiles import Panel, Rows
 from widemargin.runtime.compiler import compiled, frozen
-from widemargin.runtime.simd import aligned, element, lanes_of, whole_vectors
-from widemargin.runtime.threads import together
+from widemargin.runtime.simd import aligned, element, filled, fma, lanes, lanes_of, load, total, whole_vectors
+from widemargin.runtime.threads import parallel_map, together
 
 SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 UNIT_ROUNDOFF = {SINGLE: 2.0**-24, DOUBLE: 2.0**-53}
@@ -240,17 +240,19 @@ def _add_rows(
 @compiled
 def _project(rows: Rows, index: np.ndarray, dense: np.ndarray, sparse: np.ndarray, out: np.ndarray) -> None:
     for k in range(len(index)):
-        row, even, odd = index[k], 0.0, 0.0
-        x = rows.dense[row]
-        for column in range(len(dense)):
-            even, odd = odd, even + dense[column] * x[column]
+        row, product = index[k], 0.0
+        x, whole = rows.dense[row], len(dense) - len(dense) % lanes(dense)
+        if whole:
+            sums = filled(dense, 0.0)
+            for column in range(0, whole, lanes(dense)):
+                sums = fma(load(x, column), load(dense, column), sums)
+            product = total(sums)
+        for column in range(whole, len(dense)):
+            product += element(x, column) * element(dense, column)
         if len(rows.values):
             for entry in range(rows.starts[0, row], rows.starts[0, row + 1]):
-                even, odd = (
-                    odd,
-                    even + element(sparse, element(rows.columns, entry)) * element(rows.values, entry),
-                )
-        out[k] = even + odd
+                product += element(sparse, element(rows.columns, entry)) * element(rows.values, entry)
+        out[k] = product
 
 
 class LinearGram(KernelGram):
@@ -270,13 +272,15 @@ class LinearGram(KernelGram):
         dtype: np.dtype = DOUBLE,
         threads: int = 1,
     ) -> np.ndarray:
-        w, out = (
-            (np.zeros(self.right.double.dense.shape[1]), np.zeros(self.sparse_width)),
-            np.empty(len(lefts)),
-        )
+        w = np.zeros(self.right.double.dense.shape[1]), np.zeros(self.sparse_width)
         _add_rows(self.right.double, rights, self.layout.terms[0].factor * weights, *w)
-        _project(self.left.double, lefts, *w, out)
-        return out
+        # Rows are read several times faster in the order in which they are stored.
+        count = len(self.left.double.dense)
+        rows = np.arange(count) if count < 6 * len(lefts) else lefts
+        out, step = np.empty(len(rows)), 1 + int(WORK_FOR_A_THREAD / 4 / self.cost)
+        parts = [slice(first, first + step) for first in range(0, len(rows), step)]
+        parallel_map(threads, lambda part: _project(self.left.double, rows[part], *w, out[part]), parts)
+        return out if rows is lefts else out.take(lefts)
 
     def diagonal(self, rows: np.ndarray) -> np.ndarray:
         return self.sizes()[rows] ** 2

@@ -5,12 +5,13 @@ and read-only flag of an argument is another compilation: callers pass C-ordered
 data through `frozen`.
 """
 
+import gc
 import re
 import sys
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,14 @@ import numba
 import numpy as np
 from numba.core import event
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.runtime import rtsys
+from numba.extending import overload
 
 PACKAGE = Path(__file__).parent.parent
 OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_ENTRY_POINTS: set[Any] = set()
 
 
 @cache
@@ -46,17 +51,57 @@ class _PackageCache(FunctionCache):
             return self._load_overload(signature, context)
 
 
-def compiled(function: Callable[..., Any]) -> Any:
-    """Compile `function` on its first call, and keep the code on disk if any cache folder is writable."""
-    dispatcher = numba.jit(nopython=True, **OPTIONS)(function)
-    with suppress(RuntimeError):
-        dispatcher._cache = _PackageCache(function)
-    return dispatcher
+class _LinkOnlyLibrary(JITCodeLibrary):
+    """Numba optimises each function, and makes machine code of it, again inside every caller.
+
+    This library only hands its function on, so that the outermost caller does that work once.
+    """
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._final_module.data_layout
+
+    def _optimize_final_module(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()  # Callers link this copy.
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"
+
+
+class _LinkOnlyCompiler(Compiler):
+    def define_pipelines(self) -> Any:
+        self.state.library = _LinkOnlyLibrary(
+            self.state.targetctx.codegen(), self.state.func_id.func_qualname
+        )
+        self.state.flags.no_cpython_wrapper = True  # As an option, it would make callees compile twice.
+        return super().define_pipelines()
+
+
+def _linked(name: Callable[..., Any], function: Callable[..., Any]) -> Any:
+    """Let compiled code that calls `name` link `function` in."""
+    options = OPTIONS | {"no_cpython_wrapper": False, "pipeline_class": _LinkOnlyCompiler}
+    overload(name, jit_options=options, strict=False, prefer_literal=False)(lambda *_, **__: function)
+    return name
 
 
 def inner(function: Callable[..., Any]) -> Any:
-    """A function that only compiled code calls. It needs no Python wrapper, which is slow to compile."""
-    return numba.extending.register_jitable(no_cpython_wrapper=True, **OPTIONS)(function)
+    """A function that is compiled into its compiled callers. From Python it is just Python."""
+    return _linked(function, function)
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    """Compile `function` on its first call, and keep the code on disk if any cache folder is writable."""
+    dispatcher = numba.jit(nopython=True, **OPTIONS)(function)
+    _ENTRY_POINTS.add(dispatcher)
+    with suppress(RuntimeError):
+        dispatcher._cache = _PackageCache(function)
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        return dispatcher(*arguments)
+
+    vars(call)["py_func"] = function
+    return _linked(call, function)
 
 
 def frozen(array: np.ndarray) -> np.ndarray:
@@ -66,17 +111,24 @@ def frozen(array: np.ndarray) -> np.ndarray:
     return view
 
 
-class _FirstRunNotice(event.Listener):
-    given = False
+class _FirstRun(event.Listener):
+    """Tells a person why the first run waits, and spares it the garbage collector, a tenth of that wait."""
+
+    has_told, was_collecting = False, False
 
     def on_start(self, compilation: event.Event) -> None:
-        ours = compilation.data["dispatcher"].py_func.__module__.startswith("widemargin.")
-        if ours and not self.given and sys.stderr is not None and sys.stderr.isatty():
-            self.given = True
-            print("widemargin: compiling for this processor; later runs reuse the result", file=sys.stderr)
+        if compilation.data["dispatcher"] in _ENTRY_POINTS:
+            self.was_collecting = gc.isenabled()
+            gc.disable()
+            if not self.has_told and sys.stderr is not None and sys.stderr.isatty():
+                self.has_told = True
+                print(
+                    "widemargin: compiling for this processor; later runs reuse the result", file=sys.stderr
+                )
 
     def on_end(self, compilation: event.Event) -> None:
-        pass
+        if compilation.data["dispatcher"] in _ENTRY_POINTS and self.was_collecting:
+            gc.enable()
 
 
-event.register("numba:compile", _FirstRunNotice())
+event.register("numba:compile", _FirstRun())
