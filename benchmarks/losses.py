@@ -35,8 +35,9 @@ def gaussian():
             if loss == "hinge":
                 hinge = each
             print(
-                f"{columns} columns, {noise:.0%} random labels, {loss}: {whole:.2f} s, {len(model.support_):,} "
-                f"support vectors, {each * 1e6:.0f} µs each, {each / hinge:.1f} times the hinge's",
+                f"{columns} columns, {noise:.0%} random labels, {loss}: {whole:.2f} s, "
+                f"{len(model.support_):,} support vectors, {each * 1e6:.0f} µs each, "
+                f"{each / hinge:.1f} times the hinge's",
                 flush=True,
             )
 
