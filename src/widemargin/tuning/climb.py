@@ -69,7 +69,7 @@ class Climb:
                     STEPS_FOR_A_VARIABLE * variables + search.table(points, "steps").mean(axis=1),
                     strict=True,
                 )
-                places = sorted(self.scores, key=lambda place: self.point(place).complexity())
+                places = list(self.scores)  # In a tie the earliest leads, so a plateau is not explored.
                 best = ranks(np.array([self.scores[place] for place in places])).argsort(kind="stable")
                 new = [p for k in best[:leaders] for p in self.onward(places[k], step, k == best[0])]
                 if not new:
