@@ -40,6 +40,7 @@ class Dual:
     edges: np.ndarray
     rules: Rules
     tolerance_scale: float = 1.0  # The gap must reach this multiple of `tol`.
+    is_warm: bool = False  # Whether the start is thought to be near the solution.
 
     def __len__(self) -> int:
         return len(self.edges) - 1
@@ -61,12 +62,11 @@ class Dual:
         limit = multipliers[:, :, ALPHA] + multipliers[:, :, ROOM]
         limit = np.where(np.isfinite(limit) & (limit > 0), multipliers[:, :, COST], limit)
         alpha = np.maximum(beta[:, None] * [1, -1], 0)
-        is_at_bound = alpha >= limit * (
-            1 - 1e-12 * (self.rules.loss == HINGE)
-        )  # Or only rounding keeps it off.
+        rounding = 1e-12 if self.rules.loss == HINGE else 0.0
+        is_at_bound = alpha >= limit * (1 - rounding)
         multipliers[:, :, ALPHA] = np.where(is_at_bound, limit, alpha)
         multipliers[:, :, ROOM] = limit - multipliers[:, :, ALPHA]
-        started, sums = replace(self, multipliers=multipliers), self.side_sums()
+        started, sums = replace(self, multipliers=multipliers, is_warm=True), self.side_sums()
         if self.rules.groups == 1:  # Only the difference is fixed: keep as much as both sides can match.
             sums += np.maximum(0, started.side_sums() - sums).min(axis=1, keepdims=True)
         meet_sums(multipliers, self.edges, sums)

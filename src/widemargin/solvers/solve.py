@@ -9,6 +9,7 @@ import numpy as np
 from widemargin.dual import OUTCOME, Dual, Reason, Solution
 from widemargin.gram.matrix import Gram, TileGram
 from widemargin.solvers.batch import UNFINISHED, solve_batch
+from widemargin.solvers.coarse import coarse_start, is_tall
 from widemargin.solvers.control import Options, Watch
 from widemargin.solvers.platt_dual import solve_platt
 from widemargin.solvers.smo import block_smo
@@ -51,19 +52,20 @@ def solve(gram: Gram, dual: Dual, options: Options, watch: Watch, threads: int =
             if (exact.outcomes["reason"] == Reason.OPTIMAL).all():
                 return exact
         solution = first_pass(dual, tol, most_steps)
-        dual, unfinished = (
-            replace(dual, multipliers=solution.multipliers),
-            np.flatnonzero(solution.outcomes["reason"] == UNFINISHED).tolist(),
-        )
+        unfinished = np.flatnonzero(solution.outcomes["reason"] == UNFINISHED).tolist()
+        if unfinished:
+            dual = replace(dual, multipliers=solution.multipliers, is_warm=True)
     else:
         solution = Solution(dual.multipliers.copy(), np.empty(len(dual.rows)), np.zeros(len(dual), OUTCOME))
         unfinished = list(range(len(dual)))
     for p in unfinished:
-        state, own = State(gram, dual.problem(p), options, threads), slice(*dual.edges[p : p + 2])
-        solved = block_smo(state, tol, options, watch, int(solution.outcomes["steps"][p]))
-        solution.multipliers[own], solution.gradient[own], solution.outcomes[p] = (
-            *solved[:2],
-            solved.outcomes[0],
+        problem, own = dual.problem(p), slice(*dual.edges[p : p + 2])
+        if is_tall(gram, problem) and options.max_iter < 0:
+            roughly = partial(solve, gram, options=replace(options, tol=0.01), watch=watch, threads=threads)
+            problem = coarse_start(gram, problem, roughly, threads)
+        state, steps = State(gram, problem, options, threads), int(solution.outcomes["steps"][p])
+        solution.multipliers[own], solution.gradient[own], solution.outcomes[p : p + 1] = block_smo(
+            state, tol, options, watch, steps
         )
     return solution
 

@@ -43,6 +43,7 @@ class Pace:
 
     def __init__(self) -> None:
         self.ratio, self.bounds_share, self.workspace = 0.4, 0.05, workspace(0)
+        self.least = 2e6  # Until pair steps have once taken this long, the problem is not a hard one.
 
     def adapt(self, gain_rate_of_steps: float, gain_rate_of_leap: float) -> None:
         # A leap is worth more than it gains at once: it removes the errors that pair steps are slowest on.
@@ -112,7 +113,9 @@ class Subproblem:
             self.gram.fill(block.rows[fetched:wanted], block.rows, block.kernel[fetched:wanted], self.threads)
             free = min(int(np.count_nonzero(np.equal(*self.offsets))), MOST_FREE)
             step_cost = STEP_COST + wanted * block.kernel.itemsize * STEP_COST_FOR_A_BYTE
-            burst = int(pace.ratio * leap_cost(free, size, pace.bounds_share) / step_cost) + 20
+            burst = (
+                int(max(pace.least, pace.ratio * leap_cost(free, size, pace.bounds_share)) / step_cost) + 20
+            )
             if self.steps >= since + burst:
                 if self.rules.loss == HINGE:
                     gain_of_steps, cost = self._take_gain(), self._leap(free, pace, watch)
@@ -140,5 +143,5 @@ class Subproblem:
             bounds, is_done = leap(self.block, self.rules, pace.workspace, ridge)
             cost += leap_cost(free, len(self.rows), bounds / max(free, 1))
             free, all_bounds = free - bounds, all_bounds + bounds
-        pace.bounds_share = all_bounds / first
+        pace.bounds_share, pace.least = all_bounds / first, 0.0
         return cost + 1

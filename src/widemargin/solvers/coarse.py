@@ -1,0 +1,45 @@
+"""A start for tall linear problems, from the solution on a sample of their rows.
+
+A round of block SMO moves a few hundred variables and reads every row, so from zero its time grows with the
+square of their number. With few columns, a sample already gives nearly the right boundary, and so tells which
+bound nearly every multiplier ends at.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from widemargin.dual import COST, MINUS, PLUS, ROOM, Dual, Solution, beta_of, meet_sums, multipliers_at_zero
+from widemargin.gram.matrix import Gram
+from widemargin.losses import HINGE
+
+STRIDE = 3  # Rows are in hash order within each class, so every third one is a fair sample.
+
+
+def is_tall(gram: Gram, dual: Dual) -> bool:
+    if dual.is_warm or dual.rules.loss != HINGE or len(dual.rows) < max(6000, 30 * gram.rank):
+        return False
+    return bool(np.isfinite(dual.multipliers[:, :, ROOM]).all())
+
+
+def coarse_start(gram: Gram, dual: Dual, solve: Callable[[Dual], Solution], threads: int) -> Dual:
+    """One problem, with each multiplier at the bound that the sample's solution implies."""
+    costs = dual.multipliers[:, :, COST]
+    totals, sampled = costs.sum(axis=0), costs[::STRIDE].sum(axis=0)
+    if (sampled < totals / (10 * STRIDE)).any():
+        return dual
+    multipliers = multipliers_at_zero(*(costs[::STRIDE] * (totals / np.where(sampled, sampled, 1))).T)
+    rows, edges = dual.rows[::STRIDE].copy(), np.array([0, len(multipliers)])
+    meet_sums(multipliers, edges, dual.side_sums())
+    solution = solve(
+        replace(dual, rows=rows, target=dual.target[::STRIDE].copy(), multipliers=multipliers, edges=edges)
+    )
+
+    gradient, outcome = (
+        dual.target - gram.matvec(dual.rows, rows, beta_of(solution.multipliers), threads=threads),
+        solution.outcomes[0],
+    )
+    rises = gradient - dual.rules.epsilon > outcome["plus_level"]
+    falls = gradient + dual.rules.epsilon < outcome["minus_level"]
+    return dual.started_from(costs[:, PLUS] * rises - costs[:, MINUS] * falls)
