@@ -69,6 +69,6 @@ def hard():
 
 
 if __name__ == "__main__":
-    for part in gaussian, linear, hard:
+    for part in linear, hard, gaussian:
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             part()

@@ -7,6 +7,7 @@ import numpy as np
 
 from widemargin.dual import OUTCOME, Dual, Solution, beta_of
 from widemargin.gram.matrix import DOUBLE, SINGLE, SUM_ROUNDINGS, UNIT_ROUNDOFF, Gram
+from widemargin.losses import HINGE
 from widemargin.runtime.simd import aligned, whole_vectors
 from widemargin.solvers.control import Options, Watch
 from widemargin.solvers.newton import Newton, patience
@@ -113,6 +114,8 @@ class State:
         kept = self.kept[: capacity - fresh]
         if len(self.active) <= min(capacity, len(kept) + max(1.5 * fresh, 8 * self.gram.cost)):
             return self.everyone[: len(self.active)]
+        if self.rules.loss != HINGE:  # Nearly all are free: keep few, unless the rounds go on and on.
+            kept = kept[: max(512, 4 * self.rounds)]
         # Where most support vectors are free, small violations are everywhere and only the large ones count.
         _, _, up, down = self.variables
         severity = 0.25 * int(np.count_nonzero(up == down)) / max(1, self.support)
