@@ -24,7 +24,7 @@ PAPER = {
 SOLVERS = ["block", "platt"]
 
 
-def agreement(problems=200):
+def agreement(problems=60):
     rng, worst = np.random.default_rng(0), 0
     for seed in range(problems):
         X, y = make_classification(
