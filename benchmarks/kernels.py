@@ -1,12 +1,13 @@
-"""Time kernel objects on 20,000 rows: python benchmarks/kernels.py [sums] [laplacian] [others]
+"""Time kernel objects on 20,000 rows: python benchmarks/kernels.py [PART ...]
 
-sums: a sum of two kernels against its parts' fits together.
+narrow, wide, sparse: the sum of two kernels, and their mean, against the parts' fits together.
 laplacian: against scikit-learn's SVC on a precomputed matrix, building it included. That takes 3.2 GB.
 others: k(X, Z), check_mercer and explain.
 """
 
 import sys
 import time
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -36,36 +37,28 @@ def sparse_rows(columns):
     return X, score > np.median(score)
 
 
-def timed(function, *arguments, repeats=3):
-    """The least time, and the result."""
+def timed(function, *arguments):
+    """The least time of three runs, or of as many as start within a second, and the result."""
     times = []
-    for _ in range(repeats):
+    while len(times) < 3 and sum(times) < 1:
         start, result = time.perf_counter(), function(*arguments)
         times.append(time.perf_counter() - start)
     return min(times), result
 
 
-def sums():
-    for name, (X, y), gamma in [
-        ("20 columns", dense_rows(20), 0.05),
-        ("100 columns", dense_rows(100), 0.01),
-        ("1,000 sparse columns", sparse_rows(1000), 0.03),
+def sums(X, y, gamma):
+    half = X.shape[1] // 2
+    for first, second in [
+        (RBF(gamma), Polynomial(2, gamma, 1)),
+        (RBF(gamma), gamma * Linear()),
+        (RBF(gamma), Laplacian(gamma)),
+        (RBF(2 * gamma).on(slice(half)), RBF(2 * gamma).on(slice(half, None))),
     ]:
-        half = X.shape[1] // 2
-        for parts in [
-            (RBF(gamma), Laplacian(gamma)),
-            (RBF(gamma), Polynomial(2, gamma, 1)),
-            (RBF(gamma), gamma * Linear()),
-            (RBF(2 * gamma).on(slice(half)), RBF(2 * gamma).on(slice(half, None))),
-        ]:
-            times, models = zip(
-                *(timed(SVC(kernel=k).fit, X, y, repeats=2) for k in (*parts, sum(parts))), strict=True
-            )
-            steps = [int(model.n_iter_[0]) for model in models]
-            print(
-                f"{name}, {sum(parts)}:\n  {times[0]:.2f} s and {times[1]:.2f} s, sum {times[2]:.2f} s: "
-                f"{times[2] / sum(times[:2]):.2f}×; steps {steps}"
-            )
+        fits = [timed(SVC(kernel=k).fit, X, y) for k in (first, second, first + second, (first + second) / 2)]
+        a, b, both, mean = (seconds for seconds, _ in fits)
+        free = [int((abs(model.model_.coefficients) < model.C).sum()) for _, model in fits]
+        print(f"{X.shape[1]} columns, {first + second}")
+        print(f"  parts {a + b:.2f} s; sum {both / (a + b):.2f}×; mean {mean / (a + b):.2f}×; free {free}")
 
 
 def euclidean_laplacian_kernel(X, gamma):
@@ -80,8 +73,8 @@ def laplacian():
         (Laplacian(0.2, 2), euclidean_laplacian_kernel),
     ):
         ours, model = timed(SVC(kernel=kernel).fit, X, y)
-        build, K = timed(lambda f, gamma: f(X, gamma=gamma), matrix, kernel.gamma, repeats=1)
-        fit, peer = timed(svm.SVC(kernel="precomputed").fit, K, y, repeats=1)
+        build, K = timed(partial(matrix, gamma=kernel.gamma), X)
+        fit, peer = timed(svm.SVC(kernel="precomputed").fit, K, y)
         difference = abs(model.decision_function(X[:2000]) - peer.decision_function(K[:2000])).max()
         del K
         print(
@@ -100,6 +93,15 @@ def others():
     print(f"explain: {timed(explain, model, X, y)[0]:.3f} s; the fit {fit:.3f} s")
 
 
+PARTS = {
+    "narrow": lambda: sums(*dense_rows(20), 0.05),
+    "wide": lambda: sums(*dense_rows(100), 0.01),
+    "sparse": lambda: sums(*sparse_rows(1000), 0.03),
+    "laplacian": laplacian,
+    "others": others,
+}
+
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["sums", "laplacian", "others"]:
-        {"sums": sums, "laplacian": laplacian, "others": others}[part]()
+    SVC().fit(*(array[:3000] for array in dense_rows(20)))  # Loads the compiled code.
+    for part in sys.argv[1:] or PARTS:
+        PARTS[part]()

@@ -150,16 +150,17 @@ class Layout:
         by_limit = sorted(self.leaves, key=largest_expanded, reverse=True)
         limits = {leaf.view: largest_expanded(leaf) for leaf in by_limit}
         views = _views(limits, X)
-        self.splits = {view: Split(matrix, limits[view]) for view, matrix in views.items()}
-        stored = {view: self.splits[view](matrix) for view, matrix in views.items()}
+        splits = {view: Split(matrix, limits[view]) for view, matrix in views.items()}
+        stored = {view: splits[view](matrix) for view, matrix in views.items()}
         uncentred = {leaf.view for leaf in self.leaves if leaf.formula < GAUSSIAN}
         centred = {leaf.view for leaf in self.leaves if leaf.formula >= GAUSSIAN}
         twice = {view for view in uncentred & centred if _is_off_centre(stored[view][0])}
         keys = [(leaf.view, leaf.view in twice and leaf.formula >= GAUSSIAN) for leaf in self.leaves]
         numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
         self.parts = [view for view, _ in numbers]
-        self.sparse_width = sum(self.splits[view].sparse_width for view in self.parts)
-        edges = [0, *accumulate(self.splits[view].dense_width for view in self.parts)]
+        self.splits = [splits[view] for view in self.parts]
+        self.sparse_width = sum(split.sparse_width for split in self.splits)
+        edges = [0, *accumulate(split.dense_width for split in self.splits)]
         records: list[tuple[Any, ...]] = []
         for term in terms:
             for position, leaf in enumerate(term.leaves, 1):
@@ -169,10 +170,9 @@ class Layout:
                     (leaf.formula, leaf.degree, measure, *place, leaf.gamma, leaf.coef0, term.factor, part)
                 )
         self.program = np.array(records, tiles.LEAF)
-        self.own_rows = self._arrange(stored)
+        self.own_rows = self._arrange([stored[view] for view in self.parts])
 
-    def _arrange(self, stored: dict[Any, Any]) -> Rows:
-        parts = [stored[view] for view in self.parts]
+    def _arrange(self, parts: list[Any]) -> Rows:
         if len(self.leaves) == 1:
             return self._with_norms(*parts[0])
         dense, values, columns, _ = zip(*parts, strict=True)
@@ -180,7 +180,7 @@ class Layout:
         starts += np.cumsum([0, *map(len, values[:-1])])[:, None]
         for own, part in zip(starts, parts, strict=True):
             own += part[3].sum(axis=0) if len(part[3]) else 0
-        shifts = np.cumsum([0] + [self.splits[view].sparse_width for view in self.parts[:-1]], dtype=np.int32)
+        shifts = np.cumsum([0] + [split.sparse_width for split in self.splits[:-1]], dtype=np.int32)
         shifted = [some + shift for some, shift in zip(columns, shifts, strict=True)]
         return self._with_norms(
             np.hstack(dense), np.concatenate(values), np.concatenate(shifted), starts[self.program["part"]]
@@ -213,7 +213,10 @@ class Layout:
 
     def rows(self, X: Any) -> Rows:
         """Any matrix with the same columns, in this layout."""
-        return self._arrange({view: self.splits[view](own) for view, own in _views(self.splits, X).items()})
+        views = _views(set(self.parts), X)
+        return self._arrange(
+            [split(views[view]) for split, view in zip(self.splits, self.parts, strict=True)]
+        )
 
     @cached_property
     def centre(self) -> np.ndarray:
