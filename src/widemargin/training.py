@@ -346,7 +346,6 @@ def assemble(
 
     vectors = support if isinstance(kernel, str) else take_rows(data.X, support)
     biases = (outcomes["plus_level"] + outcomes["minus_level"]) / 2 / margins
-    biases[abs(biases) < 1e-150] = 0  # All that is left of kernel values which underflow to their floor.
     model = Model(kernel, vectors, coefficients, biases, np.bincount(label[support], minlength=classes))
     gap = (
         outcomes["gap"] / (margins if isinstance(formulation, HardMargin) else np.minimum(1, margins))

@@ -160,7 +160,9 @@ def _exp2(builder: Any, x: Any) -> Any:
     for coefficient in lower_powers:
         series = _llvm("fmuladd", builder, series, fraction, coefficient)
     exponent = builder.shl(builder.bitcast(whole, integers), constant(mantissa, integers))
-    return builder.bitcast(builder.add(builder.bitcast(series, integers), exponent), x.type)
+    power = builder.bitcast(builder.add(builder.bitcast(series, integers), exponent), x.type)
+    # In float64 the floor is an exact 0, so that rounding noise never decides a row far from all others.
+    return power if bits == 32 else builder.fsub(power, constant(2.0**floor))
 
 
 for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
