@@ -56,7 +56,7 @@ def _newton(
             step_A = min(FLATTEST - A, (dB * dAB / dBB - dA) / (dAA - dAB**2 / dBB))
             step_B = -(dB + dAB * step_A) / dBB
             gain, share, before = -(dA * step_A + dB * step_B), 1.0, loss
-            while gain > 1e-6 * before and share > 1e-100:
+            while gain > 1e-4 * before and share > 1e-100:
                 loss, dA, dB, dAA, dAB, dBB = _cross_entropy(*problem, A + share * step_A, B + share * step_B)
                 if loss < before - 1e-4 * share * gain:
                     break
@@ -95,8 +95,8 @@ def own_sigmoids(loss: str, pairs: int) -> np.ndarray | None:
 
 
 def _with_loose_tolerance(solve: Solve, options: Options, dual: Dual) -> Solution:
-    """Two numbers are read from the folds, and they need the margins to a tenth only."""
-    looseness = min(100.0, max(1.0, 0.1 / options.tol))
+    """Two numbers are read from the folds, and a gap of a fifth of the margin does not move them."""
+    looseness = min(200.0, max(1.0, 0.2 / options.tol))
     return solve(replace(dual, tolerance_scale=dual.tolerance_scale * looseness))
 
 
