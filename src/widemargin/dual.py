@@ -59,13 +59,7 @@ class Dual:
     def started_from(self, beta: np.ndarray) -> "Dual":
         """The same problems, started from a feasible point close to any `beta`."""
         multipliers = self.multipliers.copy()
-        limit = multipliers[:, :, ALPHA] + multipliers[:, :, ROOM]
-        limit = np.where(np.isfinite(limit) & (limit > 0), multipliers[:, :, COST], limit)
-        alpha = np.maximum(beta[:, None] * [1, -1], 0)
-        rounding = 1e-12 if self.rules.loss == HINGE else 0.0
-        is_at_bound = alpha >= limit * (1 - rounding)
-        multipliers[:, :, ALPHA] = np.where(is_at_bound, limit, alpha)
-        multipliers[:, :, ROOM] = limit - multipliers[:, :, ALPHA]
+        _set_nearest(multipliers, np.ascontiguousarray(beta, float), 1e-12 * (self.rules.loss == HINGE))
         started, sums = replace(self, multipliers=multipliers, is_warm=True), self.side_sums()
         if self.rules.groups == 1:  # Only the difference is fixed: keep as much as both sides can match.
             sums += np.maximum(0, started.side_sums() - sums).min(axis=1, keepdims=True)
@@ -84,6 +78,18 @@ def multipliers_at_zero(plus: np.ndarray, minus: np.ndarray, is_boxed: bool = Tr
 
 def beta_of(multipliers: np.ndarray) -> np.ndarray:
     return multipliers[:, PLUS, ALPHA] - multipliers[:, MINUS, ALPHA]
+
+
+@compiled
+def _set_nearest(multipliers: np.ndarray, beta: np.ndarray, rounding: float) -> None:
+    """Clip β's two sides to their ranges. An α that only `rounding` keeps off its bound is put on it."""
+    for t in range(len(beta)):
+        for side in range(2):
+            limit = multipliers[t, side, ALPHA] + multipliers[t, side, ROOM]
+            limit = multipliers[t, side, COST] if 0 < limit < np.inf else limit
+            alpha = max(0.0, beta[t] if side == PLUS else -beta[t])
+            alpha = limit if alpha >= limit * (1 - rounding) else alpha
+            multipliers[t, side, ALPHA], multipliers[t, side, ROOM] = alpha, limit - alpha
 
 
 @compiled
