@@ -114,8 +114,15 @@ def test_a_warm_start_ends_where_a_cold_one_does(kind, change, rows, classes):
     warm.set_params(**CHANGES[change](kind)).fit(X, y)
     cold = kind(**warm.get_params()).fit(X, y)
     assert warm.convergence_.objective == pytest.approx(cold.convergence_.objective, rel=1e-4)
-    if change == "rows" and rows > 1000:
-        assert np.sum(warm.n_iter_) < np.sum(cold.n_iter_)
+
+
+@pytest.mark.parametrize("kind", [SVC, SVR, NuSVR, OneClassSVM])
+@pytest.mark.filterwarnings("ignore:Solver terminated early")
+def test_after_added_rows_a_warm_start_begins_near_the_optimum(kind):
+    X, y = noisy_classes(0, 1000, spread=0.6)
+    warm = kind(warm_start=True, gamma=0.3).fit(X[2:], y[2:]).set_params(max_iter=0).fit(X, y)
+    best, cold = (kind(gamma=0.3, max_iter=steps).fit(X, y).convergence_.objective for steps in (-1, 0))
+    assert warm.convergence_.objective - best < 0.1 * (cold - best)
 
 
 @pytest.mark.parametrize("loss", ["squared_hinge", "logistic", "exponential"])
