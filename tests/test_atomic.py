@@ -4,12 +4,12 @@ import sys
 
 import pytest
 
-from widemargin.formats.atomic import atomic_open
+from widemargin.runtime.atomic import atomic_open
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
 WRITE = """
 import os, resource, sys
-from widemargin.formats.atomic import atomic_open
+from widemargin.runtime.atomic import atomic_open
 with atomic_open(sys.argv[1]) as file:
     {}
 """

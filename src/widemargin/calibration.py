@@ -17,7 +17,7 @@ from widemargin.model import AnyKernel, Model
 from widemargin.runtime.compiler import compiled, inner
 from widemargin.runtime.threads import parallel_map
 from widemargin.solvers.control import Options
-from widemargin.training import Fit, Solve, Start, TrainingSet, train
+from widemargin.training import Afterwards, Fit, RemoteSet, Solve, Start, TrainingSet, train
 
 FLATTEST = -1e-3  # The highest A, for standardised f. Being negative, it keeps the order of the margins.
 RIDGE = 1e-2  # A faint prior on that A, which counts only where the values say nothing.
@@ -100,6 +100,22 @@ def _with_loose_tolerance(solve: Solve, options: Options, dual: Dual) -> Solutio
     return solve(replace(dual, tolerance_scale=dual.tolerance_scale * looseness))
 
 
+def calibrator(
+    formulation: Formulation, data: TrainingSet, options: Options, seed: int, sigmoids: np.ndarray
+) -> Afterwards:
+    """What fills in each pair's `sigmoids` once it is solved."""
+    folds = deal_folds(np.bincount(data.y), seed)
+
+    def calibrate(
+        some: slice, members: np.ndarray, examples: Examples, dual: Dual, full: Solution, solve: Solve
+    ) -> None:
+        refit = partial(_with_loose_tolerance, solve, options)
+        values = held_out(formulation, examples, dual, full, folds[members], refit)
+        sigmoids[some] = fit_sigmoids(values, fitted_values(formulation, dual, full), examples)
+
+    return calibrate
+
+
 def train_calibrated(
     formulation: Formulation,
     kernel: AnyKernel,
@@ -110,16 +126,10 @@ def train_calibrated(
     start: Start | None = None,
 ) -> tuple[Fit, np.ndarray]:
     """`train`, and sigmoids fitted on held-out decision values."""
-    counts = np.bincount(data.y)
-    folds, sigmoids = deal_folds(counts, seed), np.empty((math.comb(len(counts), 2), 2))
-
-    def calibrate(
-        some: slice, members: np.ndarray, examples: Examples, dual: Dual, full: Solution, solve: Solve
-    ) -> None:
-        refit = partial(_with_loose_tolerance, solve, options)
-        values = held_out(formulation, examples, dual, full, folds[members], refit)
-        sigmoids[some] = fit_sigmoids(values, fitted_values(formulation, dual, full), examples)
-
+    if isinstance(data, RemoteSet):
+        return data.train(formulation, kernel, options, class_weights, start, seed=seed)
+    sigmoids = np.empty((math.comb(data.y.max() + 1, 2), 2))
+    calibrate = calibrator(formulation, data, options, seed, sigmoids)
     return train(formulation, kernel, data, options, class_weights, start, calibrate), sigmoids
 
 

@@ -74,6 +74,16 @@ class Copies(NamedTuple):
     def firsts(self) -> np.ndarray:
         return self.order[self.edges[:-1]]
 
+    def earliest(self) -> np.ndarray:
+        """Each group's lowest row: a name for it that does not depend on which other rows there are."""
+        return np.minimum.reduceat(self.order, self.edges[:-1])
+
+    def groups(self, rows: int) -> np.ndarray:
+        """Each row's group, or −1."""
+        groups = np.full(rows, -1)
+        groups[self.order] = np.repeat(np.arange(len(self.edges) - 1), np.diff(self.edges))
+        return groups
+
     def totals(self, values: np.ndarray) -> np.ndarray:
         """Each group's sum along the last axis."""
         return np.add.reduceat(values[..., self.order], self.edges[:-1], axis=-1)

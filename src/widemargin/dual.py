@@ -7,6 +7,7 @@ multipliers are its PLUS and MINUS *sides*. Classification gives the side that a
 regression uses both, and they share the row's kernel values.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import NamedTuple
@@ -30,6 +31,20 @@ class Rules(NamedTuple):
     margin_cap: float = 0.0
 
 
+class Snapshot(NamedTuple):
+    """The gradients of one problem in mid-fit. Those of shrunk variables are from earlier values of β."""
+
+    gradient: np.ndarray
+    doubt: np.ndarray  # A bound on each one's rounding error.
+    stamps: np.ndarray  # Which of `betas` each one reflects, or −1 if it is not known.
+    betas: list[tuple[np.ndarray, np.ndarray]]  # As (support, its β). The last is the latest.
+
+    def renumbered(self, old: np.ndarray, new: np.ndarray) -> "Snapshot":
+        """Variable t was old[t], or is unknown if that is −1; support vector s becomes new[s]."""
+        stamps = np.where(old < 0, -1, self.stamps[old])
+        return Snapshot(self.gradient[old], self.doubt[old], stamps, [(new[s], b) for s, b in self.betas])
+
+
 @dataclass(frozen=True)
 class Dual:
     """Any number of independent problems, end to end: problem p has variables edges[p] to edges[p + 1]."""
@@ -41,6 +56,7 @@ class Dual:
     rules: Rules
     tolerance_scale: float = 1.0  # The gap must reach this multiple of `tol`.
     is_warm: bool = False  # Whether the start is thought to be near the solution.
+    known: Snapshot | None = None  # Of a lone problem. It saves computing the first gradient from nothing.
 
     def __len__(self) -> int:
         return len(self.edges) - 1
@@ -56,14 +72,23 @@ class Dual:
         """[problem, side]: Σα."""
         return np.add.reduceat(self.multipliers[:, :, ALPHA], self.edges[:-1])
 
-    def started_from(self, beta: np.ndarray) -> "Dual":
-        """The same problems, started from a feasible point close to any `beta`."""
+    def clipped_to(self, beta: np.ndarray) -> "Dual":
+        """The same problems at the point of their box that is closest to `beta`, whatever its sums."""
         multipliers = self.multipliers.copy()
         _set_nearest(multipliers, np.ascontiguousarray(beta, float), 1e-12 * (self.rules.loss == HINGE))
-        started, sums = replace(self, multipliers=multipliers, is_warm=True), self.side_sums()
+        return replace(self, multipliers=multipliers, is_warm=True)
+
+    def feasible_sums(self, wanted: np.ndarray) -> np.ndarray:
+        """[problem, side]: sums of α that meet the constraints, and are close to those `wanted`."""
+        sums = self.side_sums()
         if self.rules.groups == 1:  # Only the difference is fixed: keep as much as both sides can match.
-            sums += np.maximum(0, started.side_sums() - sums).min(axis=1, keepdims=True)
-        meet_sums(multipliers, self.edges, sums)
+            sums += np.maximum(0, wanted - sums).min(axis=1, keepdims=True)
+        return sums
+
+    def started_from(self, beta: np.ndarray) -> "Dual":
+        """The same problems, started from a feasible point close to any `beta`."""
+        started = self.clipped_to(beta)
+        meet_sums(started.multipliers, self.edges, self.feasible_sums(started.side_sums()))
         return started
 
 
@@ -133,3 +158,28 @@ class Solution(NamedTuple):
     multipliers: np.ndarray
     gradient: np.ndarray  # target − Kβ; far from the margin, only as exact as optimality requires.
     outcomes: np.ndarray
+
+
+class Coefficients(NamedTuple):
+    """The nonzero β of some problems."""
+
+    problem: np.ndarray
+    member: np.ndarray  # The number of the distinct row.
+    beta: np.ndarray
+    bound: np.ndarray  # Of |β|, if copies of the row are to be filled one by one; else NaN.
+
+    def taken(self, which: np.ndarray | slice) -> "Coefficients":
+        return Coefficients(*(array[which] for array in self))
+
+    @staticmethod
+    def joined(parts: "Iterable[Coefficients]") -> "Coefficients":
+        return Coefficients(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def spread(self, some: slice, members: np.ndarray, edges: np.ndarray) -> np.ndarray:
+        """β for every variable of a run of problems, whose `members` ascend within each problem."""
+        own = self.taken((self.problem >= some.start) & (self.problem < some.stop))
+        width = max(members.max(), own.member.max(initial=0)) + 1
+        keys = np.repeat(np.arange(some.start, some.stop), np.diff(edges)) * width + members
+        wanted = own.problem * width + own.member
+        places = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+        return np.bincount(places, own.beta * (keys[places] == wanted), len(keys)).astype(float)

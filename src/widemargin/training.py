@@ -1,14 +1,17 @@
 """From rows and labels to a fitted `Model`, with no scikit-learn."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from widemargin.checkpoint import LocalCheckpoint
 from widemargin.copies import find_copies, survey
-from widemargin.dual import COST, MINUS, OUTCOME, PLUS, ROOM, Dual, Reason, Solution, beta_of
+from widemargin.dual import COST, MINUS, OUTCOME, PLUS, ROOM, Coefficients, Dual, Reason, Solution, beta_of
 from widemargin.formulations import Examples, Formulation, HardMargin, OneClass
 from widemargin.gram.layout import is_sparse
 from widemargin.gram.matrix import (
@@ -69,7 +72,7 @@ class TrainingSet:
         self.survey = None if is_opaque else survey(X, threads)
         self.copies = find_copies(self.survey, y, np.flatnonzero(self.row_weights > 0))
         self.rows, self.weights = self.copies.firsts, self.copies.totals(self.row_weights)
-        self.y = y[self.rows]
+        self.y, self.row_labels = y[self.rows], y
 
     def scale_gamma(self) -> float:
         """1/(columns × variance of all values), each row counted by its weight."""
@@ -96,6 +99,26 @@ class TrainingSet:
                 "not finite. Scale the columns, or lower gamma or degree."
             )
         return gram
+
+
+class RemoteSet(TrainingSet, ABC):
+    """A training set whose rows are on a cluster. It trains there."""
+
+    @abstractmethod
+    def train(
+        self,
+        formulation: Formulation,
+        kernel: AnyKernel,
+        options: Options,
+        class_weights: np.ndarray | None,
+        start: Any,
+        seed: int | None = None,
+    ) -> tuple["Fit", Any]:
+        """As `train`. With a seed, it also gives `train_calibrated`'s sigmoids."""
+
+    @abstractmethod
+    def start_from(self, model: Model, support: np.ndarray) -> Any:
+        """A `start` for `train`, from an earlier model."""
 
 
 class Problems:
@@ -175,15 +198,6 @@ class Fit(NamedTuple):
     outcomes: np.ndarray  # For each problem, before any rescaling.
 
 
-class Coefficients(NamedTuple):
-    """The nonzero β of some problems."""
-
-    problem: np.ndarray
-    member: np.ndarray  # The number of the distinct row.
-    beta: np.ndarray
-    bound: np.ndarray  # Of |β|, if copies of the row are to be filled one by one; else NaN.
-
-
 def nonzero_coefficients(some: slice, members: np.ndarray, dual: Dual, solution: Solution) -> Coefficients:
     beta = beta_of(solution.multipliers)
     found = np.flatnonzero(beta != 0)
@@ -208,6 +222,7 @@ def solve_all(
     watch: Watch,
     start: Start | None = None,
     afterwards: Afterwards | None = None,
+    checkpoint: LocalCheckpoint | None = None,
 ) -> tuple[np.ndarray, Coefficients]:
     """Each problem's outcome, and all their coefficients."""
     batches, threads = problems.batches(gram, options), thread_count(options.n_jobs)
@@ -218,23 +233,28 @@ def solve_all(
         return solve(gram, dual, options, watch, threads // at_once)
 
     def solve_some(some: slice) -> tuple[np.ndarray, Coefficients]:
+        if checkpoint and afterwards is None and (solved := checkpoint.solved(some)):
+            watch.report_solved(len(solved[0]))
+            return solved
         members, examples = problems.examples(some)
         dual = formulation.dual(examples)
         if start is not None:
             dual = dual.started_from(start(some, members, examples))
-        solution = solve_dual(dual)
+        dual, own_watch = checkpoint.resumed(some, members, dual, watch) if checkpoint else (dual, watch)
+        solution = solve(gram, dual, options, own_watch, threads // at_once)
         _refuse_unsolvable(formulation, solution.outcomes)
+        coefficients = nonzero_coefficients(some, members, dual, solution)
+        if checkpoint:
+            checkpoint.record(some, solution.outcomes, coefficients)
         if afterwards is not None:
             afterwards(some, members, examples, dual, solution, solve_dual)
         watch.report_solved(len(dual))
-        return solution.outcomes, nonzero_coefficients(some, members, dual, solution)
+        return solution.outcomes, coefficients
 
     if len(batches) == 1:
         return solve_some(batches[0])
     outcomes, coefficients = zip(*parallel_map(at_once, solve_some, batches), strict=True)
-    return np.concatenate(outcomes, dtype=OUTCOME), Coefficients(
-        *map(np.concatenate, zip(*coefficients, strict=True))
-    )
+    return np.concatenate(outcomes, dtype=OUTCOME), Coefficients.joined(coefficients)
 
 
 def train(
@@ -247,6 +267,8 @@ def train(
     afterwards: Afterwards | None = None,
 ) -> Fit:
     """Fit one model. Every class from 0 up must have rows, and any class weights must be positive."""
+    if isinstance(data, RemoteSet):
+        return data.train(formulation, kernel, options, class_weights, start)[0]
     problems = Problems(data, formulation.is_classification, class_weights)
     formulation.check(np.add.reduceat(problems.weights, problems.starts))
     if isinstance(formulation, HardMargin):
@@ -256,9 +278,14 @@ def train(
         near_origin(data) if isinstance(kernel, Linear) and not isinstance(formulation, OneClass) else None
     )
     gram = data.gram(kernel, options) if origin is None else kernel_gram(Linear().terms(), data.X - origin)
-    with Watch(options, len(problems.sizes)) as watch:
+    checkpoint = None
+    if options.checkpoint is not None:
+        checkpoint = LocalCheckpoint(
+            formulation, kernel, gram, data, options, class_weights, len(problems.sizes)
+        )
+    with checkpoint or nullcontext(), Watch(options, len(problems.sizes)) as watch:
         watch.share_time(options.max_time)
-        solved = solve_all(formulation, gram, problems, options, watch, start, afterwards)
+        solved = solve_all(formulation, gram, problems, options, watch, start, afterwards, checkpoint)
     fit = assemble(formulation, kernel, problems, *solved)
     if origin is not None:
         fit.model.biases[:] -= fit.model.primal_weights() @ origin

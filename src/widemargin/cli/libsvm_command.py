@@ -10,8 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import IO
 
-from widemargin.formats.atomic import atomic_open
 from widemargin.formats.libsvm_text import quote, to_number
+from widemargin.runtime.atomic import atomic_open
 
 
 class UsageError(Exception):

@@ -11,10 +11,10 @@ import polars as pl
 
 from widemargin.cli.console import complain
 from widemargin.cli.files import check_output, column_list, read_model, table_of
-from widemargin.formats.atomic import atomic_open
 from widemargin.formats.model_values import Stored
 from widemargin.formats.table import Table
 from widemargin.formats.table_output import write_csv
+from widemargin.runtime.atomic import atomic_open
 from widemargin.runtime.threads import thread_count
 from widemargin.tables.frames import find_columns, names_of
 from widemargin.tables.target import Target

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from widemargin.cli.console import say, with_flags
 from widemargin.cli.files import check_output, load_model, table_of
-from widemargin.formats.atomic import atomic_open
 from widemargin.inspection.report import report_page
+from widemargin.runtime.atomic import atomic_open
 from widemargin.tables.evaluation import evaluate
 from widemargin.tables.wording import remark_lines
 

@@ -51,6 +51,9 @@ PARAMETERS = {
     "warm_start": """bool
         Whether `fit` starts from the last fit. Parameters and rows may have changed; the optimum is the same
         as from a cold start.""",
+    "checkpoint": """str, path or None
+        A file that keeps the fit's progress. If it exists, the fit goes on from there, or refuses it if it
+        was made from other data or parameters.""",
     "solver": """{"block", "platt"}
         Block SMO, or Platt's original algorithm, which is far slower and is there to be studied.""",
     "class_weight": """dict, "balanced" or None

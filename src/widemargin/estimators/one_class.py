@@ -40,6 +40,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         max_time: float | None = None,
         n_jobs: int | None = None,
         warm_start: bool = False,
+        checkpoint: Any = None,
     ) -> None:
         self._keep(locals())
 

@@ -1,6 +1,7 @@
 """What each parameter may be."""
 
 import math
+import os
 from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any
@@ -58,6 +59,7 @@ RULES: dict[str, Rule] = {
     "probability": (_either(FLAG, _one_of("deprecated"))[0], FLAG[1]),
     "break_ties": FLAG,
     "warm_start": FLAG,
+    "checkpoint": _instance("None or a path", type(None), str, os.PathLike),
     "refit": FLAG,
     "cv": (
         lambda value: not isinstance(value, str) or value == "loo",

@@ -57,6 +57,7 @@ class SVR(BaseSVR):
         max_time: float | None = None,
         n_jobs: int | None = None,
         warm_start: bool = False,
+        checkpoint: Any = None,
     ) -> None:
         self._keep(locals())
 
@@ -108,6 +109,7 @@ class NuSVR(BaseSVR):
         max_time: float | None = None,
         n_jobs: int | None = None,
         warm_start: bool = False,
+        checkpoint: Any = None,
     ) -> None:
         self._keep(locals())
 

@@ -12,7 +12,6 @@ from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
-from widemargin.formats.atomic import StrPath
 from widemargin.formats.libsvm_text import (
     MAX_INDEX,
     Text,
@@ -22,6 +21,7 @@ from widemargin.formats.libsvm_text import (
     quote,
     to_number,
 )
+from widemargin.runtime.atomic import StrPath
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

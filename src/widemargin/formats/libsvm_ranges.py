@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from widemargin.formats.atomic import StrPath
 from widemargin.formats.libsvm_data import Rows, positions
 from widemargin.formats.libsvm_text import MAX_INDEX, Text, open_text
+from widemargin.runtime.atomic import StrPath
 
 Interval = tuple[float, float]
 _ENTRIES_PER_BLOCK = 2**18

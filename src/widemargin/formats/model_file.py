@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from widemargin.formats.atomic import StrPath, atomic_open
 from widemargin.formats.model_archive import (
     ModelFileError,
     malformed,
@@ -21,6 +20,7 @@ from widemargin.formats.model_values import (
     encode,
     is_listed,
 )
+from widemargin.runtime.atomic import StrPath, atomic_open
 
 _PICKLE = b"\x80"
 

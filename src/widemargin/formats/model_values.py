@@ -6,6 +6,7 @@ Reading builds nothing but plain data and the classes listed here, so a file can
 import datetime
 import inspect
 import math
+import os
 from dataclasses import fields, is_dataclass
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -66,6 +67,8 @@ def encode(value: Any, arrays: list[np.ndarray], where: str) -> Any:
         return each(value)
     if kind is float:
         return {"float": str(value)}
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
     if kind is bytes:
         return {"bytes": value.hex()}
     if kind in _TIMES.values():

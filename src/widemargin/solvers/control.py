@@ -19,6 +19,7 @@ class Options:
     solver: str = "block"
     random_state: Any = None  # For the random starts of Platt's solver.
     device: str = "cpu"
+    checkpoint: Any = None  # The path of a file that keeps the fit's progress.
 
     @property
     def most_steps(self) -> int:
@@ -68,6 +69,9 @@ class Watch:
             done = math.log(self.first_gap / gap) / math.log(self.first_gap / tol)
             self.bar.set_postfix_str(f"KKT gap {gap:.1e}", refresh=False)
             self.bar.update(max(0.0, done - self.bar.n))
+
+    def report_state(self, state: Any, steps: int, is_last: bool = False) -> None:
+        """Block SMO is between two rounds, or is about to stop at a limit. A checkpoint listens for this."""
 
     def report_solved(self, problems: int) -> None:
         with self.lock:

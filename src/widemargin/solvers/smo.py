@@ -80,7 +80,10 @@ def block_smo(state: AnyState, tol: float, options: Options, watch: Watch, steps
         state.apply(block, subproblem)
         state.shrink()
         steps += subproblem.steps
+        watch.report_state(state, steps)
 
+    if reason in (Reason.MAX_ITER, Reason.MAX_TIME):
+        watch.report_state(state, steps, is_last=True)
     if reason == Reason.PRECISION:
         state.wake()
         state.verify(gap)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.dual import OUTCOME, Dual, Solution, beta_of
+from widemargin.dual import OUTCOME, Dual, Snapshot, Solution, beta_of
 from widemargin.gram.matrix import DOUBLE, SINGLE, SUM_ROUNDINGS, UNIT_ROUNDOFF, Gram
 from widemargin.losses import HINGE
 from widemargin.runtime.simd import aligned, whole_vectors
@@ -32,8 +32,27 @@ class Sleepers(NamedTuple):
     beta: np.ndarray
 
 
+def block_quotas(active: int, kept: int, cost: float, dtype: np.dtype, options: Options) -> tuple[int, int]:
+    """How many violators and how many of the `kept` variables a block takes. No violators means everyone."""
+    capacity = max(64, int((options.cache_bytes / 2 / dtype.itemsize) ** 0.5))
+    # Costly kernel values are worth keeping for longer, which takes larger blocks.
+    fresh = int(min(max(active / 16, 8 * cost, 512), capacity / 2, 2048))
+    kept = min(kept, capacity - fresh)
+    return (0, active) if active <= min(capacity, kept + max(1.5 * fresh, 8 * cost)) else (fresh, kept)
+
+
+def block_memory(memory: np.ndarray, size: int, dtype: np.dtype, options: Options) -> np.ndarray:
+    """Room for the kernel matrix of a block: `memory` again, if that is enough."""
+    needed = size * whole_vectors(size, dtype) * dtype.itemsize
+    if needed > memory.nbytes:
+        memory = aligned(min(2 * needed, max(needed, options.cache_bytes // 2)) // 8, DOUBLE)
+    return memory.view(dtype)
+
+
 class State:
     """Shrunk variables stay in `gradient`; the active ones are compacted into `variables`."""
+
+    SPARE = 0  # Places in `variables` beyond the active ones.
 
     def __init__(self, gram: Gram, dual: Dual, options: Options, threads: int = 1) -> None:
         self.gram, self.dual, self.rules, self.options, self.threads = (
@@ -49,15 +68,30 @@ class State:
         self.sizes = gram.sizes()[dual.rows]
         self.memory = np.empty(0, np.uint8)
         self.seconds_for_a_value, self.rounds = 0.0, 0
-        self._restart()
+        self._restart(dual.known)
 
-    def _restart(self) -> None:
-        """Make everyone active, with a gradient computed from nothing."""
+    def _beta(self) -> np.ndarray:
+        """The β that the gradient reflects. A state that holds a part of a problem has others' β here too."""
+        return beta_of(self.multipliers)
+
+    def _sources(self) -> tuple[Gram, np.ndarray]:
+        """A Gram, and the right row of it that each of `_beta` belongs to."""
+        return self.gram, self.dual.rows
+
+    def _restart(self, known: Snapshot | None = None) -> None:
+        """Make everyone active, with a gradient computed from nothing but what is `known`."""
         self.asleep: list[Sleepers] = []
-        self.travel, self.extent = 0.0, np.zeros(len(self.everyone))
-        self.gradient = self.dual.target - self._expansion(
-            self.everyone, beta_of(self.multipliers), self.dtype
-        )
+        self.travel, self.extent = 0.0, np.zeros(len(self._beta()))
+        self.gradient, self.old_doubt = self.dual.target.copy(), np.zeros(len(self.everyone))
+        unknown, nothing = self.everyone, self.everyone[:0]
+        if known is not None:
+            found, unknown = known.stamps >= 0, np.flatnonzero(known.stamps < 0)
+            self.gradient[found], self.old_doubt[found] = known.gradient[found], known.doubt[found]
+            self.extent = abs(self._beta())
+            self._catch_up(
+                [Sleepers(np.flatnonzero(known.stamps == k), *then) for k, then in enumerate(known.betas)]
+            )
+        self._catch_up([Sleepers(unknown, nothing, nothing)])
         self._activate(self.everyone)
         self.kept = np.flatnonzero(np.equal(self.variables.up, self.variables.down).any(axis=0))
         self.support = int(np.count_nonzero(beta_of(self.multipliers)))
@@ -66,22 +100,23 @@ class State:
         support = np.flatnonzero(beta != 0)
         if dtype == DOUBLE:  # Mix the classes, so that partial sums stay small and keep their digits.
             support = support[np.argsort(support * GOLDEN & 0xFFFFFFFF)]
-        return self._matvec(self.dual.rows[members], self.dual.rows[support], beta[support], dtype)
+        gram, rows = self._sources()
+        return self._matvec(gram, self.dual.rows[members], rows[support], beta[support], dtype)
 
     def _matvec(
-        self, lefts: np.ndarray, rights: np.ndarray, weights: np.ndarray, dtype: np.dtype
+        self, gram: Gram, lefts: np.ndarray, rights: np.ndarray, weights: np.ndarray, dtype: np.dtype
     ) -> np.ndarray:
         if not (len(lefts) and len(rights)):
             return np.zeros(len(lefts))
         started = time.monotonic()
-        result = self.gram.matvec(lefts, rights, weights, dtype, self.threads)
+        result = gram.matvec(lefts, rights, weights, dtype, self.threads)
         # The best pace so far: a small product is all overhead, and would end a timed fit far too early.
         pace = (time.monotonic() - started) / (len(lefts) * len(rights))
         self.seconds_for_a_value = min(pace, self.seconds_for_a_value or pace)
         return result
 
     def _activate(self, active: np.ndarray) -> None:
-        length, groups = whole_vectors(len(active), DOUBLE), self.rules.groups
+        length, groups = whole_vectors(len(active) + self.SPARE, DOUBLE), self.rules.groups
         vectors = aligned((4 + 2 * groups) * length, DOUBLE).reshape(-1, length)
         gradient, self.scratch = vectors[0], vectors[1:4]
         gradient[: len(active)], gradient[len(active) :] = self.gradient[active], 0
@@ -108,35 +143,32 @@ class State:
 
     def violators(self) -> np.ndarray:
         """The next block, as positions in the active set: the last block's free variables, and the worst."""
-        capacity = max(64, int((self.options.cache_bytes / 2 / self.dtype.itemsize) ** 0.5))
-        # Costly kernel values are worth keeping for longer, which takes larger blocks.
-        fresh = int(min(max(len(self.active) / 16, 8 * self.gram.cost, 512), capacity / 2, 2048))
-        kept = self.kept[: capacity - fresh]
-        if len(self.active) <= min(capacity, len(kept) + max(1.5 * fresh, 8 * self.gram.cost)):
+        return self._draw(
+            *block_quotas(len(self.active), len(self.kept), self.gram.cost, self.dtype, self.options)
+        )
+
+    def _draw(self, fresh: int, keep: int) -> np.ndarray:
+        kept = self.kept[:keep]
+        if not fresh:
             return self.everyone[: len(self.active)]
         if self.rules.loss != HINGE:  # Nearly all are free: keep few, unless the rounds go on and on.
             kept = kept[: max(512, 4 * self.rounds)]
         # Where most support vectors are free, small violations are everywhere and only the large ones count.
         _, _, up, down = self.variables
         severity = 0.25 * int(np.count_nonzero(up == down)) / max(1, self.support)
-        self.scratch[0], self.scratch[0, kept] = 0, -np.inf
+        self.scratch[0], self.scratch[0, kept], self.scratch[0, len(self.active) :] = 0, -np.inf, -np.inf
         drawn, self.rounds = np.empty(fresh, np.intp), self.rounds + 1
         count = sample_violators(self.variables, severity, 7919 * self.rounds, self.scratch, drawn)
         return np.concatenate([drawn[:count], kept])
 
     def subproblem(self, block: np.ndarray) -> Subproblem:
-        needed = len(block) * whole_vectors(len(block), self.dtype) * self.dtype.itemsize
-        if needed > len(self.memory):
-            self.memory = aligned(
-                min(2 * needed, max(needed, self.options.cache_bytes // 2)) // 8, DOUBLE
-            ).view(np.uint8)
+        self.memory = block_memory(self.memory, len(block), self.dtype, self.options)
         multipliers, gradient = (
             self.multipliers.take(self.active[block], axis=0),
             self.variables.gradient[block],
         )
-        memory = self.memory.view(self.dtype)
         return Subproblem(
-            self.gram, self.rows[block], multipliers, gradient, self.rules, memory, self.threads
+            self.gram, self.rows[block], multipliers, gradient, self.rules, self.memory, self.threads
         )
 
     def apply(self, block: np.ndarray, solved: Subproblem) -> None:
@@ -147,7 +179,7 @@ class State:
         is_outside = np.ones(len(self.active), bool)
         is_outside[block] = False
         others = np.flatnonzero(is_outside)
-        gradient[others] -= self._matvec(self.rows[others], solved.rows[moved], steps, self.dtype)
+        gradient[others] -= self._matvec(self.gram, self.rows[others], solved.rows[moved], steps, self.dtype)
         self.travel += float((abs(steps) * self.sizes[self.active[block[moved]]]).sum())
         self.kept = block[solved.is_free()]
         self.support += int(np.count_nonzero(beta_of(solved.multipliers)) - np.count_nonzero(solved.start))
@@ -169,44 +201,72 @@ class State:
             return
         stays = self._near_extremes(0.0)
         if np.count_nonzero(stays) < SHRINK_BELOW * len(stays):
-            self._put_back()
-            beta = beta_of(self.multipliers)
-            support = np.flatnonzero(beta)
-            self.asleep.append(Sleepers(self.active[~stays], support, beta[support]))
-            self.kept = (np.cumsum(stays) - 1)[self.kept[stays[self.kept]]]
-            self._activate(self.active[stays])
+            self._keep_awake(stays)
+
+    def _as_of_now(self, members: np.ndarray) -> Sleepers:
+        self._put_back()
+        beta = self._beta()
+        support = np.flatnonzero(beta)
+        return Sleepers(members, support, beta[support])
+
+    def _keep_awake(self, stays: np.ndarray) -> None:
+        self.asleep.append(self._as_of_now(self.active[~stays]))
+        self.kept = (np.cumsum(stays) - 1)[self.kept[stays[self.kept]]]
+        self._activate(self.active[stays])
 
     def seconds_to_wake(self) -> float:
         return self.seconds_for_a_value * self.support * (len(self.everyone) - len(self.active))
 
+    def _catch_up(self, groups: list[Sleepers]) -> None:
+        """Update each group's gradient with only what has moved since it fell asleep."""
+        beta = self._beta()
+        for members, support, then in groups:
+            change = beta.copy()
+            change[support] -= then
+            self.gradient[members] -= self._expansion(members, change, self.dtype)
+
     def wake(self) -> None:
-        """Make everyone active, updating each group of sleepers with only what has moved since it left."""
+        """Make everyone active."""
         self._put_back()
         if self.asleep:
-            beta = beta_of(self.multipliers)
-            for members, support, then in self.asleep:
-                change = beta.copy()
-                change[support] -= then
-                self.gradient[members] -= self._expansion(members, change, self.dtype)
+            self._catch_up(self.asleep)
             self.asleep, self.kept = [], self.active[self.kept]
             self._activate(self.everyone)
 
-    def verify(self, tol: float) -> None:
-        """With everyone awake, recompute in float64 each gradient that rounding could bring to an extreme.
+    def _doubt(self) -> np.ndarray:
+        """A bound on each gradient's rounding error.
 
         A kernel value's error is the same each time, so its effect is bounded by the extent of β since the
         last recomputation. The errors of sums pile up with every step taken.
         """
-        beta, gradient = beta_of(self.multipliers), self.variables.gradient
-        self.extent = np.maximum(self.extent, abs(beta))
-        rounding = self.gram.rounding(self.dtype)[self.dual.rows]
-        doubt = np.zeros(len(gradient))
-        doubt[: len(beta)] = rounding * (rounding * self.extent).sum()
-        doubt[: len(beta)] += SUM_ROUNDINGS * UNIT_ROUNDOFF[self.dtype] * self.travel * self.sizes
-        is_exact, margin = np.zeros(len(beta), bool), tol
-        while len(doubtful := np.flatnonzero(self._near_extremes(doubt + margin) & ~is_exact)):
-            gradient[doubtful] = self.dual.target[doubtful] - self._expansion(doubtful, beta, DOUBLE)
-            is_exact[doubtful], margin = True, 0.0
+        gram, rows = self._sources()
+        spread = (gram.rounding(self.dtype)[rows] * np.maximum(self.extent, abs(self._beta()))).sum()
+        of_sums = SUM_ROUNDINGS * UNIT_ROUNDOFF[self.dtype] * self.travel * self.sizes
+        return self.gram.rounding(self.dtype)[self.dual.rows] * spread + of_sums + self.old_doubt
+
+    def _recompute(self, margin: float, is_exact: np.ndarray) -> int:
+        """Make exact each gradient that rounding could bring within `margin` of an extreme. Counts them."""
+        self.extent, gradient = np.maximum(self.extent, abs(self._beta())), self.variables.gradient
+        slack = np.zeros(len(gradient))
+        slack[: len(is_exact)] = self._doubt() + margin
+        doubtful = np.flatnonzero(self._near_extremes(slack) & ~is_exact)
+        if len(doubtful):
+            gradient[doubtful] = self.dual.target[doubtful] - self._expansion(doubtful, self._beta(), DOUBLE)
+            is_exact[doubtful] = True
+        return len(doubtful)
+
+    def verify(self, tol: float) -> None:
+        """With everyone awake, recompute in float64 each gradient that rounding could bring to an extreme."""
+        is_exact = np.zeros(len(self.everyone), bool)
+        while self._recompute(tol, is_exact):
+            tol = 0.0
+
+    def snapshot(self) -> Snapshot:
+        """Enough for another state to go on from here. It wakes nobody."""
+        groups, stamps = [*self.asleep, self._as_of_now(self.active)], np.empty(len(self.everyone), np.int32)
+        for stamp, group in enumerate(groups):
+            stamps[group.members] = stamp
+        return Snapshot(self.gradient.copy(), self._doubt(), stamps, [group[1:] for group in groups])
 
     def promote(self) -> None:
         """Go on in float64."""
