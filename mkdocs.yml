@@ -11,6 +11,7 @@ theme:
   name: readthedocs
   highlightjs: false
   navigation_depth: 3
+extra_css: [docs/site.css]
 markdown_extensions:
   - tables
   - pymdownx.superfences
