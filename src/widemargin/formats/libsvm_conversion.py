@@ -46,6 +46,8 @@ def suits_dense(shape: tuple[int, int], n_entries: int) -> bool:
 def feature_matrix(rows: Rows, features: np.ndarray) -> Any:
     """A column for each of `features`, which include all that occur. Dense rows spare the import of SciPy."""
     width = max(len(features), 1)
+    if len(rows.values) == len(rows) * width:
+        return rows.values.reshape(-1, width)
     if not suits_dense((len(rows), width), len(rows.values)):
         return rows.matrix(features if len(features) else np.zeros(1, int))
     matrix = np.zeros((len(rows), width))
@@ -59,7 +61,10 @@ def kernel_matrix(rows: Rows, serials: np.ndarray) -> np.ndarray:
     is_whole = counts > needed
     is_whole[is_whole] = rows.indices[rows.indptr[:-1][is_whole] + needed] == needed
     rows.refuse(~is_whole, f"a precomputed row must hold every index from 0 to {needed}, zeros included")
-    return rows.values[rows.indptr[:-1, None] + serials]
+    matrix = np.empty((len(rows), len(serials)))
+    for row, start in zip(matrix, rows.indptr[:-1], strict=True):
+        row[:] = rows.values[start + serials]
+    return matrix
 
 
 def to_model(file: LibsvmModel, vectors: Any) -> Model:
