@@ -25,7 +25,8 @@ MEASURE = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - start, used.ru_utime + used.ru_stime, used.ru_maxrss)
 """
 
 
@@ -46,12 +47,12 @@ def made_up(rows):
 
 
 def process(*command, repeats=3):
-    """The least seconds of a whole process, and its peak megabytes."""
+    """The least seconds of a whole process, its processor seconds and its peak megabytes."""
     runs = [
         subprocess.check_output([sys.executable, "-c", MEASURE, *command]).split() for _ in range(repeats)
     ]
-    seconds, peak = min((float(seconds), int(peak)) for seconds, peak in runs)
-    return seconds, peak / (2**20 if sys.platform == "darwin" else 2**10)
+    seconds, processor, peak = min(tuple(map(float, run)) for run in runs)
+    return seconds, processor, peak / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def least_seconds(work):
@@ -79,10 +80,10 @@ def predict():
     kernel = least_seconds(lambda: model.estimator_.model_.winners(X, os.cpu_count()))
 
     call = least_seconds(lambda: pd.read_csv("million.csv"))
-    bare, bare_peak = process(sys.executable, "-c", "import pandas; pandas.read_csv('million.csv')")
-    start, _ = process(*COMMAND, "predict", "model.wm", "one.csv")
-    whole, peak = process(*COMMAND, "predict", "model.wm", "million.csv")
-    _, larger_peak = process(*COMMAND, "predict", "model.wm", "five.csv", repeats=1)
+    bare, _, bare_peak = process(sys.executable, "-c", "import pandas; pandas.read_csv('million.csv')")
+    start, _, _ = process(*COMMAND, "predict", "model.wm", "one.csv")
+    whole, _, peak = process(*COMMAND, "predict", "model.wm", "million.csv")
+    _, _, larger_peak = process(*COMMAND, "predict", "model.wm", "five.csv", repeats=1)
     print(f"1,000,000 rows, {Path('million.csv').stat().st_size / 1e6:.0f} MB")
     print(f"pandas.read_csv  {bare:.2f} s as a process, {call:.2f} s for the call; {bare_peak:.0f} MB")
     print(f"predict          {whole:.2f} s, of which {kernel:.2f} s kernel work and {start:.2f} s starting")
@@ -94,11 +95,11 @@ def predict():
 def fit(target, other):
     made_up(100_000).write_csv("rows.csv")
     options = ["--target", target, "--drop", other, "--quiet", "-o", "model.wm"]
-    seconds, peak = process(*COMMAND, "fit", "rows.csv", *options, repeats=1)
+    seconds, processor, peak = process(*COMMAND, "fit", "rows.csv", *options, repeats=1)
     summary = json.loads(subprocess.check_output([*COMMAND, "info", "model.wm", "--json"]))
     score, value = next(iter(summary["held_out"]["scores"].items()))
-    print(f"fit, {summary['task']} on 100,000 rows: {seconds:.0f} s, {peak:.0f} MB, ", end="")
-    print(f"{summary['support_vectors']:,} support vectors, held-out {score} {value:.3f}")
+    print(f"fit, {summary['task']} on 100,000 rows: {seconds:.0f} s ({processor:.0f} processor seconds)")
+    print(f"  {peak:.0f} MB, {summary['support_vectors']:,} support vectors, held-out {score} {value:.3f}")
 
 
 PARTS = {

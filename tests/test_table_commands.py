@@ -201,7 +201,7 @@ def test_a_mistyped_option_is_one_line_too(run):
     assert len(run("fit", "train.csv", "--kernel", "rfb", status=2).splitlines()) == 1
 
 
-@pytest.mark.parametrize("cell", ["0.1 kg", "0.1.2", "1e", "inf", "0x1p-3", "-0.1-"])
+@pytest.mark.parametrize("cell", ["0.1 kg", "0.1.2", "1e", "inf", "0x1p-3", "-0.1-", "1e300"])
 def test_a_bad_number_is_refused_in_a_late_batch_too(cell, run, monkeypatch):
     monkeypatch.setattr(table_text, "CHUNK", 1000)
     NEW.assign(sugar=[*NEW["sugar"][:-1], cell]).to_csv("late.csv", index=False)

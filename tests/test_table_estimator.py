@@ -1,4 +1,5 @@
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -198,6 +199,7 @@ def test_the_model_file_holds_everything(grader, tmp_path):
         ({"C": -1}, TABLE, "grade", "`C` must be a positive number"),
         ({"probability": True}, TABLE, "price", "`probability` does not apply to regression"),
         ({"class_weight": {"jam": 2}}, TABLE, "grade", "names 'jam', but the classes are"),
+        ({"class_weight": {"cider": 0}}, TABLE, "grade", "must be above 0"),
         ({"drop": ["wieght"]}, TABLE, "grade", "did you mean 'weight'"),
         ({"numbers": ["soil"]}, TABLE, "grade", "column 'soil': .* is not a number"),
     ],
@@ -205,3 +207,11 @@ def test_the_model_file_holds_everything(grader, tmp_path):
 def test_bad_input_is_named(options, table, target, cause):
     with pytest.raises(ValueError, match=cause):
         TableSVM(**options).fit(table, target)
+
+
+def test_a_model_file_of_format_1_still_predicts_the_same():
+    model = widemargin.load(Path(__file__).with_name("table_format_1.wm"))  # Fitted on orchard(40).
+    rows = {"weight": [120000, None], "sugar": [0.1, 0.15], "soil": ["clay", "peat"]}
+    predicted = model.predict(pd.DataFrame(rows).assign(picked=["2024-09-15", "31 Oct 2024"]))
+    np.testing.assert_allclose(predicted, [2365.3596376767937, 3158.776507467057], rtol=1e-10)
+    assert "Regression of 'price', learnt from 40 rows" in model.summary()

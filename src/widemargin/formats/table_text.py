@@ -99,12 +99,13 @@ class TextFile:
             first = list(islice(_records(file, separator, 1), RECORDS_STUDIED + (header or 0)))
         names, above = find_header([record for record, _ in first], header, notes)
         line = first[above - 1][1] if above else 1
+        size = CHUNK * min(1 + len(names) // 100, 8)  # Each batch has a fixed cost for each column.
         short: list[int] = []
         yield to_frame([], names, short)
         with self._open() as file:
             for _ in range(line - 1):
                 file.readline()
-            while chunk := _whole_lines(file, CHUNK):
+            while chunk := _whole_lines(file, size):
                 batch = _regular_rows(chunk, separator, names, numbers)
                 if batch is None and numbers:
                     numbers.clear()

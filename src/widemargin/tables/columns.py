@@ -15,6 +15,7 @@ MOST_CATEGORIES = 100
 FEW_VALUES = 20
 MOSTLY = 0.8
 OFTEN_MISSING = 0.05
+FARTHEST = 1e30  # Standard deviations. Kernel values would overflow not far beyond.
 
 SPARSE = pl.List(pl.Struct({"index": pl.Int64, "value": pl.Float64}))
 """The type of a column that holds a whole sparse row, as a wide LIBSVM file gives."""
@@ -55,6 +56,10 @@ class Column:
 
     def values(self, frame: pl.DataFrame, name: str, spelling: Spelling) -> np.ndarray:
         """The numbers or dates in `frame[name]`, with NaN where one is missing."""
+        if self.kind == "number" and frame[name].dtype == pl.Float64 and not spelling.missing:
+            ready = frame[name].to_numpy()  # A wide table would spend most of its time on the calls below.
+            if not np.isinf(ready).any():
+                return ready
         values = (
             spelling.days(frame, name) if self.kind == "date" else spelling.numbers(frame, name, self.unit)
         )
@@ -75,7 +80,10 @@ class Column:
         else:
             values = self.values(frame, name, spelling)
             missing = np.isnan(values)
-            out[:, 0] = (np.where(missing, self.fill, values) - self.centre) / self.scale
+            filled = np.where(missing, self.fill, values) - self.centre
+            if (absurd := np.abs(filled) > FARTHEST * self.scale).any():
+                spelling.refuse(frame, name, pl.Series(absurd), "is absurdly far from the values in training")
+            out[:, 0] = filled / self.scale
         if self.marks_missing:
             out[:, -1] = missing
 

@@ -188,6 +188,8 @@ class TableSVM(BaseEstimator):
             return settings
         weights = self.class_weight
         if isinstance(weights, dict):
+            if not all(isinstance(each, Real) and 0 < float(each) < np.inf for each in weights.values()):
+                raise ValueError("each `class_weight` must be above 0; to omit a class, remove its rows")
             classes = studied.target.texts
             codes = category_codes(as_series(list(weights), "class"), classes, lambda _: False)
             if codes.min(initial=0) < 0:

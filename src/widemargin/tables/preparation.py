@@ -66,7 +66,7 @@ class Preparation:
 
     def pieces(self, frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
         """`frame` in at least one piece, each with a small `matrix`."""
-        rows = max(CELLS_AT_ONCE // (100 if self.is_sparse else self.width), 1000)
+        rows = max(CELLS_AT_ONCE // (100 if self.is_sparse else self.width), 5000)
         return (frame.slice(start, rows) for start in range(0, max(len(frame), 1), rows))
 
     def matrices(self, frame: pl.DataFrame, spelling: Spelling) -> Iterator[Any]:

@@ -1,13 +1,13 @@
 """Decide what a table's columns are, and learn their preparation."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from widemargin.tables.cells import CellError, Spelling
-from widemargin.tables.columns import Column, learn, recognise
+from widemargin.tables.columns import IDENTIFIER_NAME, Column, learn, recognise
 from widemargin.tables.frames import LINE, counted, find_columns, listed, names_of
 from widemargin.tables.preparation import Preparation
 from widemargin.tables.target import Target, recognise_target
@@ -75,23 +75,26 @@ def study(
             f"at least two classes of {target.name!r} need three rows each, to tune and score a model"
         )
 
-    columns = [_readable(frame, name, spelling, given.get(name)) for name in names]
-    return Study(frame, spelling, columns, set(given), target, y, unlabelled)
+    columns, parsed = [], []
+    for name in names:
+        try:
+            columns.append(column := _kind(frame, name, spelling, given.get(name)))
+            if column.kind in ("number", "date"):
+                values = column.values(frame, name, spelling)  # A bad cell must show now, not after tuning.
+                if column.kind == "number" and not IDENTIFIER_NAME.search(
+                    name
+                ):  # Those may yet be categories.
+                    parsed.append(pl.Series(name, values))
+        except CellError as error:
+            raise CellError(f"{error}; or `drop` the column") from None
+    return Study(frame.with_columns(parsed), spelling, columns, set(given), target, y, unlabelled)
 
 
-def _readable(frame: pl.DataFrame, name: str, spelling: Spelling, given: Column | None) -> Column:
-    """The column's kind, once it is sure that every cell can be read as that."""
+def _kind(frame: pl.DataFrame, name: str, spelling: Spelling, given: Column | None) -> Column:
     if given and given.kind != "number":
         return given
-    try:
-        column = recognise(frame, name, spelling)
-        if given and column.kind != "number":
-            column = replace(given, unit=column.unit)
-        if column.kind in ("number", "date"):
-            column.values(frame, name, spelling)
-    except CellError as error:
-        raise CellError(f"{error}; or `drop` the column") from None
-    return column
+    column = recognise(frame, name, spelling)
+    return given if given and column.kind != "number" else column
 
 
 def check_features(preparation: Preparation, rows: int) -> None:
