@@ -1,0 +1,118 @@
+"""Time widemargin at its extremes: tiny and huge work, start-up, threads and the linear kernel.
+
+python benchmarks/limits.py [small start threads linear classes large]
+"""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+import warnings
+
+import numpy as np
+from sklearn import svm
+from sklearn.datasets import load_digits, load_iris, make_classification
+from sklearn.model_selection import GridSearchCV
+
+import widemargin
+
+
+def seconds(call, runs=3):
+    return min(timeit.repeat(call, number=1, repeat=runs))
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (20 if sys.platform == "darwin" else 10)
+
+
+def generated(rows, columns=20):
+    return make_classification(rows, columns, n_informative=10, random_state=0)
+
+
+def small():
+    for name, (X, y) in ("iris", load_iris(return_X_y=True)), ("digits", load_digits(return_X_y=True)):
+        for library in widemargin, svm:
+            model = library.SVC()
+            fit, predict = (
+                1e3 * seconds(call, 40) for call in (lambda: model.fit(X, y), lambda: model.predict(X[:1]))
+            )  # noqa: B023
+            print(f"{name}, {library.__name__}: fit {fit:.2f} ms, one-row predict {predict:.3f} ms")
+
+
+def start():
+    script = "from {} import SVC; from sklearn.datasets import load_iris; X, y = load_iris(return_X_y=True); SVC().fit(X, y).predict(X)"
+    with tempfile.TemporaryDirectory() as cache:
+
+        def process(module, runs):
+            command, environment = (
+                [sys.executable, "-c", script.format(module)],
+                os.environ | {"NUMBA_CACHE_DIR": cache},
+            )
+            return seconds(lambda: subprocess.run(command, env=environment, check=True), runs)
+
+        theirs, first, later = process("sklearn.svm", 4), process("widemargin", 1), process("widemargin", 4)
+    print(
+        f"a process that fits iris: scikit-learn {theirs:.2f} s; ours {first:.2f} s the first time, then {later:.2f} s"
+    )
+
+
+def threads():
+    X, y = generated(200_000)
+    one, two = (seconds(lambda n=n: widemargin.SVC(n_jobs=n).fit(X, y), 2) for n in (1, 2))
+    print(f"200,000 rows: one thread {one:.2f} s, two {two:.2f} s, {one / two:.2f} times faster")
+    grid = {"C": [1, 3, 10, 30]}
+    for outer, inner in (1, None), (2, None), (2, 1):
+        search = GridSearchCV(widemargin.SVC(n_jobs=inner), grid, cv=4, n_jobs=outer, refit=False)
+        print(
+            f"GridSearchCV(n_jobs={outer}) of SVC(n_jobs={inner}): {seconds(lambda s=search: s.fit(X[:20000], y[:20000]), 2):.2f} s"
+        )
+
+
+def linear():
+    X, y = generated(50_000)
+    for C in 0.01, 1, 100:
+        ours = seconds(lambda C=C: widemargin.SVC(kernel="linear", C=C).fit(X, y), 2)
+        peer = svm.LinearSVC(loss="hinge", C=C, max_iter=1000)
+        with warnings.catch_warnings(action="ignore"):
+            theirs = seconds(lambda peer=peer: peer.fit(X, y), 1)
+        print(
+            f"50,000 rows, C={C}: {ours:.2f} s; LinearSVC {theirs:.2f} s"
+            + ", not converged" * int(peer.n_iter_ >= 1000)
+        )
+
+
+def classes():
+    rng = np.random.default_rng(0)
+    y = np.arange(10_000) % 1000
+    X, model = rng.normal(size=(1000, 20))[y] + 0.5 * rng.normal(size=(10_000, 20)), widemargin.SVC()
+    fit, predict = seconds(lambda: model.fit(X, y), 1), seconds(lambda: model.predict(X), 1)
+    print(
+        f"1,000 classes, 10,000 rows: fit {fit:.1f} s, predict {predict:.1f} s, peak {peak_megabytes():.0f} MB"
+    )
+
+
+def large():
+    X, y = generated(1_000_000)
+    widemargin.SVC().fit(X[:20_000], y[:20_000])
+    for rows in 100_000, 1_000_000:
+        started = time.perf_counter()
+        model = widemargin.SVC().fit(X[:rows], y[:rows])
+        taken, support = time.perf_counter() - started, len(model.support_)
+        print(
+            f"{rows:,} rows: {taken:.2f} s, {support:,} support vectors, {1e9 * taken / rows / support:.2f} ns for each row and support vector,"
+        )
+        print(
+            f"  gap {model.convergence_.gap:.1e}, peak {peak_megabytes():.0f} MB with {X.nbytes / 2**20:.0f} MB of data"
+        )
+
+
+if __name__ == "__main__":
+    PARTS = {part.__name__: part for part in (small, start, threads, linear, classes, large)}
+    if len(sys.argv) == 2:
+        PARTS[sys.argv[1]]()
+    else:  # Each in a process of its own, so that its peak memory is its own.
+        for name in sys.argv[1:] or PARTS:
+            subprocess.run([sys.executable, __file__, name], check=True)
