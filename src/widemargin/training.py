@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -158,8 +158,9 @@ class Problems:
         if len(self.sizes) == 1:
             return [slice(0, 1)]
         load = np.maximum(self.sizes / BATCH_VARIABLES, self.sizes**2.0 * gram.cost / SMALL_WORK)
+        halved = replace(options, cache_size=options.cache_size / 2)
         distinct, which = np.unique(self.sizes, return_inverse=True)
-        is_large = ~np.array([is_small(gram, size, options) for size in distinct.tolist()])[which]
+        is_large = ~np.array([is_small(gram, size, halved) for size in distinct.tolist()])[which]
         batch = np.cumsum(load + 2 * (is_large | np.roll(is_large, 1))).astype(np.intp)
         edges = [0, *(np.flatnonzero(np.diff(batch)) + 1).tolist(), len(batch)]
         return [slice(*pair) for pair in pairwise(edges)]
@@ -226,8 +227,10 @@ def solve_all(
 ) -> tuple[np.ndarray, Coefficients]:
     """Each problem's outcome, and all their coefficients."""
     batches, threads = problems.batches(gram, options), thread_count(options.n_jobs)
-    # Each problem may keep half of the cache, or its whole matrix if that is less.
+    # Each of several problems may keep half of the cache, or its whole matrix if that is less.
     at_once = min(threads, len(batches), max(2, options.cache_bytes // (8 * int(problems.sizes.max()) ** 2)))
+    if len(batches) > 1:
+        options = replace(options, cache_size=options.cache_size / 2)
 
     def solve_dual(dual: Dual) -> Solution:
         return solve(gram, dual, options, watch, threads // at_once)

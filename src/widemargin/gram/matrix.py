@@ -31,6 +31,7 @@ class Gram(ABC):
     """K(left, right). In training both sides are the same rows; `against` gives another left side."""
 
     cost: float  # Multiply-adds for one value.
+    width = 0  # Columns, if it has any.
     rank: float = np.inf  # An upper bound.
     suits_float32 = False
     least_fill = 36  # Fewer right rows than this do not repay packing the left ones.
@@ -190,7 +191,7 @@ class KernelGram(TileGram):
         self.layout = layout = Layout(terms, X)
         self.left = self.right = Side(layout.own_rows, layout)
         rows = layout.own_rows
-        self.sparse_width = layout.sparse_width
+        self.sparse_width, self.width = layout.sparse_width, rows.dense.shape[1] + layout.sparse_width
         stored = rows.dense.shape[1] + SPARSE_COST * len(rows.values) / max(1, X.shape[0])
         self.cost = stored + FORMULA_COST * len(layout.leaves)
         self.least_fill = int(self.least_fill + 72 * (stored - rows.dense.shape[1]) / self.cost)
@@ -262,7 +263,7 @@ class LinearGram(KernelGram):
 
     def __init__(self, terms: list[Term], X: Any) -> None:
         super().__init__(terms, X)
-        self.rank = self.right.double.dense.shape[1] + self.sparse_width
+        self.rank = self.width
 
     def matvec(
         self,

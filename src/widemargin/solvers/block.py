@@ -134,7 +134,7 @@ def smo(block: Block, rules: Rules, goal: float, most_steps: int) -> None:
                 i, j = first, second
                 slope = top - (working[GRADIENT, j] + working[DOWN + group, j])
                 eta = np.float64(K[i, i]) + K[j, j] - 2.0 * K[i, j]
-                if counters[STEPS] > 2 * counters[FETCHED] + 20:
+                if counters[STEPS] > 4 * counters[FETCHED] + 20:
                     eta /= OVER_RELAXATION
                 step, idle = pair_step(block.multipliers, rules, group, i, j, slope, eta), 0
                 for t in i, j:
@@ -230,7 +230,7 @@ def advance(block: Block, rules: Rules, tol: float, enough: float, most_steps: i
         if counters[STEPS] >= most_steps:
             return OUT_OF_STEPS
         if has_stepped:
-            ask_for_violators(block, rules, goal, max(at_least, counters[FETCHED] // 6))
+            ask_for_violators(block, rules, goal, max(at_least, counters[FETCHED] // 4))
             if counters[WANTED] > counters[FETCHED]:
                 return NEEDS_ROWS
             if not moved:
@@ -239,7 +239,7 @@ def advance(block: Block, rules: Rules, tol: float, enough: float, most_steps: i
         top, bottom = extremes(exact[GRADIENT], exact[UP], exact[DOWN])
         for t in range(min(exact.shape[1], counters[FETCHED] + lanes(working))):
             working[GRADIENT, t] = exact[GRADIENT, t] - middle(top, bottom)
-        smo(block, rules, max(0.95 * goal, 0.05 * gap), most_steps)
+        smo(block, rules, max(0.95 * goal, 0.1 * gap), most_steps)
         has_stepped = True
 
 

@@ -31,7 +31,7 @@ class RemoteGram(Gram):
 
 def is_small(gram: Gram, size: int, options: Options) -> bool:
     """Whether a problem of this size is solved as one block, on one thread."""
-    fits = size <= SMALL_ROWS and 8 * size**2 <= options.cache_bytes / 2
+    fits = size <= SMALL_ROWS and 8 * size**2 <= options.cache_bytes
     return fits and size**2 * gram.cost <= SMALL_WORK and isinstance(gram, TileGram)
 
 

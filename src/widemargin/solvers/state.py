@@ -21,6 +21,7 @@ from widemargin.solvers.optimality import (
 from widemargin.solvers.selection import GOLDEN, sample_violators
 from widemargin.solvers.subproblem import Subproblem
 
+COSTLY = 100  # Multiply-adds for a kernel value, beyond which computing it is far slower than reading it.
 SHRINK_BELOW = 0.8  # Compacting the active set pays once less than this share of it would stay.
 
 
@@ -34,18 +35,27 @@ class Sleepers(NamedTuple):
 
 def block_quotas(active: int, kept: int, cost: float, dtype: np.dtype, options: Options) -> tuple[int, int]:
     """How many violators and how many of the `kept` variables a block takes. No violators means everyone."""
-    capacity = max(64, int((options.cache_bytes / 2 / dtype.itemsize) ** 0.5))
     # Costly kernel values are worth keeping for longer, which takes larger blocks.
-    fresh = int(min(max(active / 16, 8 * cost, 512), capacity / 2, 2048))
+    is_costly = cost > COSTLY
+    values = _most_bytes(options) // dtype.itemsize // (1 if is_costly else 2)
+    capacity = int(values**0.5)
+    fresh = int(min(max(active / 16, 8 * cost, 512), capacity / 2, 3072 if is_costly else 2048))
+    # Few blocks need all their rows, so one may be somewhat too large to hold them.
+    fits = active <= capacity or (active <= 1.2 * capacity and active * kept < 0.9 * values)
     kept = min(kept, capacity - fresh)
-    return (0, active) if active <= min(capacity, kept + max(1.5 * fresh, 8 * cost)) else (fresh, kept)
+    return (0, active) if fits and active <= kept + max(1.5 * fresh, 40 * cost * is_costly) else (fresh, kept)
+
+
+def _most_bytes(options: Options) -> int:
+    """Larger blocks would only slow each step, and smaller ones could not hold a pair and its choice."""
+    return min(max(options.cache_bytes, 2**17), 2**30)
 
 
 def block_memory(memory: np.ndarray, size: int, dtype: np.dtype, options: Options) -> np.ndarray:
-    """Room for the kernel matrix of a block: `memory` again, if that is enough."""
-    needed = size * whole_vectors(size, dtype) * dtype.itemsize
+    """Room for a block's kernel rows: `memory` again, if that is enough. Only what is written is resident."""
+    needed = min(size * whole_vectors(size, dtype) * dtype.itemsize, _most_bytes(options))
     if needed > memory.nbytes:
-        memory = aligned(min(2 * needed, max(needed, options.cache_bytes // 2)) // 8, DOUBLE)
+        memory = aligned(min(16 * needed, _most_bytes(options)) // 8 + 1, DOUBLE)
     return memory.view(dtype)
 
 
@@ -55,14 +65,12 @@ class State:
     SPARE = 0  # Places in `variables` beyond the active ones.
 
     def __init__(self, gram: Gram, dual: Dual, options: Options, threads: int = 1) -> None:
-        self.gram, self.dual, self.rules, self.options, self.threads = (
-            gram,
-            dual,
-            dual.rules,
-            options,
-            threads,
-        )
-        self.dtype = SINGLE if gram.suits_float32 and dual.side_sums().max() < 1e30 else DOUBLE
+        self.gram, self.dual, self.rules = gram, dual, dual.rules
+        self.options, self.threads = options, threads
+        # With more columns than rows most rows end up free, and verifying them would repeat all the work.
+        is_all_free = gram.width > 2 * len(dual.rows) and 8 * len(dual.rows) ** 2 <= options.cache_bytes
+        suits_float32 = not is_all_free and gram.suits_float32 and dual.side_sums().max() < 1e30
+        self.dtype = SINGLE if suits_float32 else DOUBLE
         self.multipliers, self.gradient = dual.multipliers.copy(), dual.target.copy()
         self.everyone = np.arange(len(dual.rows))
         self.sizes = gram.sizes()[dual.rows]
@@ -163,10 +171,8 @@ class State:
 
     def subproblem(self, block: np.ndarray) -> Subproblem:
         self.memory = block_memory(self.memory, len(block), self.dtype, self.options)
-        multipliers, gradient = (
-            self.multipliers.take(self.active[block], axis=0),
-            self.variables.gradient[block],
-        )
+        multipliers = self.multipliers.take(self.active[block], axis=0)
+        gradient = self.variables.gradient[block]
         return Subproblem(
             self.gram, self.rows[block], multipliers, gradient, self.rules, self.memory, self.threads
         )
@@ -249,7 +255,9 @@ class State:
         self.extent, gradient = np.maximum(self.extent, abs(self._beta())), self.variables.gradient
         slack = np.zeros(len(gradient))
         slack[: len(is_exact)] = self._doubt() + margin
-        doubtful = np.flatnonzero(self._near_extremes(slack) & ~is_exact)
+        # Far from the margin too, a support vector's gradient enters the objective.
+        is_vague = (slack[: len(is_exact)] > 1) & (beta_of(self.multipliers) != 0)
+        doubtful = np.flatnonzero((self._near_extremes(slack) | is_vague) & ~is_exact)
         if len(doubtful):
             gradient[doubtful] = self.dual.target[doubtful] - self._expansion(doubtful, self._beta(), DOUBLE)
             is_exact[doubtful] = True
@@ -257,6 +265,8 @@ class State:
 
     def verify(self, tol: float) -> None:
         """With everyone awake, recompute in float64 each gradient that rounding could bring to an extreme."""
+        if self.dtype == DOUBLE and 1e3 * self._doubt().max() <= tol - self.gap_and_goal(tol)[0]:
+            return
         is_exact = np.zeros(len(self.everyone), bool)
         while self._recompute(tol, is_exact):
             tol = 0.0

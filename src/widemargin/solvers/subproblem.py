@@ -107,6 +107,7 @@ class Subproblem:
         """Lower the gap towards its goal under `tol`, or to `enough`. Returns False if nothing can move."""
         block, size = self.block, len(self.rows)
         at_least = int(max(self.gram.least_fill, FETCH_WORK / (size * self.gram.cost)))
+        enough *= min(1, max(0.1, 50 / self.gram.cost))  # Costly rows should do more before they are dropped.
         since, leaps, status = 0, 0, NEEDS_ROWS
         while leaps < MOST_LEAPS:
             fetched, wanted = block.counters[:STEPS].tolist()
