@@ -55,6 +55,10 @@ class Gram(ABC):
     def sizes(self) -> np.ndarray:
         """s for each right row, with |K(x, z)| ≲ s(x) s(z)."""
 
+    def fill_square(self, rows: np.ndarray, first: int, last: int, out: np.ndarray, threads: int = 1) -> None:
+        """Fill out[first:last] of the symmetric K(rows, rows), whose earlier rows are there already."""
+        self.fill(rows[first:last], rows, out[first:last], threads)
+
     def rounding(self, dtype: np.dtype) -> np.ndarray:
         """e for each right row, such that a kernel value of type `dtype` errs by at most e(x) e(z)."""
         return 1e-6 * self.sizes()
@@ -168,7 +172,17 @@ class TileGram(Gram):
 
     def fill(self, rights: np.ndarray, lefts: np.ndarray, out: np.ndarray, threads: int = 1) -> None:
         for some in self._slices(lefts, rights):
-            self.sweep(tiles.fill, out.dtype, lefts, rights[some], out[some], threads=threads)
+            self.sweep(tiles.fill, out.dtype, lefts, rights[some], out[some], -len(rights), threads=threads)
+
+    def fill_square(self, rows: np.ndarray, first: int, last: int, out: np.ndarray, threads: int = 1) -> None:
+        if self.cost * out.itemsize < 250:  # Computing is then as quick as copying.
+            return super().fill_square(rows, first, last, out, threads)
+        rights, new = rows[first:last], out[first:last]
+        for some in self._slices(rows, rights):
+            self.sweep(
+                tiles.fill, out.dtype, rows, rights[some], new[some], first + some.start, threads=threads
+            )
+        tiles.mirror(out, first, last)
 
     def matvec(
         self,

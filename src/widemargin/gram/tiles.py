@@ -81,7 +81,7 @@ def pack(panel: Panel, leaves: np.ndarray, rows: Rows, index: np.ndarray, first:
             starts = square_starts(rows.dense, members, lane)
             for start in range(0, width, 8):
                 column = min(start, width - 8)
-                transpose(rows.dense, starts, column, panel.dense, column * count + lane)
+                transpose(rows.dense, starts, column, panel.dense, column * count + lane, count)
     else:
         for column in range(width):
             for lane in range(count):
@@ -254,15 +254,32 @@ def fill(
     right: Rows,
     rights: np.ndarray,
     out: np.ndarray,
+    diagonal: int,
 ) -> None:
-    """out[r, c] = K(left[lefts[c]], right[rights[r]]); out's rows are whole vectors."""
+    """out[r, c] = K(left[lefts[c]], right[rights[r]]), at least where c ≥ r + `diagonal`."""
     while True:
         first = take_ticket(tickets) * lanes(out)
         if first >= len(lefts):
             return
-        pack(panel, leaves, left, lefts, first)
-        write_tiles(panel, leaves, right, rights, out, first)
-        unpack(panel, left)
+        if first + lanes(out) > diagonal:
+            pack(panel, leaves, left, lefts, first)
+            write_tiles(panel, leaves, right, rights[: first + lanes(out) - diagonal], out, first)
+            unpack(panel, left)
+
+
+@compiled
+def mirror(matrix: np.ndarray, first: int, last: int) -> None:
+    """Complete these rows of a symmetric matrix, left of the vector that holds their diagonal."""
+    width = matrix.shape[1]
+    for top in range(first - first % 8, last, 8):
+        for column in range(0, top - top % lanes(matrix), 8):
+            if top + 8 <= len(matrix):
+                starts = (0, width, 2 * width, 3 * width, 4 * width, 5 * width, 6 * width, 7 * width)
+                transpose(matrix, starts, column * width + top, matrix, top * width + column, width)
+            else:
+                for row in range(top, last):
+                    for k in range(column, column + 8):
+                        matrix[row, k] = matrix[k, row]
 
 
 @compiled

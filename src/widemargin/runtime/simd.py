@@ -359,8 +359,10 @@ def strip(typing: Any, array: Any, offsets: Any, shift: Any) -> Any:
 
 
 @intrinsic
-def transpose(typing: Any, source: Any, offsets: Any, shift: Any, target: Any, offset: Any) -> Any:
-    """Copy a square: rows that start at source.flat[offsets + shift] become lanes of `target`."""
+def transpose(
+    typing: Any, source: Any, offsets: Any, shift: Any, target: Any, offset: Any, stride: Any
+) -> Any:
+    """Copy a square: rows that start at source.flat[offsets + shift] become columns of `target`."""
     side, vector = len(offsets), Vector(source.dtype)
     row_type = ir.VectorType(vector.row.element, side)
     halves = [
@@ -379,11 +381,11 @@ def transpose(typing: Any, source: Any, offsets: Any, shift: Any, target: Any, o
                 for k in range(side // 2)
                 for half in halves
             ]
-        first = _address(context, builder, target, *arguments[3:])
+        first = _address(context, builder, target, *arguments[3:5])
         for k, row in enumerate(rows):
-            _store(builder, builder.gep(first, [I32(k * vector.lanes)]), row)
+            _store(builder, builder.gep(first, [builder.mul(arguments[5], arguments[5].type(k))]), row)
 
-    return types.void(source, offsets, types.intp, target, types.intp), lower
+    return types.void(source, offsets, types.intp, target, types.intp, types.intp), lower
 
 
 def _row_starts(count: int, matrix: Any, index: Any) -> Any:

@@ -67,7 +67,10 @@ def _solve_each(
         while status == NEEDS_ROWS:
             fetched, wanted, tickets[0] = counters[FETCHED], counters[WANTED], 0
             if wanted > fetched:
-                tiles.fill(panel, tickets, leaves, left, own, right, own[fetched:wanted], kernel[fetched:])
+                tiles.fill(
+                    panel, tickets, leaves, left, own, right, own[fetched:wanted], kernel[fetched:], fetched
+                )
+                tiles.mirror(kernel, fetched, wanted)
             status = advance(block, rules, AIM * tol, 0.0, patience, at_least)
         restore_order(block)
 

@@ -230,7 +230,7 @@ def advance(block: Block, rules: Rules, tol: float, enough: float, most_steps: i
         if counters[STEPS] >= most_steps:
             return OUT_OF_STEPS
         if has_stepped:
-            ask_for_violators(block, rules, goal, max(at_least, counters[FETCHED] // 4))
+            ask_for_violators(block, rules, goal, max(at_least, counters[FETCHED] // 6))
             if counters[WANTED] > counters[FETCHED]:
                 return NEEDS_ROWS
             if not moved:

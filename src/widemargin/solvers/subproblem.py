@@ -111,7 +111,7 @@ class Subproblem:
         since, leaps, status = 0, 0, NEEDS_ROWS
         while leaps < MOST_LEAPS:
             fetched, wanted = block.counters[:STEPS].tolist()
-            self.gram.fill(block.rows[fetched:wanted], block.rows, block.kernel[fetched:wanted], self.threads)
+            self.gram.fill_square(block.rows, fetched, wanted, block.kernel, self.threads)
             free = min(int(np.count_nonzero(np.equal(*self.offsets))), MOST_FREE)
             step_cost = STEP_COST + wanted * block.kernel.itemsize * STEP_COST_FOR_A_BYTE
             burst = (
