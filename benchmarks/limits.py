@@ -11,6 +11,7 @@ import tempfile
 import time
 import timeit
 import warnings
+from functools import partial
 
 import numpy as np
 from sklearn import svm
@@ -36,14 +37,14 @@ def small():
     for name, (X, y) in ("iris", load_iris(return_X_y=True)), ("digits", load_digits(return_X_y=True)):
         for library in widemargin, svm:
             model = library.SVC()
-            fit, predict = (
-                1e3 * seconds(call, 40) for call in (lambda: model.fit(X, y), lambda: model.predict(X[:1]))
-            )  # noqa: B023
+            calls = partial(model.fit, X, y), partial(model.predict, X[:1])
+            fit, predict = (1e3 * seconds(call, 40) for call in calls)
             print(f"{name}, {library.__name__}: fit {fit:.2f} ms, one-row predict {predict:.3f} ms")
 
 
 def start():
-    script = "from {} import SVC; from sklearn.datasets import load_iris; X, y = load_iris(return_X_y=True); SVC().fit(X, y).predict(X)"
+    script = "from {} import SVC; from sklearn.datasets import load_iris\n"
+    script += "X, y = load_iris(return_X_y=True); SVC().fit(X, y).predict(X)"
     with tempfile.TemporaryDirectory() as cache:
 
         def process(module, runs):
@@ -54,9 +55,7 @@ def start():
             return seconds(lambda: subprocess.run(command, env=environment, check=True), runs)
 
         theirs, first, later = process("sklearn.svm", 4), process("widemargin", 1), process("widemargin", 4)
-    print(
-        f"a process that fits iris: scikit-learn {theirs:.2f} s; ours {first:.2f} s the first time, then {later:.2f} s"
-    )
+    print(f"a fresh process: scikit-learn {theirs:.2f} s; ours {first:.2f} s at first, then {later:.2f} s")
 
 
 def threads():
@@ -66,9 +65,8 @@ def threads():
     grid = {"C": [1, 3, 10, 30]}
     for outer, inner in (1, None), (2, None), (2, 1):
         search = GridSearchCV(widemargin.SVC(n_jobs=inner), grid, cv=4, n_jobs=outer, refit=False)
-        print(
-            f"GridSearchCV(n_jobs={outer}) of SVC(n_jobs={inner}): {seconds(lambda s=search: s.fit(X[:20000], y[:20000]), 2):.2f} s"
-        )
+        taken = seconds(partial(search.fit, X[:20_000], y[:20_000]), 2)
+        print(f"GridSearchCV(n_jobs={outer}) of SVC(n_jobs={inner}): {taken:.2f} s")
 
 
 def linear():
@@ -89,9 +87,7 @@ def classes():
     y = np.arange(10_000) % 1000
     X, model = rng.normal(size=(1000, 20))[y] + 0.5 * rng.normal(size=(10_000, 20)), widemargin.SVC()
     fit, predict = seconds(lambda: model.fit(X, y), 1), seconds(lambda: model.predict(X), 1)
-    print(
-        f"1,000 classes, 10,000 rows: fit {fit:.1f} s, predict {predict:.1f} s, peak {peak_megabytes():.0f} MB"
-    )
+    print(f"1,000 classes: fit {fit:.1f} s, predict {predict:.1f} s, peak {peak_megabytes():.0f} MB")
 
 
 def large():
@@ -101,11 +97,11 @@ def large():
         started = time.perf_counter()
         model = widemargin.SVC().fit(X[:rows], y[:rows])
         taken, support = time.perf_counter() - started, len(model.support_)
+        print(f"{rows:,} rows: {taken:.2f} s, {support:,} support vectors,")
         print(
-            f"{rows:,} rows: {taken:.2f} s, {support:,} support vectors, {1e9 * taken / rows / support:.2f} ns for each row and support vector,"
-        )
-        print(
-            f"  gap {model.convergence_.gap:.1e}, peak {peak_megabytes():.0f} MB with {X.nbytes / 2**20:.0f} MB of data"
+            f"  {1e9 * taken / rows / support:.2f} ns for each row and support vector, "
+            f"gap {model.convergence_.gap:.1e}, "
+            f"peak {peak_megabytes():.0f} MB with {X.nbytes / 2**20:.0f} MB of data"
         )
 
 

@@ -23,7 +23,7 @@ HERE = Path(__file__).parent
 DOCS = HERE.parents[1] / "docs"
 TOL = 1e-3
 HEADER = """\
-| Workload | Rows | Fit, s | Fastest peer, s | Ratio | Predict, ms | Ratio | Fit / floor | Peak MB, ours and peer's |
+| Workload | Rows | Fit, s | Fastest peer, s | Ratio | Predict, ms | Ratio | Fit / floor | Peak MB: ours, its |
 |---|--:|--:|--:|--:|--:|--:|--:|--:|
 """
 
@@ -111,7 +111,8 @@ def main():
         print(table_row(name, results[name]), end="", flush=True)
     fit, predict = map(geometric_mean, zip(*(each["ratios"] for each in results.values()), strict=True))
     gap = max(each["gap"] for each in results.values())
-    summary = f"\nIn geometric mean, fit is {fit:.1f}× and predict {predict:.1f}× faster. Our largest KKT gap is {gap:.2e}.\n"
+    summary = f"\nIn geometric mean, fit is {fit:.1f}× and predict {predict:.1f}× faster. "
+    summary += f"Our largest KKT gap is {gap:.2e}.\n"
     print(summary, end="")
     if given.write:
         page = DOCS / "performance.md"

@@ -86,6 +86,10 @@ def available(folder):
     return BUILT_IN | {name: each for name, each in PUBLIC.items() if folder and is_at_hand(each.data)}
 
 
+def unzipped(name):
+    return gzip.decompress((FASHION / name).read_bytes())
+
+
 def read(name, folder):
     """Rows, targets, and how many at the front are the customary training part."""
     if name in MAKERS:
@@ -94,7 +98,7 @@ def read(name, folder):
         X, y = (
             np.concatenate(
                 [
-                    np.frombuffer(gzip.open(FASHION / f"{part}-{kind}-ubyte.gz").read(), "u1", offset=skip)
+                    np.frombuffer(unzipped(f"{part}-{kind}-ubyte.gz"), "u1", offset=skip)
                     for part in ("train", "t10k")
                 ]
             )

@@ -32,6 +32,7 @@ from widemargin.solvers.control import Options, Watch
 from widemargin.solvers.solve import SMALL_WORK, is_small, solve
 
 BATCH_VARIABLES = 2**14
+ENTRIES_AT_ONCE = 2**18
 MOST_CLASSES = 4096  # Eight million pairs, and 32 kB of coefficients for each support vector.
 
 
@@ -329,25 +330,22 @@ def _refuse_unsolvable(formulation: Formulation, outcomes: np.ndarray) -> None:
         )
 
 
-def _share_among_copies(data: TrainingSet, merged: Coefficients) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """(entry, the caller's row, β). Bounded copies fill up in turn, for the fewest support vectors."""
-    starts = data.copies.edges[merged.member]
-    counts = data.copies.edges[merged.member + 1] - starts
-    entry, rows = np.repeat(np.arange(len(counts)), counts), data.copies.order[spans(starts, counts)]
-    if len(rows) == len(counts):
-        return entry, rows, merged.beta
-    weights, totals = data.row_weights[rows], data.weights[merged.member][entry]
+def _share_among_copies(data: TrainingSet, merged: Coefficients) -> Coefficients:
+    """The same by the caller's rows. Bounded copies fill up in turn, for the fewest support vectors."""
+    by_row = merged._replace(member=data.rows[merged.member])
+    if len(data.rows) == len(data.copies.order):
+        return by_row
+    counts = np.diff(data.copies.edges)[merged.member]
+    alone, merged, counts = by_row.taken(counts == 1), merged.taken(counts > 1), counts[counts > 1]
+    rows = data.copies.order[spans(data.copies.edges[merged.member], counts)]
+    problem, member, beta, bound = merged.taken(np.repeat(np.arange(len(counts)), counts))
+    weights, totals = data.row_weights[rows], data.weights[member]
     shares = weights / totals
-    ends = np.cumsum(shares)
-    before = ends - shares - np.repeat((ends - shares)[np.cumsum(counts) - counts], counts)
-    beta, bound = merged.beta[entry], merged.bound[entry]
-    filled = np.clip((abs(beta) / bound - before) / shares, 0, 1)
-    filled = np.where(abs(beta) == bound, 1, filled)
-    shared = np.where(
-        np.isnan(bound) | (shares == 1), beta * shares, np.copysign(filled * (bound / totals) * weights, beta)
-    )
-    kept = np.flatnonzero(shared)
-    return entry[kept], rows[kept], shared[kept]
+    before = np.cumsum(shares) - shares
+    before -= np.repeat(before[np.cumsum(counts) - counts], counts)
+    filled = np.where(abs(beta) == bound, 1, np.clip((abs(beta) / bound - before) / shares, 0, 1))
+    beta = np.where(np.isnan(bound), beta * shares, np.copysign(filled * (bound / totals) * weights, beta))
+    return Coefficients.joined([alone, Coefficients(problem, rows, beta, bound).taken(beta != 0)])
 
 
 def assemble(
@@ -359,20 +357,25 @@ def assemble(
 ) -> Fit:
     """Lay the problems' solutions out as one model over the caller's own rows."""
     data, classes, n = problems.data, len(problems.counts), row_count(problems.data.X)
-    entry, rows, beta = _share_among_copies(data, merged)
-    problem, margins = merged.problem[entry], formulation.margins(outcomes)
-    own = row = np.zeros(len(rows), np.intp)
-    if problems.is_classification:
-        own = data.y[merged.member[entry]]
-        row = coefficient_row(own, problems.first[problem] + problems.second[problem] - own)
-    label = np.full(n, classes, np.min_scalar_type(classes))
-    label[rows] = own
+    margins, label = formulation.margins(outcomes), np.full(n, classes, np.min_scalar_type(classes))
+    pieces = []
+    for first in range(0, len(merged.beta), ENTRIES_AT_ONCE):
+        problem, rows, beta, _ = _share_among_copies(
+            data, merged.taken(slice(first, first + ENTRIES_AT_ONCE))
+        )
+        own = row = np.zeros(len(rows), np.intp)
+        if problems.is_classification:
+            positive, negative = problems.first[problem], problems.second[problem]
+            own = np.where(beta > 0, positive, negative)
+            row = coefficient_row(own, positive + negative - own)
+        label[rows] = own
+        pieces.append((row.astype(label.dtype), rows.astype(np.min_scalar_type(n)), beta / margins[problem]))
     support = np.flatnonzero(label < classes)
     support = support[np.argsort(label[support], kind="stable")]
-    column = np.empty(n, np.intp)
+    column, coefficients = np.empty(n, np.intp), np.zeros((max(1, classes - 1), len(support)))
     column[support] = np.arange(len(support))
-    coefficients = np.zeros((max(1, classes - 1), len(support)))
-    coefficients[row, column[rows]] = beta / margins[problem]
+    for row, rows, beta in pieces:
+        coefficients[row, column[rows]] = beta
 
     vectors = support if isinstance(kernel, str) else take_rows(data.X, support)
     biases = (outcomes["plus_level"] + outcomes["minus_level"]) / 2 / margins

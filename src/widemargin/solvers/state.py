@@ -52,7 +52,7 @@ def _most_bytes(options: Options) -> int:
 
 
 def block_memory(memory: np.ndarray, size: int, dtype: np.dtype, options: Options) -> np.ndarray:
-    """Room for a block's kernel rows: `memory` again, if that is enough. Only what is written is resident."""
+    """Room for a block's kernel rows: `memory` again if it is enough. Only what is written is resident."""
     needed = min(size * whole_vectors(size, dtype) * dtype.itemsize, _most_bytes(options))
     if needed > memory.nbytes:
         memory = aligned(min(16 * needed, _most_bytes(options)) // 8 + 1, DOUBLE)
