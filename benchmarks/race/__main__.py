@@ -23,7 +23,7 @@ HERE = Path(__file__).parent
 DOCS = HERE.parents[1] / "docs"
 TOL = 1e-3
 HEADER = """\
-| Workload | Rows | Fit, s | Fastest peer, s | Ratio | Predict, ms | Ratio | Fit / floor | Peak MB: ours, its |
+| Workload | Rows | Fit, s | Fastest peer, s | Ratio | Predict, ms | Ratio | Fit / floor | Peak MB |
 |---|--:|--:|--:|--:|--:|--:|--:|--:|
 """
 

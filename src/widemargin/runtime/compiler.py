@@ -79,7 +79,7 @@ class _LinkOnlyCompiler(Compiler):
 
 def _linked(name: Callable[..., Any], function: Callable[..., Any]) -> Any:
     """Let compiled code that calls `name` link `function` in."""
-    options = OPTIONS | {"no_cpython_wrapper": False, "pipeline_class": _LinkOnlyCompiler}
+    options: Any = OPTIONS | {"no_cpython_wrapper": False, "pipeline_class": _LinkOnlyCompiler}
     overload(name, jit_options=options, strict=False, prefer_literal=False)(lambda *_, **__: function)
     return name
 
