@@ -40,7 +40,7 @@ def _results(stored: Stored, table: Table, arguments: Namespace) -> Iterator[pl.
     preparation, svm = stored.attributes["preparation_"], stored.attributes["estimator_"].attributes
 
     def prepared() -> Iterator[tuple[list[pl.Series], Any]]:
-        for batch in table.batches(verbatim=bool(arguments.keep)):
+        for batch in _one_ahead(table.batches(verbatim=bool(arguments.keep))):
             kept = dict.fromkeys(find_columns(column_list(arguments.keep, names_of(batch)), names_of(batch)))
             for piece in preparation.pieces(batch):
                 yield [piece[name] for name in kept], preparation.matrix(piece, table.spelling)
