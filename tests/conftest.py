@@ -1,6 +1,16 @@
+import os
 from pathlib import Path
 
 import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=["cpu", "cuda"], default="cpu", help="where the estimators fit")
+
+
+def pytest_configure(config):
+    if config.getoption("--device") == "cpu":
+        os.environ["NUMBA_ENABLE_CUDASIM"] = "1"  # Numba reads it on import.
 
 
 @pytest.fixture(scope="session")

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from widemargin.copies import find_copies, survey
-from widemargin.gram.layout import is_sparse
+from widemargin.gram.layout import SPARSE_COST, is_sparse
 from widemargin.gram.matrix import (
     DOUBLE,
     SINGLE,
@@ -46,6 +46,7 @@ class Model:
     coefficients: np.ndarray  # [k − 1 or 1, support vector]
     biases: np.ndarray
     counts: np.ndarray  # Support vectors in each class. Regression and one-class have one count.
+    device: ClassVar[str] = "cpu"  # Where it predicts. `cuda.predictor` makes a twin on the card.
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -98,7 +99,7 @@ def _entries(
 class Expansion:
     """A model arranged for prediction: copies of a vector merged, and each function's terms listed."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, sparse_cost: float = SPARSE_COST) -> None:
         self.kernel, self.classes, functions = model.kernel, max(2, len(model.counts)), len(model.biases)
         self.vectors, coefficients = model.vectors, np.asarray(model.coefficients)
         own = np.repeat(np.arange(len(model.counts)), model.counts)
@@ -118,7 +119,7 @@ class Expansion:
                 )
             function, vector, beta = _entries(coefficients, own, len(model.counts))
         if isinstance(model.kernel, Kernel) and len(own):
-            self.gram = kernel_gram(model.kernel.terms(), self.vectors)
+            self.gram = kernel_gram(model.kernel.terms(), self.vectors, sparse_cost)
             self.can_overflow = not isinstance(model.kernel, Linear | RBF | Laplacian | Sigmoid)
         self.everyone = np.arange(row_count(self.vectors))
         order = np.argsort(function.astype(np.min_scalar_type(functions)), kind="stable")

@@ -44,6 +44,12 @@ def pair_number(own: np.ndarray, row: np.ndarray, classes: int) -> np.ndarray:
     return first * (2 * classes - first - 3) // 2 + second - 1
 
 
+def elect(values: np.ndarray, classes: int) -> np.ndarray:
+    """Each row's class, from values[row, pair]. A tie goes to the earliest."""
+    voted = np.where(values > 0, *class_pairs(classes)) + classes * np.arange(len(values))[:, None]
+    return np.bincount(voted.ravel(), minlength=classes * len(values)).reshape(-1, classes).argmax(axis=1)
+
+
 def one_vs_rest(values: np.ndarray, classes: int) -> np.ndarray:
     """A score for each class from its pairs' values: its votes, plus less than a third for its confidence."""
     scores, start = np.zeros((2, classes, len(values))), 0

@@ -11,6 +11,7 @@ import numpy as np
 
 from widemargin.checkpoint import LocalCheckpoint
 from widemargin.copies import find_copies, survey
+from widemargin.cuda import SPARSE_COSTS, placed
 from widemargin.dual import COST, MINUS, OUTCOME, PLUS, ROOM, Coefficients, Dual, Reason, Solution, beta_of
 from widemargin.formulations import Examples, Formulation, HardMargin, OneClass
 from widemargin.gram.layout import is_sparse
@@ -29,9 +30,9 @@ from widemargin.model import AnyKernel, Model
 from widemargin.multiclass import class_pairs, coefficient_row
 from widemargin.runtime.threads import parallel_map, thread_count
 from widemargin.solvers.control import Options, Watch
-from widemargin.solvers.solve import SMALL_WORK, is_small, solve
+from widemargin.solvers.solve import SMALL_WORK, RemoteGram, is_small, solve
 
-BATCH_VARIABLES = 2**14
+BATCH_VARIABLES, REMOTE_BATCH_VARIABLES = 2**14, 2**22
 ENTRIES_AT_ONCE = 2**18
 MOST_CLASSES = 4096  # Eight million pairs, and 32 kB of coefficients for each support vector.
 
@@ -85,7 +86,7 @@ class TrainingSet:
 
     def gram(self, kernel: AnyKernel, options: Options) -> Gram:
         if isinstance(kernel, Kernel):
-            gram: Gram = kernel_gram(kernel.terms(), self.X)
+            gram: Gram = kernel_gram(kernel.terms(), self.X, SPARSE_COSTS[options.device])
         elif not callable(kernel):
             gram = StoredGram(self.X)
         elif 8 * row_count(self.X) ** 2 <= options.cache_bytes / 2:
@@ -162,7 +163,10 @@ class Problems:
         halved = replace(options, cache_size=options.cache_size / 2)
         distinct, which = np.unique(self.sizes, return_inverse=True)
         is_large = ~np.array([is_small(gram, size, halved) for size in distinct.tolist()])[which]
-        batch = np.cumsum(load + 2 * (is_large | np.roll(is_large, 1))).astype(np.intp)
+        load = load + 2 * (is_large | np.roll(is_large, 1))
+        if isinstance(gram, RemoteGram):  # It solves many at once.
+            load = self.sizes / REMOTE_BATCH_VARIABLES
+        batch = np.cumsum(load).astype(np.intp)
         edges = [0, *(np.flatnonzero(np.diff(batch)) + 1).tolist(), len(batch)]
         return [slice(*pair) for pair in pairwise(edges)]
 
@@ -227,6 +231,7 @@ def solve_all(
     checkpoint: LocalCheckpoint | None = None,
 ) -> tuple[np.ndarray, Coefficients]:
     """Each problem's outcome, and all their coefficients."""
+    gram = placed(gram, options)
     batches, threads = problems.batches(gram, options), thread_count(options.n_jobs)
     # Each of several problems may keep half of the cache, or its whole matrix if that is less.
     at_once = min(threads, len(batches), max(2, options.cache_bytes // (8 * int(problems.sizes.max()) ** 2)))
@@ -288,7 +293,7 @@ def train(
             formulation, kernel, gram, data, options, class_weights, len(problems.sizes)
         )
     with checkpoint or nullcontext(), Watch(options, len(problems.sizes)) as watch:
-        watch.share_time(options.max_time)
+        watch.share_time(options.max_time if options.device == "cpu" else None)  # A card takes all at once.
         solved = solve_all(formulation, gram, problems, options, watch, start, afterwards, checkpoint)
     fit = assemble(formulation, kernel, problems, *solved)
     if origin is not None:

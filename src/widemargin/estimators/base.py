@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from widemargin.cuda import on_host, predictor
 from widemargin.estimators.inputs import checked_rows, checked_weights, is_numeric
 from widemargin.estimators.parameters import check_parameters
 from widemargin.estimators.scales import warn_of_unequal_scales
@@ -36,6 +37,7 @@ class BaseSVM(BaseEstimator, ABC):
     tol: float
     max_iter: int
     n_jobs: int | None
+    device: str
     warm_start: bool
     n_features_in_: int
 
@@ -69,7 +71,7 @@ class BaseSVM(BaseEstimator, ABC):
         self : object
             The fitted estimator. After an error or Ctrl-C it is as it was before the call.
         """
-        before = dict(vars(self))
+        before, (X, y, sample_weight) = dict(vars(self)), map(on_host, (X, y, sample_weight))
         try:
             check_parameters(self)
             X = self._rows(X, self.kernel, reset=True)
@@ -170,6 +172,10 @@ class BaseSVM(BaseEstimator, ABC):
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         return self.model_
+
+    @property
+    def _predictor(self) -> Model:
+        return predictor(self._model, self.device)
 
     def _query(self, X: Any) -> tuple[Any, int]:
         """The arguments of the model's prediction methods."""

@@ -11,6 +11,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 
 from widemargin.calibration import own_sigmoids, probabilities, train_calibrated
+from widemargin.cuda import takes_cupy
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.docstrings import documented
 from widemargin.estimators.inputs import checked_labels
@@ -27,6 +28,7 @@ class BaseSVC(ClassifierMixin, BaseSVM):
     probability: bool | str
     random_state: Any
     loss = "hinge"
+    score = takes_cupy(ClassifierMixin.score)
 
     def _class_weights(self, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
         if self.class_weight is None:
@@ -93,6 +95,7 @@ class BaseSVC(ClassifierMixin, BaseSVM):
             return int(self.random_state.randint(2**31 - 1))
         return int(self.random_state or 0)
 
+    @takes_cupy
     def decision_function(self, X: Any) -> np.ndarray:
         """The margin f(x) of each row of X, whatever `probability` is.
 
@@ -104,13 +107,14 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         """
         query, classes = self._query(X), len(self.classes_)
         if classes == 2:
-            return -self.model_.decision_values(*query)[:, 0]
+            return -self._predictor.decision_values(*query)[:, 0]
         if self.decision_function_shape == "ovo":
-            return self.model_.decision_values(*query)
+            return self._predictor.decision_values(*query)
         return np.concatenate(
-            [one_vs_rest(values, classes) for values in self.model_.decision_slices(*query)]
+            [one_vs_rest(values, classes) for values in self._predictor.decision_slices(*query)]
         )
 
+    @takes_cupy
     def predict(self, X: Any) -> np.ndarray:
         """The class of each row, by the vote of the class pairs; with `probability=True`, the likeliest."""
         if self.break_ties and self.decision_function_shape == "ovo":
@@ -121,7 +125,7 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         elif self.break_ties and classes > 2:
             winners = self.decision_function(X).argmax(axis=1)
         else:
-            winners = self._model.winners(*self._query(X))
+            winners = self._predictor.winners(*self._query(X))
         return self.classes_.take(winners)
 
     def _gives_probabilities(self) -> bool:
@@ -133,9 +137,10 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         query = self._query(X)
         if self.sigmoids_ is None:
             raise NotFittedError("predict_proba is not available when fitted with probability=False")
-        return probabilities(self.model_, self.sigmoids_, *query)
+        return probabilities(self._predictor, self.sigmoids_, *query)
 
     @available_if(_gives_probabilities)
+    @takes_cupy
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each class, in the order of `classes_`.
 
@@ -144,6 +149,7 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         return self._probabilities(X)
 
     @available_if(_gives_probabilities)
+    @takes_cupy
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`."""
         return np.log(self._probabilities(X))
@@ -195,6 +201,7 @@ class SVC(BaseSVC):
         max_iter: int = -1,
         max_time: float | None = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
         warm_start: bool = False,
         checkpoint: Any = None,
         class_weight: Any = None,
@@ -240,6 +247,7 @@ class NuSVC(BaseSVC):
         max_iter: int = -1,
         max_time: float | None = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
         warm_start: bool = False,
         checkpoint: Any = None,
         class_weight: Any = None,

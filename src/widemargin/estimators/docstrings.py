@@ -48,6 +48,8 @@ PARAMETERS = {
     "n_jobs": """int or None
         Threads for fitting and predicting. None or -1 is every core that the process may use, and -2 all but
         one. The model is the same for every value.""",
+    "device": """{"cpu", "cuda"}
+        Where to fit and predict. "cuda" needs an NVIDIA GPU and the extra `widemargin[cuda]`.""",
     "warm_start": """bool
         Whether `fit` starts from the last fit. Parameters and rows may have changed; the optimum is the same
         as from a cold start.""",

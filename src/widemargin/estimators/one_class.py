@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import OutlierMixin
 
+from widemargin.cuda import takes_cupy
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.docstrings import documented
 from widemargin.formulations import Formulation, OneClass
@@ -39,6 +40,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         max_iter: int = -1,
         max_time: float | None = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
         warm_start: bool = False,
         checkpoint: Any = None,
     ) -> None:
@@ -59,14 +61,17 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         """`score_samples` less `decision_function`."""
         return -self.intercept_
 
+    @takes_cupy
     def decision_function(self, X: Any) -> np.ndarray:
         """Positive inside the region and negative outside."""
-        return self._model.decision_values(*self._query(X))[:, 0]
+        return self._predictor.decision_values(*self._query(X))[:, 0]
 
+    @takes_cupy
     def score_samples(self, X: Any) -> np.ndarray:
         """Σ α K(support vector, x): higher where the training rows are dense."""
         return self.decision_function(X) + self.offset_
 
+    @takes_cupy
     def predict(self, X: Any) -> np.ndarray:
         """1 inside the region and −1 outside."""
-        return 1 - 2 * self._model.winners(*self._query(X))
+        return 1 - 2 * self._predictor.winners(*self._query(X))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.cuda import DEVICES, require
 from widemargin.kernels import Kernel
 from widemargin.losses import LOSSES
 
@@ -53,6 +54,7 @@ RULES: dict[str, Rule] = {
     "max_iter": _number(lambda value: value >= -1, "an integer, -1 or above", Integral),
     "max_time": _either(NONE, POSITIVE),
     "n_jobs": _either(NONE, _number(lambda value: value != 0, "an integer other than 0", Integral)),
+    "device": _one_of(*DEVICES),
     "verbose": _either(FLAG, _number(lambda value: value >= 0, "an integer, 0 or above", Integral)),
     "shrinking": FLAG,
     # scikit-learn's default, which `SVC(**theirs.get_params())` passes on, is a word that means False.
@@ -83,3 +85,4 @@ def check_parameters(estimator: Any) -> None:
             raise ValueError(
                 f"The {name!r} parameter of {kind} must be {RULES[name][1]}. Got {value!r} instead."
             )
+    require(getattr(estimator, "device", "cpu"))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import RegressorMixin
 
+from widemargin.cuda import takes_cupy
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.docstrings import documented
 from widemargin.estimators.inputs import checked_targets
@@ -16,13 +17,15 @@ HARD_TUBE = 1e12  # Stands for C = ∞, whose dual may be unbounded. They agree 
 
 class BaseSVR(RegressorMixin, BaseSVM):
     C: float
+    score = takes_cupy(RegressorMixin.score)
 
     def _train(self, X: Any, y: Any, weights: np.ndarray) -> Fit:
         return self._train_on(X, checked_targets(self, y, len(weights)), weights)
 
+    @takes_cupy
     def predict(self, X: Any) -> np.ndarray:
         """f(x) for each row, in float64."""
-        return self._model.decision_values(*self._query(X))[:, 0]
+        return self._predictor.decision_values(*self._query(X))[:, 0]
 
 
 @documented()
@@ -56,6 +59,7 @@ class SVR(BaseSVR):
         max_iter: int = -1,
         max_time: float | None = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
         warm_start: bool = False,
         checkpoint: Any = None,
     ) -> None:
@@ -108,6 +112,7 @@ class NuSVR(BaseSVR):
         max_iter: int = -1,
         max_time: float | None = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
         warm_start: bool = False,
         checkpoint: Any = None,
     ) -> None:

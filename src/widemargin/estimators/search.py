@@ -13,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import check_cv
 from sklearn.utils.validation import check_is_fitted, indexable
 
+from widemargin.cuda import on_host
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.inputs import checked_weights
 from widemargin.estimators.parameters import NOT_NEGATIVE, RULES, Rule, check_parameters
@@ -79,6 +80,7 @@ class BaseSearch(BaseEstimator, ABC):
             The fitted search. Ctrl-C ends the search and keeps the best point so far.
         """
         check_parameters(self)
+        X, y, sample_weight, groups = map(on_host, (X, y, sample_weight, groups))
         template, reader = self._template(), self._template()
         rows = reader._rows(X, self.kernel, reset=True)
         classes, targets = self._targets(y, row_count(rows))

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
+from widemargin.cuda import takes_cupy
 from widemargin.estimators.classifiers import SVC
 from widemargin.estimators.docstrings import documented
 from widemargin.estimators.inputs import checked_labels, checked_targets
@@ -70,6 +71,7 @@ class SVCCV(ClassifierMixin, BaseSearch):
     """
 
     _plain = SVC
+    score = takes_cupy(ClassifierMixin.score)
 
     def __init__(
         self,
@@ -91,6 +93,7 @@ class SVCCV(ClassifierMixin, BaseSearch):
         max_iter: int = -1,
         max_time: float | None = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
         class_weight: Any = None,
         decision_function_shape: str = "ovr",
         break_ties: bool = False,
@@ -137,6 +140,7 @@ class SVRCV(RegressorMixin, BaseSearch):
     """
 
     _plain, _C_RULE = SVR, FINITE_POSITIVE
+    score = takes_cupy(RegressorMixin.score)
 
     def __init__(
         self,
@@ -157,6 +161,7 @@ class SVRCV(RegressorMixin, BaseSearch):
         max_iter: int = -1,
         max_time: float | None = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         self._keep(locals())
 

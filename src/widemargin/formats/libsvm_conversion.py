@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.cuda import predictor
 from widemargin.formats.libsvm_data import Rows, positions
 from widemargin.formats.libsvm_model import LibsvmModel
 from widemargin.gram.layout import entries, is_sparse
@@ -135,11 +136,11 @@ class ImportedModel(Model):
 
     def decision_slices(self, X: Any, threads: int = 1) -> Iterator[np.ndarray]:
         model, X = self._matched(X, np.arange(len(self.counts)))
-        return model.decision_slices(X, threads)
+        return predictor(model, self.device).decision_slices(X, threads)
 
     def winners(self, X: Any, threads: int = 1) -> np.ndarray:
         model, X = self._matched(X, self.file_order)
-        winners = model.winners(X, threads)
+        winners = predictor(model, self.device).winners(X, threads)
         return self.file_order[winners] if len(self.counts) > 1 else winners
 
     @cached_property

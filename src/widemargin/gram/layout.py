@@ -63,7 +63,7 @@ def _distribute(
 class Split:
     """Which columns are full enough to be stored densely, whatever container they came in."""
 
-    def __init__(self, X: Any, largest: float) -> None:
+    def __init__(self, X: Any, largest: float, sparse_cost: float) -> None:
         """Columns with values beyond `largest` are dense too: only there are distances summed directly."""
         self.place: np.ndarray | None = None
         self.known: np.ndarray | None = None
@@ -77,9 +77,9 @@ class Split:
             return
         else:
             share = (sample_of(X) != 0).mean(axis=0)
-            if np.minimum(1, SPARSE_COST * share).mean() > 0.5:  # Too little gain to pay for a copy.
+            if np.minimum(1, sparse_cost * share).mean() > 0.5:  # Too little gain to pay for a copy.
                 return
-        is_full = SPARSE_COST * share > 1
+        is_full = sparse_cost * share > 1
         if is_sparse(X):
             large = np.unique(columns[: X.nnz][abs(X.data) > largest])
         else:
@@ -144,13 +144,13 @@ class Layout:
     Leaves with the same view share a part, unless a distance kernel must be centred and another must not.
     """
 
-    def __init__(self, terms: list[Term], X: Any) -> None:
+    def __init__(self, terms: list[Term], X: Any, sparse_cost: float = SPARSE_COST) -> None:
         self.terms, self.leaves = terms, [leaf for term in terms for leaf in term.leaves]
         # Where leaves share a view, the strictest of their limits comes last, and holds.
         by_limit = sorted(self.leaves, key=largest_expanded, reverse=True)
         limits = {leaf.view: largest_expanded(leaf) for leaf in by_limit}
         views = _views(limits, X)
-        splits = {view: Split(matrix, limits[view]) for view, matrix in views.items()}
+        splits = {view: Split(matrix, limits[view], sparse_cost) for view, matrix in views.items()}
         stored = {view: splits[view](matrix) for view, matrix in views.items()}
         uncentred = {leaf.view for leaf in self.leaves if leaf.formula < GAUSSIAN}
         centred = {leaf.view for leaf in self.leaves if leaf.formula >= GAUSSIAN}

@@ -201,8 +201,8 @@ class TileGram(Gram):
 class KernelGram(TileGram):
     """The matrix of a kernel that is lowered to terms."""
 
-    def __init__(self, terms: list[Term], X: Any) -> None:
-        self.layout = layout = Layout(terms, X)
+    def __init__(self, terms: list[Term], X: Any, sparse_cost: float = SPARSE_COST) -> None:
+        self.layout = layout = Layout(terms, X, sparse_cost)
         self.left = self.right = Side(layout.own_rows, layout)
         rows = layout.own_rows
         self.sparse_width, self.width = layout.sparse_width, rows.dense.shape[1] + layout.sparse_width
@@ -275,8 +275,8 @@ class LinearGram(KernelGram):
 
     suits_float32 = False
 
-    def __init__(self, terms: list[Term], X: Any) -> None:
-        super().__init__(terms, X)
+    def __init__(self, terms: list[Term], X: Any, sparse_cost: float = SPARSE_COST) -> None:
+        super().__init__(terms, X, sparse_cost)
         self.rank = self.width
 
     def matvec(
@@ -304,9 +304,9 @@ class LinearGram(KernelGram):
         return 32 * self.cost
 
 
-def kernel_gram(terms: list[Term], X: Any) -> KernelGram:
+def kernel_gram(terms: list[Term], X: Any, sparse_cost: float = SPARSE_COST) -> KernelGram:
     is_linear = [leaf.formula for term in terms for leaf in term.leaves] == [LINEAR]
-    return (LinearGram if is_linear else KernelGram)(terms, X)
+    return (LinearGram if is_linear else KernelGram)(terms, X, sparse_cost)
 
 
 class StoredGram(TileGram):

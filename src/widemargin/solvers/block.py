@@ -104,17 +104,23 @@ def find_second(block: Block, group: int, i: int, top: float) -> tuple[int, floa
 
 
 @inner
-def load_member(block: Block, rules: Rules, t: int) -> None:
-    multipliers, working, diagonal = block.multipliers, block.working, np.float64(block.kernel[t, t])
-    for group in range(rules.groups):
-        working[UP + group, t] = block.exact[UP + group, t] = offset(multipliers, rules, group, t, RISE)
-        working[DOWN + group, t] = block.exact[DOWN + group, t] = offset(multipliers, rules, group, t, FALL)
+def selection_diagonal(multipliers: np.ndarray, rules: Rules, t: int, diagonal: float) -> float:
+    """K_tt + h″, by which partners are chosen."""
     if rules.loss != HINGE:
         side = PLUS if multipliers[t, PLUS, COST] > 0 else MINUS
         alpha, room, C = multipliers[t, side, ALPHA], multipliers[t, side, ROOM], multipliers[t, side, COST]
         # Capped, or a tiny multiplier, whose step gains nothing, would never be chosen to close its gap.
         diagonal += min(penalty_curvature(rules.loss, alpha, room, C), 500 * (1 / C + abs(diagonal)))
-    working[DIAGONAL, t] = diagonal
+    return diagonal
+
+
+@inner
+def load_member(block: Block, rules: Rules, t: int) -> None:
+    multipliers, working, diagonal = block.multipliers, block.working, np.float64(block.kernel[t, t])
+    for group in range(rules.groups):
+        working[UP + group, t] = block.exact[UP + group, t] = offset(multipliers, rules, group, t, RISE)
+        working[DOWN + group, t] = block.exact[DOWN + group, t] = offset(multipliers, rules, group, t, FALL)
+    working[DIAGONAL, t] = selection_diagonal(multipliers, rules, t, diagonal)
 
 
 @inner

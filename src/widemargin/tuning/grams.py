@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.cuda import placed
 from widemargin.gram.formulas import GAUSSIAN, LAPLACIAN_L2, LINEAR, Leaf, Term
 from widemargin.gram.matrix import DOUBLE, Gram, LinearGram, StoredGram, kernel_gram, row_count
 from widemargin.kernels import Kernel, Linear
@@ -56,6 +57,8 @@ class Grams:
         data, kernel = self.data, with_gamma(self.kernel, self.typical)
         if not isinstance(kernel, Kernel) or 8 * row_count(data.X) ** 2 > self.options.cache_bytes:
             return None
+        if self.options.device != "cpu":
+            return None
         leaves, gram = [leaf for term in kernel.terms() for leaf in term.leaves], self.at(self.typical)
         if len(leaves) > 1 or gram.cost < SHARING_COST or isinstance(gram, LinearGram):
             return None
@@ -73,7 +76,7 @@ class Grams:
                 gram = kernel_gram(kernel.terms(), self.data.X - origin)
             if self.sums is not None:
                 gram = SharedGram(self.sums, kernel.terms()[0], gram.sizes()[self.order])
-            latest = self.latest = gamma, gram
+            latest = self.latest = gamma, placed(gram, self.options, latest[1] if latest else None)
         return latest[1]
 
 

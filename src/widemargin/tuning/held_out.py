@@ -48,6 +48,9 @@ class HeldOut:
         is_used = np.bincount(own.member, minlength=len(problems.data.rows)) > 0
         support, edges = problems.data.rows[is_used], np.searchsorted(own.problem, np.arange(len(biases) + 1))
         pairs = Pairs(edges, (np.cumsum(is_used) - 1)[own.member], beta, biases, np.zeros(len(biases)))
+        if hasattr(gram, "poll"):  # On a card.
+            winners, values = gram.poll(tests, support, pairs, len(problems.counts))
+            return winners[back], values[back]
         if not isinstance(gram, TileGram):
             gram = StoredGram(gram.block(support, tests))
             tests, support = np.arange(len(tests)), np.arange(len(support))

@@ -11,7 +11,7 @@ import numpy as np
 
 from widemargin.dual import Reason, beta_of
 from widemargin.formulations import Examples
-from widemargin.multiclass import class_pairs
+from widemargin.multiclass import elect
 from widemargin.runtime.threads import parallel_map, thread_count
 from widemargin.solvers.solve import SMALL_WORK, solve
 from widemargin.training import BATCH_VARIABLES, spans
@@ -35,9 +35,7 @@ class LeftOut(HeldOut):
         return self._left_out(signs_suffice=False)
 
     def winners(self) -> np.ndarray:
-        values, classes = self._left_out(signs_suffice=True), len(self.fold.problems.counts)
-        voted = np.where(values > 0, *class_pairs(classes)) + classes * np.arange(len(values))[:, None]
-        return np.bincount(voted.ravel(), minlength=classes * len(values)).reshape(-1, classes).argmax(axis=1)
+        return elect(self._left_out(signs_suffice=True), len(self.fold.problems.counts))
 
     def _left_out(self, signs_suffice: bool) -> np.ndarray:
         values, own = super().values(), self.solved.coefficients

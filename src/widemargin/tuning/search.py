@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.cuda.convoy import in_convoys
 from widemargin.dual import Reason
 from widemargin.runtime.threads import parallel_map, thread_count
 from widemargin.solvers.control import Watch
@@ -84,7 +85,10 @@ class Search:
                 raise OutOfTime
             self.record(trial, self.study.run(trial, self.watch, max(1, threads // len(trials))))
 
-        parallel_map(threads, run_one, trials)
+        if self.study.options.device == "cuda":
+            in_convoys(run_one, trials)
+        else:
+            parallel_map(threads, run_one, trials)
 
     def record(self, trial: Trial, result: Result) -> None:
         if result.reason == Reason.MAX_TIME:
