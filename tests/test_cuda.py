@@ -1,10 +1,8 @@
 """The device kernels under Numba's simulator, against the CPU and the KKT conditions in float64."""
 
 import pickle
-import sys
 import threading
 
-import numba
 import numpy as np
 import pytest
 from scipy import sparse
@@ -12,32 +10,12 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from truth import kkt_gap, noisy_classes
 
-if not numba.config.ENABLE_CUDASIM:
-    pytest.skip("these tests are for the simulator", allow_module_level=True)
-
-from cuda_support import Card
-
 from widemargin import SVC, SVCCV, SVR, NuSVC, NuSVR, OneClassSVM
 from widemargin.cuda import batches, block, card, convoy, state
 from widemargin.cuda.gram import DeviceGram
 from widemargin.gram.matrix import DOUBLE, SINGLE, StoredGram, kernel_gram
 from widemargin.kernels import RBF, Laplacian, Linear, Polynomial, Sigmoid
 from widemargin.solvers import solve
-
-
-@pytest.fixture
-def full_size(monkeypatch):
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)  # The simulator polls its threads, and would hold each barrier for 5 ms.
-    monkeypatch.setattr(solve, "TOY_ROWS", 0)
-    yield Card(monkeypatch)
-    sys.setswitchinterval(interval)
-
-
-@pytest.fixture
-def gpu(full_size):
-    full_size.shrink_geometry()
-    return full_size
 
 
 @pytest.fixture
@@ -108,7 +86,7 @@ def agrees_with_the_cpu(estimator, X, y):
 
 @pytest.mark.parametrize(
     "estimator",
-    [SVC(), NuSVC(), SVR(epsilon=0.3), NuSVR(nu=0.3), OneClassSVM(nu=0.3), SVC(C=np.inf, gamma=3)],
+    [SVC(), NuSVC(), SVR(epsilon=0.3), NuSVR(nu=0.3, C=0.2), OneClassSVM(nu=0.3), SVC(C=np.inf, gamma=3)],
     ids=repr,
 )
 def test_problems_larger_than_a_block_reach_the_optimum(unaided, estimator):

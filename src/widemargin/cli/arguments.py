@@ -62,6 +62,7 @@ def parser() -> Parser:
     for sub in (fit, evaluate, info):
         sub.add_argument("--json", action="store_true", help="print the summary as JSON")
     for sub in (fit, predict, evaluate, report):
+        sub.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="cuda is an NVIDIA GPU")
         _add_reading_options(sub)
     return top
 

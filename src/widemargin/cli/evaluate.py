@@ -10,7 +10,7 @@ from widemargin.tables.wording import remark_lines, score_lines
 
 
 def run(arguments: Namespace) -> None:
-    model = load_model(arguments.model)
+    model = load_model(arguments.model, arguments.device)
     with table_of(arguments, model.preparation_) as table:
         frame = table.read()
         result = evaluate(model, frame, table.spelling, table.notes).result

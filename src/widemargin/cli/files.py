@@ -34,9 +34,13 @@ def read_model(path: str) -> Stored:
     return stored
 
 
-def load_model(path: str) -> Any:
+def load_model(path: str, device: str = "cpu") -> Any:
+    from widemargin.cuda import require
+
+    require(device)
     model = load(path)
     _require_table_model(path, type(model).__name__)
+    model.device = model.estimator_.device = device
     return model
 
 

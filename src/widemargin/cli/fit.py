@@ -33,6 +33,7 @@ def run(arguments: Namespace) -> None:
             **{name: getattr(arguments, name) for name in (*MODEL_OPTIONS, "missing", "decimal", "dates")},
             **columns,
             n_jobs=arguments.jobs,
+            device=arguments.device,
             random_state=arguments.seed,
             verbose=not arguments.quiet,
         )

@@ -70,13 +70,13 @@ def warn(message: str) -> None:
 def split_options(arguments: list[str], arity: Mapping[str, int]) -> tuple[list[list[str]], list[str]]:
     """The options, each as its flag and values, and the file names that follow them.
 
-    `arity` gives the number of values for each letter. As in LIBSVM, only the first letter names an
-    option, and its values are the next arguments even if they start with a dash.
+    `arity` gives the number of values for each letter, and "-" stands for --device. As in LIBSVM, only the
+    first letter names an option, and its values are the next arguments even if they start with a dash.
     """
     options, rest = [], arguments
     while rest and rest[0].startswith("-") and rest[0] != "-":
         flag = rest[0]
-        if flag[1] not in arity:
+        if flag[1] not in arity or (flag[1] == "-" and flag != "--device"):
             raise UsageError(f"Unknown option: {flag}")
         size = 1 + arity[flag[1]]
         if flag[1] != "w" and any(character.isdigit() for character in flag):
@@ -89,6 +89,13 @@ def split_options(arguments: list[str], arity: Mapping[str, int]) -> tuple[list[
         if name.startswith("-") and name != "-":
             raise UsageError(f"Options go before the file names: {name}")
     return options, rest
+
+
+def device(word: str) -> str:
+    from widemargin.cuda import require
+
+    require(word)
+    return word
 
 
 def real(flag: str, word: str) -> float:

@@ -32,7 +32,7 @@ def cross_validate(settings: Settings, rows: Rows, n_folds: int) -> None:
     for number, held in enumerate(folds):
         # The order of the rows decides that of the classes, and so who wins a tie.
         model = fit(settings, rows.take(np.concatenate(folds[:number] + folds[number + 1 :])))
-        predictions[held] = predict(model, rows.take(held), bool(settings.probability))[:, 0]
+        predictions[held] = predict(model, rows.take(held), bool(settings.probability), settings.device)[:, 0]
 
     if settings.regresses:
         error, correlation = regression_scores(predictions, rows.labels)

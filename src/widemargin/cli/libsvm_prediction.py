@@ -3,13 +3,14 @@
 import numpy as np
 
 from widemargin.calibration import LEAST_PROBABILITY, probabilities
+from widemargin.cuda import predictor
 from widemargin.formats.libsvm_conversion import feature_matrix, kernel_matrix, to_model
 from widemargin.formats.libsvm_data import Rows
 from widemargin.formats.libsvm_model import LibsvmModel
 from widemargin.runtime.threads import thread_count
 
 
-def predict(file: LibsvmModel, rows: Rows, with_probabilities: bool) -> np.ndarray:
+def predict(file: LibsvmModel, rows: Rows, with_probabilities: bool, device: str = "cpu") -> np.ndarray:
     """[row, column]: the prediction, then any probabilities."""
     if file.label is not None and len(file.label) == 1:
         return np.tile([float(file.label[0]), 1.0][: 1 + with_probabilities], (len(rows), 1))
@@ -18,7 +19,7 @@ def predict(file: LibsvmModel, rows: Rows, with_probabilities: bool) -> np.ndarr
     else:  # A feature that the model never saw still counts in the distance.
         features = np.union1d(file.rows.features(), rows.features())
         vectors, X = feature_matrix(file.rows, features), feature_matrix(rows, features)
-    model, threads = to_model(file, vectors), thread_count(None)
+    model, threads = predictor(to_model(file, vectors), device), thread_count(None)
 
     if file.label is not None and with_probabilities:
         shares = probabilities(model, file.sigmoids, X, threads)

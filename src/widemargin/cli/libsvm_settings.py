@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from widemargin.cli.libsvm_command import UsageError, integer, real, split_options
+from widemargin.cli.libsvm_command import UsageError, device, integer, real, split_options
 from widemargin.formats.libsvm_text import KERNEL_PARAMETERS, SVM_TYPES
 
 _REALS = {"g": "gamma", "r": "coef0", "c": "C", "n": "nu", "p": "epsilon", "m": "cache_size", "e": "tol"}
@@ -28,6 +28,7 @@ class Settings:
     weights: dict[int, float] = field(default_factory=dict)
     folds: int | None = None
     quiet: bool = False
+    device: str = "cpu"
 
     @property
     def classifies(self) -> bool:
@@ -45,13 +46,15 @@ class Settings:
 def parse(arguments: list[str]) -> tuple[Settings, list[str]]:
     """The settings, and the file names that follow them."""
     options, files = split_options(
-        arguments, dict.fromkeys([*_REALS, *_INTEGERS, *_CHOICES, "w"], 1) | {"q": 0}
+        arguments, dict.fromkeys([*_REALS, *_INTEGERS, *_CHOICES, "w", "-"], 1) | {"q": 0}
     )
     settings = Settings()
     for flag, *values in options:
         letter = flag[1]
         if letter == "q":
             settings.quiet = True
+        elif letter == "-":
+            settings.device = device(*values)
         elif letter == "w":
             label = integer("the label in -wLABEL", flag[2:])
             settings.weights[label] = settings.weights.get(label, 1.0) * real(flag, *values)

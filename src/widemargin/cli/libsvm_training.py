@@ -76,7 +76,7 @@ def fit(settings: Settings, rows: Rows) -> LibsvmModel:
     serials = rows.values[rows.indptr[:-1]].astype(np.intp) if kernel == "precomputed" else None
     X = feature_matrix(rows, rows.features()) if serials is None else kernel_matrix(rows, serials)
     data = TrainingSet(X, y, is_opaque=serials is not None, threads=thread_count(None))
-    options = Options(settings.tol, settings.cache_size, bool(settings.shrinking))
+    options = Options(settings.tol, settings.cache_size, bool(settings.shrinking), device=settings.device)
     problem = _formulation(settings), kernel, data, options
     if settings.probability and settings.classifies:
         fitted, sigmoids = train_calibrated(*problem, weights)

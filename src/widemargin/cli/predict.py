@@ -38,6 +38,11 @@ def run(arguments: Namespace) -> None:
 
 def _results(stored: Stored, table: Table, arguments: Namespace) -> Iterator[pl.DataFrame]:
     preparation, svm = stored.attributes["preparation_"], stored.attributes["estimator_"].attributes
+    if arguments.device != "cpu":
+        from widemargin.cuda import predictor, require
+
+        require(arguments.device)
+        svm["model_"] = predictor(svm["model_"], arguments.device)
 
     def prepared() -> Iterator[tuple[list[pl.Series], Any]]:
         for batch in _one_ahead(table.batches(verbatim=bool(arguments.keep))):

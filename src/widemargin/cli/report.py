@@ -13,7 +13,7 @@ from widemargin.tables.wording import remark_lines
 
 def run(arguments: Namespace) -> None:
     check_output(arguments.output, arguments.file, arguments.model)
-    model = load_model(arguments.model)
+    model = load_model(arguments.model, arguments.device)
     with table_of(arguments, model.preparation_) as table:
         frame = table.read()
         evaluation = evaluate(model, frame, table.spelling, table.notes)

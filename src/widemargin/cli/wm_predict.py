@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from widemargin.cli.libsvm_command import UsageError, integer, open_output, run, split_options, warn
+from widemargin.cli.libsvm_command import UsageError, device, integer, open_output, run, split_options, warn
 from widemargin.formats.libsvm_text import open_text
 
 USAGE = """\
@@ -13,6 +13,7 @@ The test file may be compressed (gzip, bz2, xz), or - for standard input.
 options:
 -b 0|1 : write probabilities too; the model must come from -b 1 (default 0)
 -q : print no summary
+--device cpu|cuda : cuda is an NVIDIA GPU (default cpu)
 """
 NUMBERS_AT_ONCE = 2**21
 
@@ -22,9 +23,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _predict(arguments: list[str]) -> None:
-    options, files = split_options(arguments, {"b": 1, "q": 0})
+    options, files = split_options(arguments, {"b": 1, "q": 0, "-": 1})
     given = {flag[:2]: values for flag, *values in options}
     wants_probabilities = bool(integer("-b", *given.get("-b", ["0"])))
+    where = device(*given["--"]) if "--" in given else "cpu"
     say = (lambda text: None) if "-q" in given else print
     if len(files) != 3:
         raise UsageError
@@ -60,7 +62,7 @@ def _predict(arguments: list[str]) -> None:
     with open_output(files[2], files[:2]) as file:
         file.write(header)
         for rows in read_batches(files[0], NUMBERS_AT_ONCE, line.count("%")):
-            table = predict(model, rows, bool(header))
+            table = predict(model, rows, bool(header), where)
             file.write(line * len(table) % tuple(table.ravel().tolist()))
             predictions.append(table[:, 0].copy())
             labels.append(rows.labels)

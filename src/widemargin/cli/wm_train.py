@@ -33,6 +33,7 @@ options:
 -wi weight : multiply C by this for the class with label i, for -s 0: -w1 2 -w-1 5
 -v n : print the score of n-fold cross-validation, and write no model
 -q : do not report on the training
+--device cpu|cuda : cuda is an NVIDIA GPU (default cpu)
 """
 
 

@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Callable
+from copy import copy
 from functools import cache, wraps
 from importlib.util import find_spec
 from typing import Any, TypeVar, cast
@@ -48,6 +49,8 @@ def what_is_missing() -> str | None:
 
 
 def require(device: str) -> None:
+    if device not in DEVICES:
+        raise ValueError(f"The device must be cpu or cuda, not {device!r}.")
     if device == "cuda" and (missing := what_is_missing()):
         raise ValueError(f'device="cuda" needs CUDA, but {missing}.')
 
@@ -80,6 +83,11 @@ def predictor(model: Model, device: str) -> Model:
     from widemargin.cuda.prediction import on_card
 
     return on_card(model)
+
+
+def moved(estimator: Any, device: str) -> Any:
+    """A fitted inner estimator, which predicts wherever its owner has since been told to."""
+    return estimator if estimator.device == device else copy(estimator).set_params(device=device)
 
 
 def is_cupy(array: Any) -> bool:

@@ -23,7 +23,8 @@ _turn = threading.RLock()
 def in_use() -> Iterator[None]:
     """One thread's turn with the first card. Numba launches on the default stream, so CuPy must too."""
     with _turn, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?s).*Grid size")  # Numba warns of a small problem's few blocks.
+        # Numba warns of a small problem's few blocks, and CuPy of Numba's name for the default stream.
+        warnings.filterwarnings("ignore", "(?s).*(Grid size|Stream 0 is passed)")
         if is_simulated():
             with np.errstate(all="ignore"):
                 yield

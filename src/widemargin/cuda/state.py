@@ -125,7 +125,7 @@ class DeviceState:
         self.is_solved, self.goals = self.gaps + rounding <= goals, xp.maximum(goals - rounding, rounding)
         self.is_open = (self.gaps > self.goals) & (self.gaps < 1e150) & (self.steps < self.limits)
         behind = xp.where(self.is_open, self.gaps, 0.0)
-        worst = xp.where(self.is_open, self.gaps / self.goals, 0.0).argmax(keepdims=True)
+        worst = xp.where(self.is_open, self.gaps / self.goals, 0.0).argmax().reshape(1)
         self.gap, goal = download(xp.concatenate([behind[worst], self.goals[worst]])).tolist()
         return (self.gap, goal) if self.gap else (0.0, tol)
 

@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import check_cv
 from sklearn.utils.validation import check_is_fitted, indexable
 
-from widemargin.cuda import on_host
+from widemargin.cuda import moved, on_host
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.inputs import checked_weights
 from widemargin.estimators.parameters import NOT_NEGATIVE, RULES, Rule, check_parameters
@@ -44,6 +44,7 @@ class BaseSearch(BaseEstimator, ABC):
     cv: Any
     scoring: Any
     refit: bool
+    device: str
     max_time: float | None
     verbose: bool
 
@@ -198,7 +199,7 @@ class BaseSearch(BaseEstimator, ABC):
         if "best_estimator_" not in vars(self):
             check_is_fitted(self)
             raise NotFittedError("With refit=False there is no model to predict with, only best_params_.")
-        return vars(self)["best_estimator_"]
+        return moved(vars(self)["best_estimator_"], self.device)
 
     @property
     def n_iter_(self) -> Any:

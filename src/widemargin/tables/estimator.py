@@ -13,6 +13,7 @@ from sklearn.utils import ClassifierTags, RegressorTags, Tags, check_random_stat
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.cuda import DEVICES, moved, require
 from widemargin.tables import wording
 from widemargin.tables.categories import category_codes
 from widemargin.tables.cells import ORDER, Spelling
@@ -26,6 +27,7 @@ from widemargin.tables.training import SMALL_TABLE, Training
 
 CHOICES = {
     "task": ("auto", "classification", "regression", "novelty"),
+    "device": DEVICES,
     "decimal": (None, ".", ","),
     "dates": (None, *ORDER.evidence),
 }
@@ -53,7 +55,7 @@ class TableSVM(BaseEstimator):
         How to read 1,234 in text where nothing else tells.
     dates : {None, "day-first", "month-first"}
         How to read 01/02/2024 where nothing else tells.
-    n_jobs : as in `SVC`.
+    n_jobs, device : as in `SVC`.
     random_state : int, RandomState or None
         Decides the folds and samples.
     verbose : bool
@@ -98,6 +100,7 @@ class TableSVM(BaseEstimator):
         decimal: str | None = None,
         dates: str | None = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
         random_state: Any = 0,
         verbose: bool = False,
     ) -> None:
@@ -117,6 +120,7 @@ class TableSVM(BaseEstimator):
         self.decimal = decimal
         self.dates = dates
         self.n_jobs = n_jobs
+        self.device = device
         self.random_state = random_state
         self.verbose = verbose
 
@@ -159,6 +163,7 @@ class TableSVM(BaseEstimator):
         for name, choices in CHOICES.items():
             if getattr(self, name) not in choices:
                 raise ValueError(f"`{name}` must be one of {listed(choices)}, not {getattr(self, name)!r}")
+        require(self.device)
         for name in ("C", "gamma", "max_time"):
             if (value := getattr(self, name)) is not None and not (
                 isinstance(value, Real) and float(value) > 0
@@ -181,7 +186,7 @@ class TableSVM(BaseEstimator):
                 raise ValueError(
                     f"`{name}` does not apply to {task}" + " (see `task`)" * (self.task == "auto")
                 )
-        settings = {"kernel": self.kernel, "n_jobs": self.n_jobs}
+        settings = {"kernel": self.kernel, "n_jobs": self.n_jobs, "device": self.device}
         if studied.target is None:
             return settings | {"nu": self.nu}
         if task == "regression":
@@ -257,7 +262,9 @@ class TableSVM(BaseEstimator):
         if frame.is_empty():
             raise ValueError("the table has no rows")
         matrices = self.preparation_.matrices(frame, self._spelling(frame))
-        return np.concatenate([getattr(self.estimator_, method)(matrix) for matrix in matrices])
+        return np.concatenate(
+            [getattr(moved(self.estimator_, self.device), method)(matrix) for matrix in matrices]
+        )
 
     def _spelling(self, frame: pl.DataFrame) -> Spelling:
         return Spelling(self.decimal, self.dates).completed(frame, self.preparation_.spelling)
