@@ -158,8 +158,8 @@ def test_the_one_gamma_of_a_kernel_object():
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_matrix])
 @pytest.mark.parametrize("kernel", ["rbf", "poly", "laplacian", 2 * Laplacian(norm=2)], ids=str)
 def test_wide_rows_share_their_distances(kernel, container, monkeypatch):
-    X, y = classes(70, 3, columns=400)
-    X, weights = container(X * (np.arange(X.size).reshape(X.shape) % 3 == 0)), np.arange(70) % 5
+    X, y = classes(70, 3, columns=900)
+    X, weights = container(X * (np.arange(X.size).reshape(X.shape) % 3 != 0)), np.arange(70) % 5
     parameters = {"Cs": 3, "gammas": 3, "kernel": kernel, "tol": TIGHT, "cv": 3}
     search = SVCCV(
         **parameters, scoring=lambda model, X, y, sample_weight: model.decision_function(X)[:, 0] @ y

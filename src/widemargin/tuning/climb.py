@@ -17,6 +17,8 @@ SEEDS = [(C, gamma, 0) for C in (0, 2, 4) for gamma in (0, -2, 2)]
 # Good points lie along a ridge on which C·γ is constant, so that is a direction too.
 DIRECTIONS = (1, 0, 0), (0, 1, 0), (1, -1, 0), (0, 0, 1)
 STAGES = (2.0, 3), (1.0, 2), (0.5, 1)  # The step, and how many of the best points are climbed from.
+# With many rows the scores are smooth, so fewer points find their top.
+MANY_ROWS, STAGES_FOR_MANY = 2000, ((2.0, 2), (1.0, 1))
 WORTHWHILE = 0.005  # The share of the remaining loss that a step must gain for another to follow it.
 REACH = 24  # How far a place may be from the start.
 STEPS_FOR_A_VARIABLE = 4  # Work is counted in pair steps, not seconds, so that every run is the same.
@@ -58,8 +60,9 @@ class Climb:
         return [place for place in found if place not in self.scores]
 
     def __call__(self, search: Search) -> None:
-        new, variables = self.seeds(), search.study.folds[0].problems.sizes.sum()
-        for step, leaders in STAGES:
+        new, problems = self.seeds(), search.study.folds[0].problems
+        variables = problems.sizes.sum()
+        for step, leaders in STAGES if problems.counts.sum() < MANY_ROWS else STAGES_FOR_MANY:
             while True:
                 points = list(map(self.point, new))
                 search.evaluate(points)

@@ -14,7 +14,7 @@ from widemargin.runtime.threads import thread_count
 from widemargin.solvers.control import Options
 from widemargin.training import TrainingSet, near_origin
 
-SHARING_COST = 100  # A kernel value that costs fewer multiply-adds is as quickly computed as looked up.
+SHARING_COST = 700  # A kernel value that costs fewer multiply-adds is as quickly computed as looked up.
 
 
 def gamma_name(kernel: Any) -> str | None:
