@@ -12,7 +12,14 @@ from sklearn.datasets import make_classification, make_friedman1
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning, NotFittedError
 from sklearn.metrics import accuracy_score, get_scorer, make_scorer
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit, TimeSeriesSplit
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    ShuffleSplit,
+    TimeSeriesSplit,
+    cross_val_score,
+)
 from sklearn.utils.estimator_checks import check_estimator
 
 from widemargin import SVC, SVCCV, SVR, SVRCV
@@ -156,11 +163,11 @@ def test_the_one_gamma_of_a_kernel_object():
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_matrix])
-@pytest.mark.parametrize("kernel", ["rbf", "poly", "laplacian", 2 * Laplacian(norm=2)], ids=str)
+@pytest.mark.parametrize("kernel", ["rbf", "poly", "laplacian", Laplacian(norm=2)], ids=str)
 def test_wide_rows_share_their_distances(kernel, container, monkeypatch):
-    X, y = classes(70, 3, columns=900)
-    X, weights = container(X * (np.arange(X.size).reshape(X.shape) % 3 != 0)), np.arange(70) % 5
-    parameters = {"Cs": 3, "gammas": 3, "kernel": kernel, "tol": TIGHT, "cv": 3}
+    X, y = classes(70, 3, columns=901)
+    X, weights = container(X * (np.arange(X.size).reshape(X.shape) % 3 == 0)), np.arange(70) % 5
+    parameters = {"Cs": 3, "gammas": 3, "kernel": kernel, "tol": TIGHT, "decision_function_shape": "ovo"}
     search = SVCCV(
         **parameters, scoring=lambda model, X, y, sample_weight: model.decision_function(X)[:, 0] @ y
     )
@@ -170,6 +177,15 @@ def test_wide_rows_share_their_distances(kernel, container, monkeypatch):
     assert len(shared) == 1 and shared[0] is not None
     monkeypatch.setattr(grams, "SHARING_COST", np.inf)
     np.testing.assert_allclose(scores, search.fit(X, y, weights).cv_results_["mean_test_score"], atol=1e-4)
+
+
+@pytest.mark.parametrize("kernel", [2 * RBF(0.002), RBF(0.002) * Laplacian(0.001)], ids=str)
+def test_wide_rows_with_a_compound_kernel(kernel):
+    X, y = classes(50, columns=901)
+    search = SVCCV(Cs=[3], gammas=None if "Lap" in str(kernel) else [0.002], kernel=kernel, tol=TIGHT)
+    search.set_params(scoring=lambda model, X, y: model.decision_function(X).sum()).fit(X, y)
+    expected = cross_val_score(SVC(C=3, kernel=kernel, tol=TIGHT), X, y, scoring=search.scoring)
+    assert search.best_score_ == pytest.approx(expected.mean(), abs=1e-6)
 
 
 def test_any_number_of_threads_and_trials_in_another_process_give_the_same(monkeypatch):

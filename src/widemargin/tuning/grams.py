@@ -31,12 +31,11 @@ def with_gamma(kernel: Any, gamma: float | None) -> Any:
 class SharedGram(StoredGram):
     """One leaf's formula, applied as they are read to stored values of x·z, or of −½ the distance."""
 
-    def __init__(self, sums: np.ndarray, term: Term, sizes: np.ndarray) -> None:
+    def __init__(self, sums: np.ndarray, leaf: Leaf, sizes: np.ndarray) -> None:
         super().__init__(sums)
-        self._sizes, program, leaf = sizes, self.programs[DOUBLE], term.leaves[0]
+        self._sizes = sizes
         for name in "formula", "gamma", "coef0", "degree":
-            program[name] = getattr(leaf, name)
-        program["factor"] = term.factor
+            self.programs[DOUBLE][name] = getattr(leaf, name)
 
     def sizes(self) -> np.ndarray:
         return self._sizes
@@ -59,8 +58,9 @@ class Grams:
             return None
         if self.options.device != "cpu":
             return None
-        leaves, gram = [leaf for term in kernel.terms() for leaf in term.leaves], self.at(self.typical)
-        if len(leaves) > 1 or gram.cost < SHARING_COST or isinstance(gram, LinearGram):
+        ((factor, leaves), *others), gram = kernel.terms(), self.at(self.typical)
+        is_one_formula = factor == 1 and len(leaves) == 1 and not others
+        if not is_one_formula or gram.cost < SHARING_COST or isinstance(gram, LinearGram):
             return None
         # In the solver's own order, it reads each row of the matrix from left to right.
         self.order = np.append(data.copies.order, np.flatnonzero(data.row_weights <= 0))
@@ -75,7 +75,7 @@ class Grams:
             if isinstance(kernel, Linear) and (origin := near_origin(self.data)) is not None:
                 gram = kernel_gram(kernel.terms(), self.data.X - origin)
             if self.sums is not None:
-                gram = SharedGram(self.sums, kernel.terms()[0], gram.sizes()[self.order])
+                gram = SharedGram(self.sums, kernel.terms()[0].leaves[0], gram.sizes()[self.order])
             latest = self.latest = gamma, placed(gram, self.options, latest[1] if latest else None)
         return latest[1]
 
