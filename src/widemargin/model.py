@@ -117,6 +117,9 @@ class Expansion:
                     own[copies.firsts],
                     copies.totals(coefficients),
                 )
+            if isinstance(model.kernel, Linear) and not is_sparse(self.vectors) and len(own) > 1:
+                # Several classes, so Σβ = 0: as in `primal_weights`, any origin gives the same w.
+                self.vectors = self.vectors - np.clip(0, self.vectors.min(axis=0), self.vectors.max(axis=0))
             function, vector, beta = _entries(coefficients, own, len(model.counts))
         if isinstance(model.kernel, Kernel) and len(own):
             self.gram = kernel_gram(model.kernel.terms(), self.vectors, sparse_cost)

@@ -23,11 +23,11 @@ class Options:
 
     @property
     def most_steps(self) -> int:
-        return self.max_iter if self.max_iter >= 0 else 2**62
+        return int(self.max_iter) if 0 <= self.max_iter < 2**62 else 2**62
 
     @property
     def cache_bytes(self) -> int:
-        return int(min(self.cache_size, 2**30) * 2**20)
+        return int(min(float(self.cache_size), 2**30) * 2**20)
 
 
 class Watch:

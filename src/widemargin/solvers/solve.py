@@ -19,6 +19,8 @@ SMALL_ROWS = 2048
 SMALL_WORK = 2e9  # Multiply-adds for the whole kernel matrix: a small share of a second, on one thread.
 # People compare a toy problem's α digit by digit, with a textbook or across kernels. That costs microseconds.
 TOY_ROWS, TOY_TOLERANCE, TOY_STEPS = 300, 1e-6, 1500
+# Beside targets like timestamps, a step's change to the gradient is rounded away. The bias can carry them.
+FAR_TARGET = 1e7
 
 
 class RemoteGram(Gram):
@@ -37,6 +39,11 @@ def is_small(gram: Gram, size: int, options: Options) -> bool:
 
 def solve(gram: Gram, dual: Dual, options: Options, watch: Watch, threads: int = 1) -> Solution:
     """Solve each of the dual's problems in turn."""
+    if abs(dual.target).max() > FAR_TARGET and abs(level := np.median(dual.target)) > FAR_TARGET:
+        solution = solve(gram, replace(dual, target=dual.target - level), options, watch, threads)
+        for values in solution.gradient, solution.outcomes["plus_level"], solution.outcomes["minus_level"]:
+            values += level
+        return solution
     tol = float(options.tol * dual.tolerance_scale)
     if options.solver == "platt":
         return _solve_by_platt(gram, dual, tol, options, watch, threads)

@@ -69,7 +69,8 @@ class State:
         self.options, self.threads = options, threads
         # With more columns than rows most rows end up free, and verifying them would repeat all the work.
         is_all_free = gram.width > 2 * len(dual.rows) and 8 * len(dual.rows) ** 2 <= options.cache_bytes
-        suits_float32 = not is_all_free and gram.suits_float32 and dual.side_sums().max() < 1e30
+        mass = dual.side_sums().max()  # Slopes can be as large or as small as this, and are squared.
+        suits_float32 = not is_all_free and gram.suits_float32 and (mass == 0 or 1e-9 < mass < 1e30)
         self.dtype = SINGLE if suits_float32 else DOUBLE
         self.multipliers, self.gradient = dual.multipliers.copy(), dual.target.copy()
         self.everyone = np.arange(len(dual.rows))
