@@ -251,7 +251,7 @@ def solve_all(
             dual = dual.started_from(start(some, members, examples))
         dual, own_watch = checkpoint.resumed(some, members, dual, watch) if checkpoint else (dual, watch)
         solution = solve(gram, dual, options, own_watch, threads // at_once)
-        _refuse_unsolvable(formulation, solution.outcomes)
+        refuse_unsolvable(formulation, solution.outcomes)
         coefficients = nonzero_coefficients(some, members, dual, solution)
         if checkpoint:
             checkpoint.record(some, solution.outcomes, coefficients)
@@ -281,7 +281,7 @@ def train(
     problems = Problems(data, formulation.is_classification, class_weights)
     formulation.check(np.add.reduceat(problems.weights, problems.starts))
     if isinstance(formulation, HardMargin):
-        _refuse_contradiction(data)
+        refuse_contradiction(data)
     # Where Σβ = 0, moving the origin changes only a linear model's bias.
     origin = (
         near_origin(data) if isinstance(kernel, Linear) and not isinstance(formulation, OneClass) else None
@@ -310,7 +310,7 @@ def near_origin(data: TrainingSet) -> np.ndarray | None:
     return rows[0] * is_far if is_far.any() else None
 
 
-def _refuse_contradiction(data: TrainingSet) -> None:
+def refuse_contradiction(data: TrainingSet) -> None:
     """The commonest obstacle to a hard margin, which a solver may take long to find among noisy rows."""
     equal = find_copies(data.survey, np.zeros(len(data.row_weights), np.intp), data.rows)
     if len(starts := equal.edges[:-1][np.diff(equal.edges) > 1]):
@@ -321,7 +321,7 @@ def _refuse_contradiction(data: TrainingSet) -> None:
         )
 
 
-def _refuse_unsolvable(formulation: Formulation, outcomes: np.ndarray) -> None:
+def refuse_unsolvable(formulation: Formulation, outcomes: np.ndarray) -> None:
     worst = outcomes["reason"].max()
     if worst == Reason.UNBOUNDED:
         raise ValueError(

@@ -11,8 +11,10 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from widemargin.cluster import RemoteRows
 from widemargin.cuda import on_host, predictor
 from widemargin.estimators.inputs import checked_rows, checked_weights, is_numeric
+from widemargin.estimators.on_cluster import cluster_set, is_on_cluster, spread
 from widemargin.estimators.parameters import check_parameters
 from widemargin.estimators.scales import warn_of_unequal_scales
 from widemargin.formulations import Formulation
@@ -21,7 +23,7 @@ from widemargin.kernels import RBF, Kernel, Laplacian, Linear, by_name
 from widemargin.model import AnyKernel, Model
 from widemargin.runtime.threads import thread_count
 from widemargin.solvers.control import Options
-from widemargin.training import Fit, Start, TrainingSet, train
+from widemargin.training import Fit, RemoteSet, Start, TrainingSet, train
 from widemargin.warm_start import start_from
 
 OPTIONS = [field.name for field in fields(Options)]
@@ -59,6 +61,7 @@ class BaseSVM(BaseEstimator, ABC):
         Parameters
         ----------
         X : array, DataFrame or sparse matrix of shape (n_samples, n_features)
+            With a Dask client active, a Dask array or DataFrame is fitted on the cluster.
             With `kernel="precomputed"`, the kernel matrix, of shape (n_samples, n_samples); the methods that
             predict then take a matrix with a column for each of these training rows.
         y : array of shape (n_samples,)
@@ -74,7 +77,10 @@ class BaseSVM(BaseEstimator, ABC):
         before, (X, y, sample_weight) = dict(vars(self)), map(on_host, (X, y, sample_weight))
         try:
             check_parameters(self)
-            X = self._rows(X, self.kernel, reset=True)
+            if is_on_cluster(X):
+                X, y, sample_weight = spread(self, X, y, sample_weight)
+            else:
+                X = self._rows(X, self.kernel, reset=True)
             fit = self._train(X, y, checked_weights(sample_weight, row_count(X)))
         except BaseException:
             self.__dict__ = before
@@ -118,6 +124,8 @@ class BaseSVM(BaseEstimator, ABC):
         return X
 
     def _training_set(self, X: Any, y: np.ndarray, weights: np.ndarray) -> TrainingSet:
+        if isinstance(X, RemoteRows):
+            return cluster_set(X, y, weights)
         if sparse.issparse(X) or is_numeric(X, 2):
             return TrainingSet(X, y, weights, threads=thread_count(self.n_jobs))
         if hasattr(X, "columns") or not all(isinstance(item, str) for item in X):
@@ -151,6 +159,8 @@ class BaseSVM(BaseEstimator, ABC):
     def _start(self, data: TrainingSet) -> Start | None:
         if not (self.warm_start and hasattr(self, "support_")):  # A model from a LIBSVM file has none.
             return None
+        if isinstance(data, RemoteSet):
+            return data.start_from(self.model_, self.support_)  # type: ignore[no-any-return]
         return start_from(self.model_, self.support_, self._formulation(), data)
 
     def _check_scales(self, kernel: AnyKernel, data: TrainingSet) -> None:

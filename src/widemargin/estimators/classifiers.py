@@ -15,20 +15,21 @@ from widemargin.cuda import takes_cupy
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.docstrings import documented
 from widemargin.estimators.inputs import checked_labels
+from widemargin.estimators.on_cluster import ScoresCollections, lazy
 from widemargin.formulations import Formulation, NuMargin, c_svc
 from widemargin.model import AnyKernel
 from widemargin.multiclass import one_vs_rest
 from widemargin.training import Fit, TrainingSet, train
 
 
-class BaseSVC(ClassifierMixin, BaseSVM):
+class BaseSVC(ScoresCollections, ClassifierMixin, BaseSVM):
     class_weight: Any
     decision_function_shape: str
     break_ties: bool
     probability: bool | str
     random_state: Any
     loss = "hinge"
-    score = takes_cupy(ClassifierMixin.score)
+    score = takes_cupy(ScoresCollections.score)
 
     def _class_weights(self, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
         if self.class_weight is None:
@@ -96,6 +97,7 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         return int(self.random_state or 0)
 
     @takes_cupy
+    @lazy
     def decision_function(self, X: Any) -> np.ndarray:
         """The margin f(x) of each row of X, whatever `probability` is.
 
@@ -115,6 +117,7 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         )
 
     @takes_cupy
+    @lazy
     def predict(self, X: Any) -> np.ndarray:
         """The class of each row, by the vote of the class pairs; with `probability=True`, the likeliest."""
         if self.break_ties and self.decision_function_shape == "ovo":
@@ -141,6 +144,7 @@ class BaseSVC(ClassifierMixin, BaseSVM):
 
     @available_if(_gives_probabilities)
     @takes_cupy
+    @lazy
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each class, in the order of `classes_`.
 
@@ -150,6 +154,7 @@ class BaseSVC(ClassifierMixin, BaseSVM):
 
     @available_if(_gives_probabilities)
     @takes_cupy
+    @lazy
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`."""
         return np.log(self._probabilities(X))

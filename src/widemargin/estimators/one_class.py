@@ -8,6 +8,7 @@ from sklearn.base import OutlierMixin
 from widemargin.cuda import takes_cupy
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.docstrings import documented
+from widemargin.estimators.on_cluster import lazy
 from widemargin.formulations import Formulation, OneClass
 from widemargin.training import Fit
 
@@ -62,16 +63,19 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         return -self.intercept_
 
     @takes_cupy
+    @lazy
     def decision_function(self, X: Any) -> np.ndarray:
         """Positive inside the region and negative outside."""
         return self._predictor.decision_values(*self._query(X))[:, 0]
 
     @takes_cupy
+    @lazy
     def score_samples(self, X: Any) -> np.ndarray:
         """Σ α K(support vector, x): higher where the training rows are dense."""
         return self.decision_function(X) + self.offset_
 
     @takes_cupy
+    @lazy
     def predict(self, X: Any) -> np.ndarray:
         """1 inside the region and −1 outside."""
         return 1 - 2 * self._predictor.winners(*self._query(X))

@@ -9,20 +9,22 @@ from widemargin.cuda import takes_cupy
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.docstrings import documented
 from widemargin.estimators.inputs import checked_targets
+from widemargin.estimators.on_cluster import ScoresCollections, lazy
 from widemargin.formulations import EpsilonTube, Formulation, NuTube
 from widemargin.training import Fit
 
 HARD_TUBE = 1e12  # Stands for C = ∞, whose dual may be unbounded. They agree unless a multiplier reaches it.
 
 
-class BaseSVR(RegressorMixin, BaseSVM):
+class BaseSVR(ScoresCollections, RegressorMixin, BaseSVM):
     C: float
-    score = takes_cupy(RegressorMixin.score)
+    score = takes_cupy(ScoresCollections.score)
 
     def _train(self, X: Any, y: Any, weights: np.ndarray) -> Fit:
         return self._train_on(X, checked_targets(self, y, len(weights)), weights)
 
     @takes_cupy
+    @lazy
     def predict(self, X: Any) -> np.ndarray:
         """f(x) for each row, in float64."""
         return self._predictor.decision_values(*self._query(X))[:, 0]

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, indexable
 from widemargin.cuda import moved, on_host
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.inputs import checked_weights
+from widemargin.estimators.on_cluster import is_on_cluster, search_on_cluster
 from widemargin.estimators.parameters import NOT_NEGATIVE, RULES, Rule, check_parameters
 from widemargin.estimators.scoring import Judge, estimator_at
 from widemargin.estimators.search_results import cv_results, report_failures
@@ -82,6 +83,38 @@ class BaseSearch(BaseEstimator, ABC):
         """
         check_parameters(self)
         X, y, sample_weight, groups = map(on_host, (X, y, sample_weight, groups))
+        template = self._template()
+        if is_on_cluster(X):
+            search, (axes, labels, fitted) = search_on_cluster(self, X, y, sample_weight, groups)
+        else:
+            study, (axes, labels, fitted) = self._study(X, y, sample_weight, groups)
+            search = Search(study, *study.outline())
+            del study
+        points, stopped_by = _searched(search, axes)
+        if points:
+            report_failures(search, points)
+        else:
+            points = [Point(*(axis.values[len(axis.values) // 2] for axis in axes))]
+            search.results[points[0]] = dict.fromkeys(search.folds, Result())
+            template.max_time = self.max_time
+            message = (
+                f"No point was scored within max_time, so best_params_ is a guess: {points[0].parameters()}."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+
+        results = cv_results(search, points)
+        best = int(results["rank_test_score"].argmin())
+        fitted |= {"cv_results_": results, "n_splits_": len(search.folds), "stopped_by_": stopped_by}
+        fitted |= {"best_index_": best, "best_params_": points[best].parameters()}
+        fitted["best_score_"] = float(results["mean_test_score"][best])
+        del search  # A shared matrix may be as large as the cache that the last fit needs.
+        if self.refit:
+            fitted["best_estimator_"] = estimator_at(template, points[best]).fit(X, labels, sample_weight)
+        self.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")} | fitted
+        return self
+
+    def _study(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> tuple[Study, tuple[Any, ...]]:
+        """All that needs the rows. With it come the axes, the labels, and what the rows alone decide."""
         template, reader = self._template(), self._template()
         rows = reader._rows(X, self.kernel, reset=True)
         classes, targets = self._targets(y, row_count(rows))
@@ -102,34 +135,11 @@ class BaseSearch(BaseEstimator, ABC):
 
         reuses_scores = not (is_loo or callable(self.scoring) or getattr(self, "probability", False))
         loss, held_out = getattr(self, "loss", "hinge"), LeftOut if is_loo else HeldOut
-        search = Search(Study(folds, grams, judge, options, loss, held_out, reuses_scores))
-        points, stopped_by = _searched(search, axes)
-        if points:
-            report_failures(search, points)
-        else:
-            points = [Point(*(axis.values[len(axis.values) // 2] for axis in axes))]
-            search.results[points[0]] = dict.fromkeys(search.folds, Result())
-            template.max_time = self.max_time
-            message = (
-                f"No point was scored within max_time, so best_params_ is a guess: {points[0].parameters()}."
-            )
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
-
-        results = cv_results(search, points)
-        best = int(results["rank_test_score"].argmin())
         fitted = {name: value for name, value in vars(reader).items() if name.endswith("_in_")}
-        fitted |= {"cv_results_": results, "n_splits_": len(folds), "stopped_by_": stopped_by}
-        fitted |= {"best_index_": best, "best_params_": points[best].parameters()}
-        fitted["best_score_"] = float(results["mean_test_score"][best])
         if classes is not None:
             fitted["classes_"] = classes[whole.classes]
-        del search, grams, folds  # A shared matrix may be as large as the cache that the last fit needs.
-        if self.refit:
-            fitted["best_estimator_"] = estimator_at(template, points[best]).fit(
-                X, judge.labels, sample_weight
-            )
-        self.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")} | fitted
-        return self
+        study = Study(folds, grams, judge, options, loss, held_out, reuses_scores)
+        return study, (axes, judge.labels, fitted)
 
     def _folds(self, X: Any, judge: Judge, weights: np.ndarray, groups: Any) -> list[Fold]:
         splitter = check_cv(self.cv, judge.labels, classifier=is_classifier(self))

@@ -10,6 +10,7 @@ from widemargin.cuda import takes_cupy
 from widemargin.estimators.classifiers import SVC
 from widemargin.estimators.docstrings import documented
 from widemargin.estimators.inputs import checked_labels, checked_targets
+from widemargin.estimators.on_cluster import ScoresCollections
 from widemargin.estimators.parameters import FINITE_POSITIVE
 from widemargin.estimators.regressors import SVR
 from widemargin.estimators.scoring import Judge
@@ -59,7 +60,7 @@ def _gives_probabilities(search: BaseSearch) -> bool:
 
 
 @documented(is_classifier=True, own_parameters=PARAMETERS, own_attributes=ATTRIBUTES)
-class SVCCV(ClassifierMixin, BaseSearch):
+class SVCCV(ScoresCollections, ClassifierMixin, BaseSearch):
     """C-support vector classification, with C and γ chosen by cross-validation.
 
     Examples
@@ -71,7 +72,7 @@ class SVCCV(ClassifierMixin, BaseSearch):
     """
 
     _plain = SVC
-    score = takes_cupy(ClassifierMixin.score)
+    score = takes_cupy(ScoresCollections.score)
 
     def __init__(
         self,
@@ -128,7 +129,7 @@ class SVCCV(ClassifierMixin, BaseSearch):
 
 
 @documented(own_parameters=PARAMETERS, own_attributes=ATTRIBUTES)
-class SVRCV(RegressorMixin, BaseSearch):
+class SVRCV(ScoresCollections, RegressorMixin, BaseSearch):
     """ε-support vector regression, with C, γ and ε chosen by cross-validation.
 
     Examples
@@ -140,7 +141,7 @@ class SVRCV(RegressorMixin, BaseSearch):
     """
 
     _plain, _C_RULE = SVR, FINITE_POSITIVE
-    score = takes_cupy(RegressorMixin.score)
+    score = takes_cupy(ScoresCollections.score)
 
     def __init__(
         self,

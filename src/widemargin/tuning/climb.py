@@ -60,9 +60,8 @@ class Climb:
         return [place for place in found if place not in self.scores]
 
     def __call__(self, search: Search) -> None:
-        new, problems = self.seeds(), search.study.folds[0].problems
-        variables = problems.sizes.sum()
-        for step, leaders in STAGES if problems.counts.sum() < MANY_ROWS else STAGES_FOR_MANY:
+        new, variables = self.seeds(), search.variables
+        for step, leaders in STAGES if search.rows < MANY_ROWS else STAGES_FOR_MANY:
             while True:
                 points = list(map(self.point, new))
                 search.evaluate(points)

@@ -10,7 +10,7 @@ import numpy as np
 from widemargin.cuda.convoy import in_convoys
 from widemargin.dual import Reason
 from widemargin.runtime.threads import parallel_map, thread_count
-from widemargin.solvers.control import Watch
+from widemargin.solvers.control import Options, Watch
 from widemargin.tuning.study import Point, Result, Study, Trial
 
 
@@ -19,16 +19,18 @@ class OutOfTime(Exception):
 
 
 class Search:
-    def __init__(self, study: Study) -> None:
-        self.study, self.folds = study, range(len(study.folds))
+    def __init__(self, study: Study, options: Options, folds: int, rows: int, variables: int) -> None:
+        """The rest is the study's `outline`, which is all that is read of it outside `run`."""
+        self.study, self.options, self.folds = study, options, range(folds)
+        self.rows, self.variables = rows, variables
         self.results: dict[Point, dict[int, Result]] = {}
         self.latest: dict[tuple[Any, int], Result] = {}  # For each line and fold.
-        self.watch = Watch(replace(study.options, verbose=False))
+        self.watch = Watch(replace(options, verbose=False))
         self.bar: Any = None
 
     def follow(self, strategy: Callable[["Search"], None]) -> str | None:
         """Let `strategy` choose the points. Returns what stopped it early: "max_time" or "interrupt"."""
-        if self.study.options.verbose:
+        if self.options.verbose:
             from tqdm.auto import tqdm
 
             self.bar = tqdm(total=0, desc="widemargin", unit="fit")
@@ -78,14 +80,14 @@ class Search:
 
     def run(self, trials: list[Trial]) -> None:
         """Map `Study.run` over the trials, and record each result as it comes."""
-        threads = thread_count(self.study.options.n_jobs)
+        threads = thread_count(self.options.n_jobs)
 
         def run_one(trial: Trial) -> None:
             if self.watch.is_late():
                 raise OutOfTime
             self.record(trial, self.study.run(trial, self.watch, max(1, threads // len(trials))))
 
-        if self.study.options.device == "cuda":
+        if self.options.device == "cuda":
             in_convoys(run_one, trials)
         else:
             parallel_map(threads, run_one, trials)

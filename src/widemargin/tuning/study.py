@@ -70,6 +70,11 @@ class Study:
             for fold in self.folds:
                 fold.renumber(numbers)
 
+    def outline(self) -> tuple[Options, int, int, int]:
+        """The options, the number of folds, and the distinct rows and the variables in one."""
+        problems = self.folds[0].problems
+        return self.options, len(self.folds), int(problems.counts.sum()), int(problems.sizes.sum())
+
     def run(self, trial: Trial, watch: Watch, threads: int = 1) -> Result:
         started, (point, number, last) = time.perf_counter(), trial
         fold, options = self.folds[number], replace(self.options, n_jobs=threads)
