@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -271,7 +272,9 @@ class NuSVC(BaseSVC):
         most = NuMargin.highest_nu(totals * self.class_weight_)
         if not most < self.nu <= NuMargin.highest_nu(totals):
             return formulation
-        margins = formulation.margins(train(formulation, kernel, data, self._options()).outcomes)
+        margins = formulation.margins(
+            train(formulation, kernel, data, replace(self._options(), checkpoint=None)).outcomes
+        )
         C = float(np.median(1 / margins) / self.class_weight_.max())
         warnings.warn(
             f"With this class_weight nu can be at most {most:.6g}, but it is {self.nu:g}. Fitting "
