@@ -2,20 +2,24 @@
 
 import numpy as np
 import pytest
-from truth import noisy_classes
+from scipy import sparse
+from truth import dense, noisy_classes
 
 from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 
 PATIENCE = 500_000  # Steps. A fit that would never end fails instead.
 
 
-def test_a_linear_model_with_more_pairs_than_support_vectors_sees_past_a_timestamp():
-    X, y = noisy_classes(0, 60, columns=12, classes=20, spread=3)
-    far = X + 1.7e9 * (np.arange(12) == 0)
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_matrix, sparse.csr_array])
+@pytest.mark.parametrize("classes", [2, 20])  # 20 have more pairs than support vectors.
+def test_a_linear_model_sees_past_a_timestamp(classes, container):
+    X, y = noisy_classes(0, 60, columns=12, classes=classes)
+    far = container(X + 1.7e9 * (np.arange(12) == 3))
     plain, moved = (SVC(kernel="linear", tol=1e-6, decision_function_shape="ovo") for _ in range(2))
     expected = plain.fit(X, y).decision_function(X)
     np.testing.assert_allclose(moved.fit(far, y).decision_function(far), expected, atol=1e-4)
-    np.testing.assert_array_equal(moved.predict(far), y)
+    np.testing.assert_allclose(dense(moved.coef_), plain.coef_, atol=1e-4)
+    np.testing.assert_array_equal(moved.predict(far), plain.predict(X))
 
 
 @pytest.mark.parametrize("rows", [400, 2100])

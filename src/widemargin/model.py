@@ -23,6 +23,7 @@ from widemargin.gram.matrix import (
 )
 from widemargin.kernels import RBF, Kernel, Laplacian, Linear, Sigmoid
 from widemargin.multiclass import IN_DOUBT, Pairs, pair_number, poll
+from widemargin.origin import near_zero
 from widemargin.runtime.simd import whole_vectors
 
 AnyKernel = Kernel | Literal["precomputed"] | Callable[[Any, Any], Any]
@@ -67,10 +68,7 @@ class Model:
 
         function, vector, beta = self.entries()
         betas = sparse.csr_matrix((beta, (function, vector)), (len(self.biases), self.counts.sum()))
-        # Where Σβ = 0, any origin gives the same w. A near one keeps the digits of a column like a timestamp.
-        if is_sparse(self.vectors) or not len(beta) or abs(beta.sum()) > 1e-9 * abs(beta).sum():
-            return betas @ self.vectors
-        return betas @ (self.vectors - self.vectors[0])
+        return betas @ (near_zero(self.vectors) if _is_balanced(beta) else self.vectors)
 
     def decision_slices(self, X: Any, threads: int = 1) -> Iterator[np.ndarray]:
         """`decision_values`, a bounded number of rows at a time."""
@@ -86,6 +84,10 @@ class Model:
         return np.concatenate(
             [self._expansion.winners(gram, threads) for gram in self._expansion.grams(X, 1, threads)]
         )
+
+
+def _is_balanced(beta: np.ndarray) -> bool:
+    return bool(len(beta) and abs(beta.sum()) <= 1e-9 * abs(beta).sum())
 
 
 def _entries(
@@ -117,10 +119,9 @@ class Expansion:
                     own[copies.firsts],
                     copies.totals(coefficients),
                 )
-            if isinstance(model.kernel, Linear) and not is_sparse(self.vectors) and len(own) > 1:
-                # Several classes, so Σβ = 0: as in `primal_weights`, any origin gives the same w.
-                self.vectors = self.vectors - np.clip(0, self.vectors.min(axis=0), self.vectors.max(axis=0))
             function, vector, beta = _entries(coefficients, own, len(model.counts))
+            if isinstance(model.kernel, Linear) and _is_balanced(beta):
+                self.vectors = near_zero(self.vectors)
         if isinstance(model.kernel, Kernel) and len(own):
             self.gram = kernel_gram(model.kernel.terms(), self.vectors, sparse_cost)
             self.can_overflow = not isinstance(model.kernel, Linear | RBF | Laplacian | Sigmoid)

@@ -14,7 +14,6 @@ from widemargin.copies import find_copies, survey
 from widemargin.cuda import SPARSE_COSTS, placed
 from widemargin.dual import COST, MINUS, OUTCOME, PLUS, ROOM, Coefficients, Dual, Reason, Solution, beta_of
 from widemargin.formulations import Examples, Formulation, HardMargin, OneClass
-from widemargin.gram.layout import is_sparse
 from widemargin.gram.matrix import (
     FunctionGram,
     Gram,
@@ -28,6 +27,7 @@ from widemargin.kernels import Kernel, Linear
 from widemargin.losses import HINGE
 from widemargin.model import AnyKernel, Model
 from widemargin.multiclass import class_pairs, coefficient_row
+from widemargin.origin import far_origin, moved
 from widemargin.runtime.threads import parallel_map, thread_count
 from widemargin.solvers.control import Options, Watch
 from widemargin.solvers.solve import SMALL_WORK, RemoteGram, is_small, solve
@@ -286,7 +286,9 @@ def train(
     origin = (
         near_origin(data) if isinstance(kernel, Linear) and not isinstance(formulation, OneClass) else None
     )
-    gram = data.gram(kernel, options) if origin is None else kernel_gram(Linear().terms(), data.X - origin)
+    gram = (
+        data.gram(kernel, options) if origin is None else kernel_gram(Linear().terms(), moved(data.X, origin))
+    )
     checkpoint = None
     if options.checkpoint is not None:
         checkpoint = LocalCheckpoint(
@@ -302,12 +304,7 @@ def train(
 
 
 def near_origin(data: TrainingSet) -> np.ndarray | None:
-    """A point among the rows, in the columns that are far from zero for their range, if there are any."""
-    if is_sparse(data.X):
-        return None
-    rows = data.X[data.rows[:: 1 + len(data.rows) // 32]]
-    is_far = abs(rows[0]) > 1e3 * np.maximum(1, abs(rows - rows[0]).max(axis=0))
-    return rows[0] * is_far if is_far.any() else None
+    return far_origin(data.X, data.rows)
 
 
 def refuse_contradiction(data: TrainingSet) -> None:

@@ -9,6 +9,7 @@ from widemargin.cuda import placed
 from widemargin.gram.formulas import GAUSSIAN, LAPLACIAN_L2, LINEAR, Leaf, Term
 from widemargin.gram.matrix import DOUBLE, Gram, LinearGram, StoredGram, kernel_gram, row_count
 from widemargin.kernels import Kernel, Linear
+from widemargin.origin import moved
 from widemargin.runtime.simd import whole_vectors
 from widemargin.runtime.threads import thread_count
 from widemargin.solvers.control import Options
@@ -73,7 +74,7 @@ class Grams:
             kernel = with_gamma(self.kernel, gamma)
             gram = self.data.gram(kernel, self.options)
             if isinstance(kernel, Linear) and (origin := near_origin(self.data)) is not None:
-                gram = kernel_gram(kernel.terms(), self.data.X - origin)
+                gram = kernel_gram(kernel.terms(), moved(self.data.X, origin))
             if self.sums is not None:
                 gram = SharedGram(self.sums, kernel.terms()[0].leaves[0], gram.sizes()[self.order])
             latest = self.latest = gamma, placed(gram, self.options, latest[1] if latest else None)
