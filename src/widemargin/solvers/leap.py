@@ -27,8 +27,8 @@ class Workspace(NamedTuple):
 
 
 def values_needed(free: int) -> int:
-    """The factor, the constraints and a few vectors."""
-    return (free + DEPTH + most_bounds(free) + 4) * (whole_vectors(free, float) + 8)
+    """The factor, the constraints and a few vectors, for this many variables or fewer."""
+    return (free + DEPTH + 32 + free // 6 + 4) * (whole_vectors(free, float) + 8)
 
 
 def workspace(free: int) -> Workspace:
@@ -37,8 +37,8 @@ def workspace(free: int) -> Workspace:
 
 @inner
 def most_bounds(free: int) -> int:
-    """After this many, it is cheaper to factorise the smaller matrix."""
-    return 32 + free // 6
+    """After this many, it is cheaper to factorise the smaller matrix, or time to look for Ctrl-C."""
+    return 32 + min(free // 6, 3 * 10**9 // (1 + free**2))
 
 
 @inner
