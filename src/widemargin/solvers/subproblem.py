@@ -24,6 +24,7 @@ from widemargin.solvers.block import (
 )
 from widemargin.solvers.control import Watch
 from widemargin.solvers.leap import leap, workspace
+from widemargin.solvers.momentum import Momentum
 
 FETCH_WORK = 2e6  # Multiply-adds that repay a trip through Python.
 MOST_LEAPS = 20  # Then the block is chosen afresh.
@@ -109,6 +110,7 @@ class Subproblem:
         at_least = int(max(self.gram.least_fill, FETCH_WORK / (size * self.gram.cost)))
         enough *= min(1, max(0.1, 50 / self.gram.cost))  # Costly rows should do more before they are dropped.
         since, leaps, status = 0, 0, NEEDS_ROWS
+        momentum = Momentum(block, self.rules)
         while leaps < MOST_LEAPS:
             fetched, wanted = block.counters[:STEPS].tolist()
             self.gram.fill_square(block.rows, fetched, wanted, block.kernel, self.threads)
@@ -121,8 +123,10 @@ class Subproblem:
                 if self.rules.loss == HINGE:
                     gain_of_steps, cost = self._take_gain(), self._leap(free, pace, watch)
                     pace.adapt(gain_of_steps / (burst * step_cost), self._take_gain() / cost)
-                since, leaps = self.steps, leaps + 1
+                since, leaps, momentum = self.steps, leaps + 1, Momentum(block, self.rules)
             limit = min(most_steps, since + burst, self.steps + int(COST_BETWEEN_SIGNALS / step_cost))
+            if self.rules.loss == HINGE:
+                limit = min(limit, momentum.push_if_due(self.steps, free))
             status = advance(block, self.rules, tol, enough, limit, at_least)
             if status in (SOLVED, STUCK) or self.steps >= most_steps or watch.is_late():
                 break
