@@ -145,6 +145,14 @@ def test_a_hard_margin_two_rows_and_a_column_far_from_zero(client):
     assert model.convergence_.objective == pytest.approx(local.convergence_.objective, rel=1e-5)
 
 
+def test_targets_far_from_zero(client):
+    rows, y, milliseconds = X[::4], X[::4, 0], 1.7e12
+    model = SVR(max_iter=500_000).fit(uneven(rows), y + milliseconds)
+    np.testing.assert_allclose(
+        model.predict(rows) - milliseconds, SVR().fit(rows, y).predict(rows), atol=0.01
+    )
+
+
 def test_a_dataframe_in_and_lazy_predictions_out(client):
     frame = pd.DataFrame(X, columns=list("abcde")).assign(label=np.where(Y, "yes", "no"))
     frame["number"] = frame.index

@@ -23,11 +23,12 @@ class Problem(NamedTuple):
     formulation: Formulation
     pair: tuple[int, int] | None = None  # The classes, in classification.
     factors: tuple[float, float] = (1.0, 1.0)  # Their class weights.
+    level: float = 0.0  # The targets' `far_level`, in regression.
 
     def examples(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, Examples]:
         """Which of these rows take part, and how."""
         if self.pair is None:
-            return np.arange(len(y)), Examples(rows, y.astype(float), weights, np.array([0, len(y)]))
+            return np.arange(len(y)), Examples(rows, y - self.level, weights, np.array([0, len(y)]))
         members = np.flatnonzero(np.isin(y, self.pair))
         is_first = y[members] == self.pair[0]
         weights = weights[members] * np.where(is_first, *self.factors)

@@ -20,6 +20,7 @@ from widemargin.formulations import Formulation, HardMargin, OneClass
 from widemargin.kernels import Kernel, Linear
 from widemargin.model import AnyKernel, Model
 from widemargin.solvers.control import Options, Watch
+from widemargin.solvers.solve import FAR_TARGET, far_level
 from widemargin.training import (
     Fit,
     Problems,
@@ -163,6 +164,8 @@ class Job:
         if self.formulation.is_classification:
             pair = [int(self.problems.first[p]), int(self.problems.second[p])]
             problem = Problem(self.formulation, (pair[0], pair[1]), tuple(self.factors[pair]))
+        elif abs(self.data.y).max() > FAR_TARGET:
+            problem = Problem(self.formulation, level=far_level(self.data.merged().y))
         start, beta = self._start(some), np.zeros(self.data.X.shape[0])
         beta[start.member] = start.beta
 
@@ -172,6 +175,8 @@ class Job:
 
         known = checkpoint.snapshots.get(p) if checkpoint else None
         answer = together.solve(problem, beta, watch, known, on_round, keeps_snapshot=self.seed is not None)
+        for side in "plus_level", "minus_level":
+            answer.outcomes[side] += problem.level
         coefficients = answer.coefficients._replace(problem=answer.coefficients.problem + p)
         self._record(some, answer.outcomes, coefficients, watch)
         if self.seed is not None:

@@ -37,9 +37,15 @@ def is_small(gram: Gram, size: int, options: Options) -> bool:
     return fits and size**2 * gram.cost <= SMALL_WORK and isinstance(gram, TileGram)
 
 
+def far_level(target: np.ndarray) -> float:
+    """What is taken off the targets while their problem is solved, and in its snapshots."""
+    median = float(np.median(target)) if abs(target).max() > FAR_TARGET else 0.0
+    return median if abs(median) > FAR_TARGET else 0.0
+
+
 def solve(gram: Gram, dual: Dual, options: Options, watch: Watch, threads: int = 1) -> Solution:
     """Solve each of the dual's problems in turn."""
-    if abs(dual.target).max() > FAR_TARGET and abs(level := np.median(dual.target)) > FAR_TARGET:
+    if level := far_level(dual.target):
         solution = solve(gram, replace(dual, target=dual.target - level), options, watch, threads)
         for values in solution.gradient, solution.outcomes["plus_level"], solution.outcomes["minus_level"]:
             values += level
