@@ -69,17 +69,18 @@ def solve(gram: Gram, dual: Dual, options: Options, watch: Watch, threads: int =
         if unfinished:
             dual = replace(dual, multipliers=solution.multipliers, is_warm=True)
     else:
-        solution = Solution(dual.multipliers.copy(), np.empty(len(dual.rows)), np.zeros(len(dual), OUTCOME))
+        solution = Solution(
+            np.empty_like(dual.multipliers), np.empty(len(dual.rows)), np.zeros(len(dual), OUTCOME)
+        )
         unfinished = list(range(len(dual)))
     for p in unfinished:
         problem, own = dual.problem(p), slice(*dual.edges[p : p + 2])
         if is_tall(gram, problem) and options.max_iter < 0:
             roughly = partial(solve, gram, options=replace(options, tol=0.01), watch=watch, threads=threads)
             problem = coarse_start(gram, problem, roughly, threads)
-        state, steps = State(gram, problem, options, threads), int(solution.outcomes["steps"][p])
-        solution.multipliers[own], solution.gradient[own], solution.outcomes[p : p + 1] = block_smo(
-            state, tol, options, watch, steps
-        )
+        steps = int(solution.outcomes["steps"][p])
+        solved = block_smo(State(gram, problem, options, threads), tol, options, watch, steps)
+        solution.multipliers[own], solution.gradient[own], solution.outcomes[p : p + 1] = solved
     return solution
 
 

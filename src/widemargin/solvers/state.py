@@ -236,6 +236,8 @@ class State:
         """Make everyone active."""
         self._put_back()
         if self.asleep:
+            if len(self.everyone) > 2**18:  # Memory peaks now, and so large a fit can afford to ask again.
+                self.memory = np.empty(0, np.uint8)
             self._catch_up(self.asleep)
             self.asleep, self.kept = [], self.active[self.kept]
             self._activate(self.everyone)
