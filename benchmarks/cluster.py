@@ -19,7 +19,7 @@ from distributed import Client, LocalCluster, get_worker, wait
 from widemargin import SVC
 from widemargin.cluster.crew import Crew, Hand, Post
 from widemargin.cluster.state import ClusterState
-from widemargin.gram.matrix import TileGram
+from widemargin.gram.tiled import TileGram
 from widemargin.solvers.subproblem import Subproblem
 
 COLUMNS, PARTITION = 16, 25_000

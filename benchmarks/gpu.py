@@ -18,7 +18,8 @@ from sklearn.datasets import load_svmlight_file, make_classification
 
 from widemargin import SVC
 from widemargin.cuda import placed, what_is_missing
-from widemargin.gram.matrix import DOUBLE, SINGLE, kernel_gram
+from widemargin.gram.linear import kernel_gram
+from widemargin.gram.matrix import DOUBLE, SINGLE
 from widemargin.kernels import RBF
 from widemargin.solvers.control import Options
 

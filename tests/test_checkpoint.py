@@ -7,7 +7,7 @@ from truth import kkt_gap, noisy_classes
 
 import widemargin
 from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM, checkpoint
-from widemargin.gram.matrix import TileGram
+from widemargin.gram.tiled import TileGram
 from widemargin.kernels import RBF, Weighted
 from widemargin.solvers.state import State
 

@@ -13,7 +13,9 @@ from truth import kkt_gap, noisy_classes
 from widemargin import SVC, SVCCV, SVR, NuSVC, NuSVR, OneClassSVM
 from widemargin.cuda import batches, block, card, convoy, state
 from widemargin.cuda.gram import DeviceGram
-from widemargin.gram.matrix import DOUBLE, SINGLE, StoredGram, kernel_gram
+from widemargin.gram.given import StoredGram
+from widemargin.gram.linear import kernel_gram
+from widemargin.gram.matrix import DOUBLE, SINGLE
 from widemargin.kernels import RBF, Laplacian, Linear, Polynomial, Sigmoid
 from widemargin.solvers import solve
 

@@ -15,8 +15,8 @@ from widemargin.calibration import coupled, fit_sigmoids, train_with_held_out_va
 from widemargin.folds import FOLDS, deal_folds
 from widemargin.formulations import EpsilonTube, Examples
 from widemargin.kernels import RBF
+from widemargin.problems import TrainingSet
 from widemargin.solvers.control import Options
-from widemargin.training import TrainingSet
 
 
 @pytest.mark.parametrize(("scale", "offset", "noise"), [(1, 0, 1), (1e-5, 1, 1), (1e4, 0, 2), (1, 0, 0.05)])

@@ -44,7 +44,8 @@ def median_time(call, at_least=1):
 
 def floor(model, X):
     """The time for one kernel value for each row and support vector, at our tiles' best rate."""
-    from widemargin.gram.matrix import SINGLE, KernelGram
+    from widemargin.gram.matrix import SINGLE
+    from widemargin.gram.tiled import KernelGram
     from widemargin.runtime.threads import thread_count
 
     rows = np.arange(min(X.shape[0], 8192))

@@ -9,15 +9,17 @@ from functools import partial
 
 import numpy as np
 
+from widemargin.assembly import Fit
 from widemargin.dual import Dual, Solution
 from widemargin.folds import deal_folds, fitted_values, held_out
 from widemargin.formulations import Examples, Formulation
 from widemargin.losses import LOSSES
 from widemargin.model import AnyKernel, Model
+from widemargin.problems import TrainingSet
 from widemargin.runtime.compiler import compiled, inner
 from widemargin.runtime.threads import parallel_map
 from widemargin.solvers.control import Options
-from widemargin.training import Afterwards, Fit, RemoteSet, Solve, Start, TrainingSet, train
+from widemargin.training import Afterwards, RemoteSet, Solve, Start, train
 
 FLATTEST = -1e-3  # The highest A, for standardised f. Being negative, it keeps the order of the margins.
 RIDGE = 1e-2  # A faint prior on that A, which counts only where the values say nothing.

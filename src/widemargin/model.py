@@ -8,19 +8,11 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from widemargin.copies import find_copies, survey
+from widemargin.gram.given import StoredGram, call_kernel
 from widemargin.gram.layout import SPARSE_COST, is_sparse
-from widemargin.gram.matrix import (
-    DOUBLE,
-    SINGLE,
-    WORK_BETWEEN_SIGNALS,
-    KernelGram,
-    LinearGram,
-    StoredGram,
-    TileGram,
-    call_kernel,
-    kernel_gram,
-    row_count,
-)
+from widemargin.gram.linear import LinearGram, kernel_gram
+from widemargin.gram.matrix import DOUBLE, SINGLE, WORK_BETWEEN_SIGNALS, row_count
+from widemargin.gram.tiled import KernelGram, TileGram
 from widemargin.kernels import RBF, Kernel, Laplacian, Linear, Sigmoid
 from widemargin.multiclass import IN_DOUBT, Pairs, pair_number, poll
 from widemargin.origin import near_zero

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.gram.matrix import DOUBLE, SINGLE, TileGram
+from widemargin.gram.matrix import DOUBLE, SINGLE
+from widemargin.gram.tiled import TileGram
 from widemargin.gram.tiles import Panel, Rows, pack, unpack, weighted_sum, write_tiles
 from widemargin.runtime.compiler import compiled, frozen
 from widemargin.runtime.simd import (

@@ -7,7 +7,8 @@ from widemargin.formulations import Examples, Formulation
 from widemargin.kernels import Kernel
 from widemargin.model import Model
 from widemargin.multiclass import class_pairs, coefficient_row
-from widemargin.training import Start, TrainingSet
+from widemargin.problems import TrainingSet
+from widemargin.training import Start
 
 
 def _members_of(model: Model, support: np.ndarray, data: TrainingSet) -> np.ndarray:

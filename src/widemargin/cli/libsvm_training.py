@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from widemargin import formulations
+from widemargin.assembly import Fit
 from widemargin.calibration import train_calibrated, train_with_held_out_values
 from widemargin.cli.libsvm_command import warn
 from widemargin.cli.libsvm_prediction import laplace_note
@@ -22,9 +23,10 @@ from widemargin.formats.libsvm_data import Rows
 from widemargin.formats.libsvm_model import LibsvmModel
 from widemargin.model import Model
 from widemargin.multiclass import class_pairs
+from widemargin.problems import TrainingSet
 from widemargin.runtime.threads import thread_count
 from widemargin.solvers.control import Options
-from widemargin.training import Fit, TrainingSet, train
+from widemargin.training import train
 
 
 def check_rows(settings: Settings, rows: Rows) -> None:

@@ -15,8 +15,9 @@ from widemargin.cluster.shard import shifted
 from widemargin.dual import Coefficients, Reason
 from widemargin.formulations import Examples, Formulation
 from widemargin.kernels import Kernel
+from widemargin.problems import Problems, TrainingSet
 from widemargin.solvers.control import Options, Watch
-from widemargin.training import Problems, TrainingSet, solve_all
+from widemargin.training import solve_all
 from widemargin.tuning.search import Search
 from widemargin.tuning.study import Result, Study, Trial
 

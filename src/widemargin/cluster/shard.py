@@ -6,15 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from widemargin.assembly import nonzero_coefficients
 from widemargin.cluster.partitions import stacked
 from widemargin.dual import ALPHA, COST, ROOM, Coefficients, Dual, Snapshot, beta_of, meet_sums
 from widemargin.formulations import Examples, Formulation
-from widemargin.gram.matrix import Gram, Side
+from widemargin.gram.matrix import Gram
+from widemargin.gram.tiled import Side
 from widemargin.kernels import Kernel
+from widemargin.problems import TrainingSet
 from widemargin.solvers.control import Options
 from widemargin.solvers.optimality import Variables, extremes, set_offsets
 from widemargin.solvers.state import State
-from widemargin.training import TrainingSet, nonzero_coefficients
 
 
 class Problem(NamedTuple):

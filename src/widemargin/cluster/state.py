@@ -13,7 +13,8 @@ from widemargin.cluster.crew import Crew
 from widemargin.cluster.partitions import stacked
 from widemargin.cluster.shard import Offer, Problem, Report
 from widemargin.dual import Coefficients, Dual, Snapshot, Solution, beta_of
-from widemargin.gram.matrix import DOUBLE, SINGLE, kernel_gram
+from widemargin.gram.linear import kernel_gram
+from widemargin.gram.matrix import DOUBLE, SINGLE
 from widemargin.kernels import Kernel
 from widemargin.runtime.simd import aligned, whole_vectors
 from widemargin.runtime.threads import thread_count

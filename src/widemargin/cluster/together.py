@@ -12,10 +12,10 @@ from widemargin.cluster.shard import Problem
 from widemargin.cluster.state import ClusterState, Site
 from widemargin.dual import Coefficients, Dual, Snapshot
 from widemargin.kernels import Kernel
+from widemargin.problems import TrainingSet
 from widemargin.runtime.threads import thread_count
 from widemargin.solvers.control import Options, Watch
 from widemargin.solvers.smo import block_smo
-from widemargin.training import TrainingSet
 
 MOST_LOSSES = 8  # In a row, with no round between them. Then it is the fit that kills the workers.
 

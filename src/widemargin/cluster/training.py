@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.assembly import Fit, assemble
 from widemargin.calibration import calibrator
 from widemargin.checkpoint import NOTHING, Checkpoint, identity
 from widemargin.cluster.apart import COPIES, Pairs, Run, calendar_deadline, each_result, runs
@@ -19,18 +20,10 @@ from widemargin.dual import COST, OUTCOME, Coefficients, Dual, Solution, beta_of
 from widemargin.formulations import Formulation, HardMargin, OneClass
 from widemargin.kernels import Kernel, Linear
 from widemargin.model import AnyKernel, Model
+from widemargin.problems import Problems, TrainingSet
 from widemargin.solvers.control import Options, Watch
 from widemargin.solvers.solve import FAR_TARGET, far_level
-from widemargin.training import (
-    Fit,
-    Problems,
-    RemoteSet,
-    TrainingSet,
-    assemble,
-    near_origin,
-    refuse_contradiction,
-    refuse_unsolvable,
-)
+from widemargin.training import RemoteSet, near_origin, refuse_contradiction, refuse_unsolvable
 
 LEAST_ROWS_FOR_A_WORKER = 10_000  # In a problem that all solve together. With fewer, they mostly wait.
 

@@ -12,7 +12,8 @@ import numba
 import numpy as np
 
 from widemargin.gram.layout import SPARSE_COST
-from widemargin.gram.matrix import Gram, TileGram
+from widemargin.gram.matrix import Gram
+from widemargin.gram.tiled import TileGram
 from widemargin.model import Model
 from widemargin.solvers.control import Options
 from widemargin.solvers.solve import RemoteGram

@@ -12,7 +12,8 @@ from widemargin.cuda.matrix import DeviceMatrix, DeviceSide
 from widemargin.cuda.state import Problem
 from widemargin.cuda.tiles import Lists
 from widemargin.dual import Dual, Solution
-from widemargin.gram.matrix import DOUBLE, TileGram
+from widemargin.gram.matrix import DOUBLE
+from widemargin.gram.tiled import TileGram
 from widemargin.multiclass import Pairs, elect
 from widemargin.solvers.control import Options, Watch
 from widemargin.solvers.solve import RemoteGram

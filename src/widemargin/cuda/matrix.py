@@ -9,7 +9,7 @@ from scipy import sparse
 from widemargin.cuda import tiles
 from widemargin.cuda.card import launch, need, upload, xp
 from widemargin.cuda.tiles import Leaf, Lists
-from widemargin.gram.matrix import Side
+from widemargin.gram.tiled import Side
 from widemargin.gram.tiles import Rows
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from widemargin.cuda import SPARSE_COSTS
 from widemargin.cuda.gram import DeviceGram
 from widemargin.cuda.matrix import DeviceSide
-from widemargin.gram.matrix import TileGram
+from widemargin.gram.tiled import TileGram
 from widemargin.model import Expansion, Model
 
 THREADS_WORTH = 256  # A slice of rows holds as much work as it would for this many of the host's threads.

@@ -16,7 +16,8 @@ from widemargin.cuda.card import download, launch, upload, xp
 from widemargin.cuda.matrix import DeviceMatrix, DeviceSide
 from widemargin.cuda.tiles import Lists
 from widemargin.dual import ALPHA, OUTCOME, Dual, Reason, Solution, beta_of
-from widemargin.gram.matrix import DOUBLE, SINGLE, TileGram
+from widemargin.gram.matrix import DOUBLE, SINGLE
+from widemargin.gram.tiled import TileGram
 from widemargin.runtime.simd import whole_vectors
 from widemargin.solvers import newton
 from widemargin.solvers.batch import ROUNDING, UNFINISHED

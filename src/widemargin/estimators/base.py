@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from widemargin.assembly import Fit
 from widemargin.cluster import RemoteRows
 from widemargin.cuda import on_host, predictor
 from widemargin.estimators.inputs import checked_rows, checked_weights, is_numeric
@@ -21,9 +22,10 @@ from widemargin.formulations import Formulation
 from widemargin.gram.matrix import row_count
 from widemargin.kernels import RBF, Kernel, Laplacian, Linear, by_name
 from widemargin.model import AnyKernel, Model
+from widemargin.problems import TrainingSet
 from widemargin.runtime.threads import thread_count
 from widemargin.solvers.control import Options
-from widemargin.training import Fit, RemoteSet, Start, TrainingSet, train
+from widemargin.training import RemoteSet, Start, train
 from widemargin.warm_start import start_from
 
 OPTIONS = [field.name for field in fields(Options)]

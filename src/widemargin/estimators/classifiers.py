@@ -11,6 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 
+from widemargin.assembly import Fit
 from widemargin.calibration import own_sigmoids, probabilities, train_calibrated
 from widemargin.cuda import takes_cupy
 from widemargin.estimators.base import BaseSVM
@@ -20,7 +21,8 @@ from widemargin.estimators.on_cluster import ScoresCollections, lazy
 from widemargin.formulations import Formulation, NuMargin, c_svc
 from widemargin.model import AnyKernel
 from widemargin.multiclass import one_vs_rest
-from widemargin.training import Fit, TrainingSet, train
+from widemargin.problems import TrainingSet
+from widemargin.training import train
 
 
 class BaseSVC(ScoresCollections, ClassifierMixin, BaseSVM):

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin.cluster import active_client, is_collection
 from widemargin.estimators.inputs import checked_rows
 from widemargin.kernels import Kernel
-from widemargin.training import TrainingSet
+from widemargin.problems import TrainingSet
 
 
 def is_on_cluster(X: Any) -> bool:

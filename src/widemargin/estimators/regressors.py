@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import RegressorMixin
 
+from widemargin.assembly import Fit
 from widemargin.cuda import takes_cupy
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.docstrings import documented
 from widemargin.estimators.inputs import checked_targets
 from widemargin.estimators.on_cluster import ScoresCollections, lazy
 from widemargin.formulations import EpsilonTube, Formulation, NuTube
-from widemargin.training import Fit
 
 HARD_TUBE = 1e12  # Stands for C = ∞, whose dual may be unbounded. They agree unless a multiplier reaches it.
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from widemargin.training import TrainingSet
+from widemargin.problems import TrainingSet
 
 SAMPLE = 64
 # A column is unseen if all of its range is this many times less than one deviation of another column.

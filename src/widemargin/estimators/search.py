@@ -21,7 +21,7 @@ from widemargin.estimators.parameters import NOT_NEGATIVE, RULES, Rule, check_pa
 from widemargin.estimators.scoring import Judge, estimator_at
 from widemargin.estimators.search_results import cv_results, report_failures
 from widemargin.gram.matrix import row_count
-from widemargin.training import TrainingSet
+from widemargin.problems import TrainingSet
 from widemargin.tuning.axes import Axis, target_spread, typical_c, typical_gamma
 from widemargin.tuning.climb import Climb
 from widemargin.tuning.fold import Fold

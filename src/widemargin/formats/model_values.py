@@ -21,7 +21,7 @@ ESTIMATORS = dict.fromkeys(["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "SVCC
 CLASSES = {
     "Model": "model",
     "ImportedModel": "formats.libsvm_conversion",
-    "Convergence": "training",
+    "Convergence": "assembly",
     **dict.fromkeys(["Linear", "Polynomial", "RBF", "Laplacian", "Sigmoid"], "kernels"),
     **dict.fromkeys(["Sum", "Product", "Scaled", "OnColumns", "Weighted"], "kernels"),
     "Preparation": "tables.preparation",

@@ -15,9 +15,9 @@ from widemargin.estimators.inputs import checked_labels, checked_weights
 from widemargin.formulations import HardMargin
 from widemargin.gram.matrix import row_count, take_rows
 from widemargin.model import AnyKernel, Model
+from widemargin.problems import TrainingSet
 from widemargin.solvers.control import Watch
 from widemargin.solvers.platt_dual import kkt_gap, run_verified, start
-from widemargin.training import TrainingSet
 
 
 @dataclass(frozen=True, eq=False)

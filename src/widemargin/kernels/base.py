@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from widemargin.gram.formulas import Term
-from widemargin.gram.matrix import kernel_gram
+from widemargin.gram.linear import kernel_gram
 from widemargin.kernels.columns import as_rows, column_names
 from widemargin.runtime.threads import thread_count
 

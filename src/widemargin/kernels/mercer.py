@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.gram.matrix import call_kernel, row_count, take_rows
+from widemargin.gram.given import call_kernel
+from widemargin.gram.matrix import row_count, take_rows
 
 MOST_ROWS = 10_000  # Eigenvalues take cubic time.
 ROUNDING = 1e-12  # What rounding may do to one kernel value, as a share of the largest.

@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 
 from widemargin.dual import OUTCOME, Dual, Reason, Solution
-from widemargin.gram.matrix import Gram, TileGram
+from widemargin.gram.matrix import Gram
+from widemargin.gram.tiled import TileGram
 from widemargin.solvers.batch import UNFINISHED, solve_batch
 from widemargin.solvers.coarse import coarse_start, is_tall
 from widemargin.solvers.control import Options, Watch

@@ -10,7 +10,7 @@ from widemargin.gram.formulas import GAUSSIAN, LAPLACIAN_L1, LAPLACIAN_L2
 from widemargin.gram.layout import is_sparse
 from widemargin.gram.matrix import Gram
 from widemargin.kernels import Kernel
-from widemargin.training import TrainingSet
+from widemargin.problems import TrainingSet
 from widemargin.tuning.grams import with_gamma
 
 SAMPLE = 128

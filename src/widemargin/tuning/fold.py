@@ -7,8 +7,9 @@ import numpy as np
 
 from widemargin.formulations import Examples, Formulation
 from widemargin.gram.matrix import Gram
+from widemargin.problems import Problems, TrainingSet
 from widemargin.solvers.control import Options, Watch
-from widemargin.training import Coefficients, Problems, TrainingSet, solve_all
+from widemargin.training import Coefficients, solve_all
 
 # With more than this share of support vectors at their bound, those are likelier to follow it than to stay.
 FOLLOWING_SHARE = 0.25

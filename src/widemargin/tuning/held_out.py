@@ -6,7 +6,9 @@ import numpy as np
 
 from widemargin.dual import Reason
 from widemargin.formulations import Formulation
-from widemargin.gram.matrix import DOUBLE, Gram, StoredGram, TileGram
+from widemargin.gram.given import StoredGram
+from widemargin.gram.matrix import DOUBLE, Gram
+from widemargin.gram.tiled import TileGram
 from widemargin.multiclass import Pairs, poll
 from widemargin.runtime.threads import thread_count
 from widemargin.solvers.control import Options, Watch

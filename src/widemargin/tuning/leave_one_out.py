@@ -12,9 +12,9 @@ import numpy as np
 from widemargin.dual import Reason, beta_of
 from widemargin.formulations import Examples
 from widemargin.multiclass import elect
+from widemargin.problems import BATCH_VARIABLES, spans
 from widemargin.runtime.threads import parallel_map, thread_count
 from widemargin.solvers.solve import SMALL_WORK, solve
-from widemargin.training import BATCH_VARIABLES, spans
 from widemargin.tuning.held_out import HeldOut
 
 

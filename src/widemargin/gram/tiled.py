@@ -1,0 +1,185 @@
+"""Kernel matrices that compiled code computes, tile by tile."""
+
+from collections.abc import Callable
+from copy import copy
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from widemargin.gram import tiles
+from widemargin.gram.formulas import GAUSSIAN, Term, leaf_bounds
+from widemargin.gram.layout import SPARSE_COST, Layout
+from widemargin.gram.matrix import (
+    DOUBLE,
+    FORMULA_COST,
+    SINGLE,
+    SUM_ROUNDINGS,
+    UNIT_ROUNDOFF,
+    WORK_BETWEEN_SIGNALS,
+    WORK_FOR_A_THREAD,
+    Gram,
+)
+from widemargin.gram.tiles import Panel, Rows
+from widemargin.runtime.simd import aligned, lanes_of, whole_vectors
+from widemargin.runtime.threads import together
+
+STREAMED_ROWS = 2048  # As many as stay in the second-level cache while every panel meets them.
+
+
+class Side:
+    """One side's rows. The float32 copy is made only if it is used."""
+
+    def __init__(self, rows: Rows, layout: Layout | None = None) -> None:
+        self.double, self.layout = rows, layout
+        self.longest = int(np.diff(rows.starts).max(axis=1).sum()) if len(rows.values) else 0
+        width = rows.dense.shape[1]
+        self.terms = min(width, tiles.RUN) + 2 * (width // tiles.RUN + self.longest)
+
+    @cached_property
+    def single(self) -> Rows:
+        assert self.layout is not None
+        return self.layout.in_float32(self.double)
+
+    def rows(self, dtype: np.dtype) -> Rows:
+        return self.single if dtype == SINGLE else self.double
+
+    def bounds(self, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+        """`leaf_bounds` for the whole kernel, by the Cauchy–Schwarz inequality."""
+        assert self.layout is not None
+        norms = iter(self.rows(dtype).norms)
+        sizes: list[Any] = []
+        errors: list[Any] = []
+        with np.errstate(over="ignore", invalid="ignore"):
+            for term in self.layout.terms:
+                size, error = term.factor, 2 * term.factor
+                for leaf in term.leaves:
+                    leaf_size, leaf_error = leaf_bounds(leaf, next(norms), self.terms)
+                    size, error = size * leaf_size, error * leaf_size + size * leaf_error
+                sizes.append(size)
+                errors.append(error)
+            return sum(sizes[1:], sizes[0]), sum(errors[1:], errors[0])
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.sqrt(self.bounds(DOUBLE)[0])
+
+    @cached_property
+    def rounding(self) -> np.ndarray:
+        """e in float32, for kernel values and their weighted sums."""
+        size, error = self.bounds(SINGLE)
+        return np.sqrt(UNIT_ROUNDOFF[SINGLE] * (error + SUM_ROUNDINGS * size))
+
+
+class TileGram(Gram):
+    """A kernel matrix that compiled code can read, through `tiles`."""
+
+    left: Side
+    right: Side
+    programs: dict[np.dtype, np.ndarray]
+    sparse_width = 0
+
+    def operands(self, dtype: np.dtype) -> tuple[np.ndarray, Rows, Rows]:
+        return self.programs[dtype], self.left.rows(dtype), self.right.rows(dtype)
+
+    def panel(self, dtype: np.dtype) -> Panel:
+        lanes = lanes_of(dtype)
+        dense = lanes * (self.left.double.dense.shape[1] + len(self.programs[dtype]))
+        sparse = lanes * (1 + min(self.sparse_width, lanes * self.left.longest))
+        memory = aligned(dense + sparse + 4 * tiles.HEIGHT * lanes, dtype)
+        memory[dense : dense + lanes] = 0
+        lines, members = np.zeros(self.sparse_width, np.int32), np.empty(lanes, np.intp)
+        return Panel(
+            memory[:dense],
+            memory[dense : dense + sparse],
+            lines,
+            members,
+            memory[dense + sparse :].reshape(-1, lanes),
+        )
+
+    def sweep(
+        self,
+        loop: Callable[..., None],
+        dtype: np.dtype,
+        lefts: np.ndarray,
+        rights: np.ndarray,
+        *rest: Any,
+        threads: int,
+    ) -> None:
+        """Run a loop over panels, such as `tiles.fill`, on as many threads as the work repays."""
+        tickets, (leaves, left, right) = np.zeros(1, np.intp), self.operands(dtype)
+        work = len(lefts) * len(rights) * self.cost * dtype.itemsize / 4
+        threads = min(threads, 1 + int(work / WORK_FOR_A_THREAD), -(-len(lefts) // lanes_of(dtype)))
+        together(threads, lambda: loop(self.panel(dtype), tickets, leaves, left, lefts, right, rights, *rest))
+
+    def _slices(self, lefts: np.ndarray, rights: np.ndarray) -> list[slice]:
+        tiles_at_once = WORK_BETWEEN_SIGNALS / (1 + len(lefts) * self.cost * tiles.HEIGHT)
+        step = tiles.HEIGHT * int(min(max(tiles_at_once, 4), STREAMED_ROWS // tiles.HEIGHT))
+        return [slice(start, start + step) for start in range(0, len(rights), step)]
+
+    def fill(self, rights: np.ndarray, lefts: np.ndarray, out: np.ndarray, threads: int = 1) -> None:
+        for some in self._slices(lefts, rights):
+            self.sweep(tiles.fill, out.dtype, lefts, rights[some], out[some], -len(rights), threads=threads)
+
+    def fill_square(self, rows: np.ndarray, first: int, last: int, out: np.ndarray, threads: int = 1) -> None:
+        if self.cost * out.itemsize < 250:  # Computing is then as quick as copying.
+            return super().fill_square(rows, first, last, out, threads)
+        rights, new = rows[first:last], out[first:last]
+        for some in self._slices(rows, rights):
+            self.sweep(
+                tiles.fill, out.dtype, rows, rights[some], new[some], first + some.start, threads=threads
+            )
+        tiles.mirror(out, first, last)
+
+    def matvec(
+        self,
+        lefts: np.ndarray,
+        rights: np.ndarray,
+        weights: np.ndarray,
+        dtype: np.dtype = DOUBLE,
+        threads: int = 1,
+    ) -> np.ndarray:
+        out, weights = np.zeros(whole_vectors(len(lefts), dtype)), weights.astype(dtype)
+        for some in self._slices(lefts, rights):
+            self.sweep(tiles.expand, dtype, lefts, rights[some], weights[some], out, threads=threads)
+        return out[: len(lefts)]
+
+
+class KernelGram(TileGram):
+    """The matrix of a kernel that is lowered to terms."""
+
+    def __init__(self, terms: list[Term], X: Any, sparse_cost: float = SPARSE_COST) -> None:
+        self.layout = layout = Layout(terms, X, sparse_cost)
+        self.left = self.right = Side(layout.own_rows, layout)
+        rows = layout.own_rows
+        self.sparse_width, self.width = layout.sparse_width, rows.dense.shape[1] + layout.sparse_width
+        stored = rows.dense.shape[1] + SPARSE_COST * len(rows.values) / max(1, X.shape[0])
+        self.cost = stored + FORMULA_COST * len(layout.leaves)
+        self.least_fill = int(self.least_fill + 72 * (stored - rows.dense.shape[1]) / self.cost)
+        # ‖x‖² + ‖z‖² − 2x·z cancels far from the origin. float32 rows are centred; float64 sums squares.
+        careful = layout.program.copy()
+        for number, leaf in enumerate(layout.leaves):
+            if leaf.formula == GAUSSIAN and leaf.gamma * rows.norms[number, :, 0].max(initial=0) > 2000:
+                careful["measure"][number] = tiles.SQUARES
+        self.programs = {SINGLE: layout.program, DOUBLE: careful}
+
+    def against(self, X: Any) -> "KernelGram":
+        """K(X, right)."""
+        other = copy(self)
+        other.left = Side(self.layout.rows(X), self.layout)
+        return other
+
+    @cached_property
+    def suits_float32(self) -> bool:  # type: ignore[override]
+        scales = [self.sizes().max() ** 2, self.right.double.norms.max()]
+        scales += [leaf.gamma for leaf in self.layout.leaves] + [term.factor for term in self.layout.terms]
+        if not all(1e-12 < scale < 1e12 for scale in scales):
+            return False
+        # The bound adds up every rounding; in practice they grow as the root of their number.
+        return bool(np.all(self.right.rounding**2 <= 1e-3 * np.sqrt(self.right.terms) * self.sizes() ** 2))
+
+    def sizes(self) -> np.ndarray:
+        return self.right.sizes
+
+    def rounding(self, dtype: np.dtype) -> np.ndarray:
+        return self.right.rounding if dtype == SINGLE else super().rounding(dtype)
