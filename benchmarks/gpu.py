@@ -21,6 +21,7 @@ from widemargin.cuda import placed, what_is_missing
 from widemargin.gram.linear import kernel_gram
 from widemargin.gram.matrix import DOUBLE, SINGLE
 from widemargin.kernels import RBF
+from widemargin.runtime.threads import thread_count
 from widemargin.solvers.control import Options
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Where Debian's dataset-fashion-mnist puts it.
@@ -50,7 +51,7 @@ def workloads(arguments):
 def kkt_gap(model, X, y):
     """The worst pair's, from the CPU's float64 decision values."""
     codes, gaps = np.searchsorted(model.classes_, y), []
-    values = model.model_.decision_values(X, threads=64)
+    values = model.model_.decision_values(X, threads=thread_count(None))
     alpha = np.zeros((len(model.classes_) - 1, len(y)))
     alpha[:, model.support_] = abs(model.model_.coefficients)
     for pair, (first, second) in enumerate(combinations(range(len(model.classes_)), 2)):

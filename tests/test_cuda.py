@@ -202,7 +202,7 @@ def test_a_missing_barrier_would_be_found(gpu, monkeypatch):
 
 def test_the_geometry_of_a_real_card(full_size):
     X, rights, lefts = np.random.default_rng(0).normal(size=(130, 2)), np.arange(65), np.arange(130)
-    host = kernel_gram(Linear().terms(), X)
+    host = kernel_gram(Polynomial(degree=1).terms(), X)
     sums = DeviceGram(host).matvec(lefts, rights[:20], X[:20, 0])
     np.testing.assert_allclose(sums, X @ X[:20].T @ X[:20, 0])
     model = SVC(kernel="linear", C=10, device="cuda").fit([[0.0], [2.0]], [0, 1])

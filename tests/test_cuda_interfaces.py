@@ -133,7 +133,7 @@ def test_table_commands(gpu, remove_card, tmp_path, capsys):
     assert capsys.readouterr().err.count("needs CUDA") == 2
 
 
-@pytest.mark.skipif(not (find_spec("numba_cuda") and find_spec("cupy")), reason="needs the cuda extra")
+@pytest.mark.skipif(not find_spec("numba_cuda"), reason="needs numba-cuda")
 def test_every_kernel_compiles_for_sm_90(gpu, tmp_path):
     """With the very types that fits launch them with."""
     SVC(device="cuda", tol=0.5).fit(*noisy_classes(0, 18, 2)).predict(X)

@@ -12,6 +12,7 @@ from widemargin.cuda.matrix import DeviceMatrix, DeviceSide
 from widemargin.cuda.state import Problem
 from widemargin.cuda.tiles import Lists
 from widemargin.dual import Dual, Solution
+from widemargin.gram.linear import LinearGram
 from widemargin.gram.matrix import DOUBLE
 from widemargin.gram.tiled import TileGram
 from widemargin.multiclass import Pairs, elect
@@ -54,6 +55,9 @@ class DeviceGram(RemoteGram):
     def diagonal(self, rows: np.ndarray) -> np.ndarray:
         return self.host.diagonal(rows)
 
+    def matvec_cost(self, size: int) -> float:
+        return self.host.matvec_cost(size)
+
     def _matrix(self, dtype: np.dtype, problems: int = 1) -> DeviceMatrix:
         return DeviceMatrix.of(
             np.tile(self.host.programs[dtype], (problems, 1)), self.left, self.right, dtype
@@ -75,6 +79,8 @@ class DeviceGram(RemoteGram):
         dtype: np.dtype = DOUBLE,
         threads: int = 1,
     ) -> np.ndarray:
+        if isinstance(self.host, LinearGram):  # Two passes over the rows cost less than any matrix.
+            return self.host.matvec(lefts, rights, weights)
         return self._expand(lefts, rights, weights, np.array([len(rights)]), dtype)[0]
 
     def _expand(

@@ -205,7 +205,7 @@ class DeviceState:
         return 0
 
     def solution(self) -> Solution:
-        """The problems end to end, without padding. `reports` keeps their outcomes as the card saw them."""
+        """The problems end to end, without padding. `reports` keeps each one's own steps and reason."""
         self.wake()
         self.gap_and_goal(self.tol)
         multipliers, gradient = (download(array) for array in self.variables[:2])
@@ -242,4 +242,5 @@ class DeviceBlocks:
         budgets = xp.minimum(state.limits - state.steps, STEPS_IN_A_ROUND * state.block_size) * state.is_open
         operands = self.variables, self.kernel, state.rules, goals, budgets, state.steps
         launch(kernels.solve_blocks, state.shape[0], kernels.THREADS, *operands)
+        del self.kernel  # The next round's can have its memory: the card runs its work in order.
         return True

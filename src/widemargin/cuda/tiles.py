@@ -52,7 +52,7 @@ def read_leaf(row: Any) -> Leaf:
 @device_function
 def place() -> tuple[int, int]:
     """(across, down): this thread has the lefts across + i·SIDE and the rights down + j·SIDE."""
-    thread = cuda.threadIdx.x
+    thread = cuda.threadIdx.x & 1023  # The mask spares each index Python's test for a negative one.
     return thread % SIDE, thread // SIDE
 
 
