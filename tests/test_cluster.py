@@ -18,7 +18,7 @@ from truth import kkt_gap, noisy_classes
 from widemargin import SVC, SVCCV, SVR, SVRCV, NuSVC, NuSVR, OneClassSVM, ScaleWarning
 from widemargin.kernels import RBF, Linear
 
-distributed = pytest.importorskip("distributed")
+dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
 da, dd = pytest.importorskip("dask.array"), pytest.importorskip("dask.dataframe")
 
 from widemargin.cluster import crew  # noqa: E402
@@ -32,6 +32,8 @@ LOOPBACK = "127.0.0.1:0"
 @pytest.fixture(scope="module")
 def cluster():
     with (
+        # On a busy machine a killed worker's successor may be slow to start.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "300s"}),
         distributed.LocalCluster(
             n_workers=2,
             threads_per_worker=1,
@@ -48,7 +50,7 @@ def cluster():
 @pytest.fixture
 def client(cluster):
     client = distributed.get_client()
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
     return client
 
 
@@ -301,7 +303,7 @@ def test_workers_killed_in_mid_fit_and_their_successors(client, victims, monkeyp
 
     def look_patiently(own):
         if len(crews) == 9:
-            client.wait_for_workers(2)  # The nanny starts another.
+            client.wait_for_workers(2, timeout=120)  # The nanny starts another.
             own.next_roll_call = 0
         look(own)
 
@@ -314,7 +316,7 @@ def test_workers_killed_in_mid_fit_and_their_successors(client, victims, monkeyp
 def test_a_worker_that_joins_takes_a_share(client, cluster, monkeypatch):
     def grow():
         cluster.scale(3)
-        client.wait_for_workers(3)
+        client.wait_for_workers(3, timeout=120)
 
     monkeypatch.setattr(crew, "ROLL_CALL", 0.05)
     crews = at_round(monkeypatch, 6, grow)
