@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
 from truth import dense, noisy_classes
 
 from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM
@@ -46,3 +47,11 @@ def test_tiny_weights_do_not_stall_the_nu_forms():
 def test_limits_of_any_integer_type_and_size(limit):
     X, y = noisy_classes(0, 400)
     np.testing.assert_array_equal(SVC(**limit).fit(X, y).dual_coef_, SVC().fit(X, y).dual_coef_)
+
+
+@pytest.mark.parametrize("seed", [6, 12, 21, 27])
+def test_empty_rows_in_both_classes_end_a_nu_fit_with_no_margin(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(33, 9)) * (rng.random((33, 9)) < 0.1), rng.random(33) < 0.5
+    with pytest.warns(ConvergenceWarning, match="margin is zero"):
+        NuSVC(kernel="poly", nu=0.2, max_iter=10 * PATIENCE).fit(X, y)

@@ -12,6 +12,7 @@ AIM = 0.8  # Aim below the tolerance, so that rounding seldom undoes a finished 
 BLOCK_GOAL = 0.3  # A block is solved until its gap is this share of the whole problem's.
 WAKE_AT = 20  # Sleepers are checked once at this multiple of `tol`, before its last digits are paid for.
 MOST_FAILURES = 8
+LEAST_SINGLE_GAP = 1e-15  # Slopes are squared, and float32 would soon round that to zero.
 STEPS_AFTER_NEWTON = 2e6  # Where float64 defeats Newton's method, pair steps might crawl for ever.
 
 
@@ -57,7 +58,7 @@ def block_smo(state: AnyState, tol: float, options: Options, watch: Watch, steps
                 break
             progress.failures += 1
         resolution = progress.observe(gap, state)
-        if state.dtype == SINGLE and (gap < resolution or progress.failures > 2):
+        if state.dtype == SINGLE and (gap < max(resolution, LEAST_SINGLE_GAP) or progress.failures > 2):
             state.promote()
             progress = Progress()
             continue

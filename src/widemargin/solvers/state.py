@@ -144,7 +144,9 @@ class State:
         """About the smallest gap that the precision in use can tell from zero."""
         beta, rows = beta_of(self.multipliers), self.dual.rows
         if self.dtype == DOUBLE:
-            return UNIT_ROUNDOFF[DOUBLE] * float(self.sizes.max() * (self.sizes * abs(beta)).sum())
+            # Rows of zeros count a little, or a margin that drains into them would be chased for ever.
+            least = 1e-6 * self.sizes.max() * (self.rules.margin_cap > 0)
+            return UNIT_ROUNDOFF[DOUBLE] * float(self.sizes.max() * ((self.sizes + least) * abs(beta)).sum())
         # Errors add up like a random walk, and each is typically a tenth of its bound.
         errors = self.gram.rounding(SINGLE)[rows]
         noise = float(errors.mean() * np.sqrt(((errors * beta) ** 2).sum()) / 10)
