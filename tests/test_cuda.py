@@ -147,6 +147,19 @@ def test_folds_and_search_points_are_one_batch(unaided):
     np.testing.assert_array_equal(*(each.cv_results_["mean_test_score"] for each in (ours, search.fit(X, y))))
 
 
+def test_a_scorer_may_fit_on_the_card_while_it_holds_a_lock(gpu):
+    lock = threading.Lock()
+
+    def scorer(estimator, X, y):
+        assert lock.acquire(blocking=False)
+        steps = SVC(device="cuda").fit([[0], [1]], [0, 1]).n_iter_[0]
+        lock.release()
+        return steps
+
+    search = SVCCV(Cs=[1], gammas=[1], cv=2, scoring=scorer, refit=False, device="cuda")
+    assert search.fit(*noisy_classes(0, 4, 1)).best_score_ == 1
+
+
 def test_a_failed_task_ends_its_convoy():
     def task(number):
         try:

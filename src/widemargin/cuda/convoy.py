@@ -35,6 +35,11 @@ def ask(key: Hashable, serve: Callable[[list[Any]], list[Any]], items: list[Any]
     return request.reply.result()
 
 
+def leave() -> None:
+    """From here on this task is served at once. One that waited while it held a lock could stop them all."""
+    _task.convoy = None
+
+
 class Convoy:
     def __init__(self) -> None:
         self.pauses: SimpleQueue[BaseException | None] = SimpleQueue()

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from widemargin.cuda import convoy
 from widemargin.dual import Reason
 from widemargin.formulations import EpsilonTube, c_svc
 from widemargin.solvers.control import Options, Watch
@@ -87,6 +88,7 @@ class Study:
             solved = fold.solve(formulation, point.C, gram, last.solved, options, watch)
         except ValueError as error:
             return Result(refusal=str(error))
+        convoy.leave()  # A scorer may fit models of its own.
         fitted, reason = time.perf_counter(), Reason(solved.outcomes["reason"].max())
         held_out = self.held_out(fold, formulation, gram, solved, options, watch, reason)
         if reason == Reason.MAX_TIME:
