@@ -1,12 +1,16 @@
 """Sizes and magnitudes at the edges of what users bring."""
 
+import time
+
 import numpy as np
 import pytest
+from numba.core import event
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from truth import dense, noisy_classes
 
 from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from widemargin.runtime import compiler
 
 PATIENCE = 500_000  # Steps. A fit that would never end fails instead.
 
@@ -55,3 +59,33 @@ def test_empty_rows_in_both_classes_end_a_nu_fit_with_no_margin(seed):
     X, y = rng.normal(size=(33, 9)) * (rng.random((33, 9)) < 0.1), rng.random(33) < 0.5
     with pytest.warns(ConvergenceWarning, match="margin is zero"):
         NuSVC(kernel="poly", nu=0.2, max_iter=10 * PATIENCE).fit(X, y)
+
+
+def test_the_objective_is_exact_where_float32_is_not():
+    rng = np.random.default_rng(0)
+    Z = rng.normal(size=(120, 3))
+    X, y = 30 * Z, Z[:, 0] + Z[:, 1] ** 2 + 0.5 * rng.normal(size=120) > 1
+    model = SVC(kernel="poly", gamma=0.01).fit(X, y)
+    beta, vectors = model.dual_coef_[0], model.support_vectors_
+    objective = beta @ (0.01 * vectors @ vectors.T) ** 3 @ beta / 2 - abs(beta).sum()
+    assert model.convergence_.objective == pytest.approx(objective, rel=1e-7)
+
+
+def test_a_time_limit_leaves_out_compilation():
+    before = time.monotonic() - compiler.working_time()
+    with event.trigger_event("numba:compile", data={"dispatcher": next(iter(compiler._ENTRY_POINTS))}):
+        time.sleep(0.05)
+    assert time.monotonic() - compiler.working_time() > before + 0.04
+
+
+def test_the_largest_gamma_makes_every_row_its_own_island():
+    X, y = np.arange(6.0)[:, None], np.arange(6) % 2
+    np.testing.assert_array_equal(SVC(gamma=1e308).fit(X, y).predict(X), y)
+
+
+@pytest.mark.parametrize("estimator", [SVC, SVR, OneClassSVM])
+def test_the_scale_warning_points_at_the_caller(estimator):
+    X = np.random.default_rng(0).normal(size=(100, 4)) * [1e6, 1, 1, 1]
+    with pytest.warns(UserWarning, match="hardly see") as seen:
+        estimator().fit(X, X[:, 1] > 0)
+    assert seen[0].filename == __file__

@@ -93,7 +93,9 @@ def test_ctrl_c_keeps_the_best_so_far(lists, n_jobs, monkeypatch):
     X, y = noisy()
     after_fits(17, interrupt, monkeypatch)
     search = SVCCV(**lists, n_jobs=n_jobs).fit(X, y)
-    assert search.stopped_by_ == "interrupt" and len(search.cv_results_["params"]) == 3
+    assert search.stopped_by_ == "interrupt"
+    # 17 fits begin three points' folds. Another thread may be caught in the middle of one of them.
+    assert 3 - (n_jobs - 1) <= len(search.cv_results_["params"]) <= 3
     assert search.best_score_ == search.cv_results_["mean_test_score"].max()
     np.testing.assert_array_equal(search.predict(X), SVC(**search.best_params_).fit(X, y).predict(X))
 

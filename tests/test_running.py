@@ -11,7 +11,6 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from types import SimpleNamespace
 
 import joblib
 import numpy as np
@@ -96,7 +95,7 @@ def test_a_limit_gives_a_usable_model_and_one_warning(kind, rows, limit):
 def test_every_class_pair_gets_some_of_the_time(monkeypatch):
     X, y = noisy_classes(0, 9000, classes=4, spread=0.5)
     ticks = itertools.count()  # A clock that moves on a second whenever it is read.
-    monkeypatch.setattr(control, "time", SimpleNamespace(monotonic=lambda: next(ticks)))
+    monkeypatch.setattr(control, "working_time", lambda: next(ticks))
     with pytest.warns(ConvergenceWarning, match="max_time"):
         assert SVC(C=1000, max_time=120, n_jobs=1).fit(X, y).n_iter_.min() > 0
 

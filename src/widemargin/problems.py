@@ -124,7 +124,8 @@ class Problems:
         """Runs of problems that are solved by one call: a large one alone, small ones a moment's worth."""
         if len(self.sizes) == 1:
             return [slice(0, 1)]
-        load = np.maximum(self.sizes / BATCH_VARIABLES, self.sizes**2.0 * gram.cost / SMALL_WORK)
+        variables = min(max(self.sizes.sum() / 4, BATCH_VARIABLES / 8), BATCH_VARIABLES)
+        load = np.maximum(self.sizes / variables, self.sizes**2.0 * gram.cost / SMALL_WORK)
         halved = replace(options, cache_size=options.cache_size / 2)
         distinct, which = np.unique(self.sizes, return_inverse=True)
         is_large = ~np.array([is_small(gram, size, halved) for size in distinct.tolist()])[which]

@@ -16,6 +16,7 @@ from widemargin.dual import Coefficients, Reason
 from widemargin.formulations import Examples, Formulation
 from widemargin.kernels import Kernel
 from widemargin.problems import Problems, TrainingSet
+from widemargin.runtime.compiler import working_time
 from widemargin.solvers.control import Options, Watch
 from widemargin.training import solve_all
 from widemargin.tuning.search import Search
@@ -39,7 +40,7 @@ class TaskWatch(Watch):
 
 
 def calendar_deadline(watch: Watch) -> float:
-    return time.time() + watch.end - time.monotonic()
+    return time.time() + watch.end - working_time()
 
 
 def each_result(X: Partitions, function: Callable[..., Any], items: list[Any], *common: Any) -> Iterator[Any]:

@@ -6,9 +6,11 @@ from widemargin.gram import formulas
 from widemargin.gram.formulas import Leaf, Term
 from widemargin.kernels.base import Kernel
 
+LARGEST_GAMMA = 1e300  # Any larger gives the same kernel, or overflows on the way to it.
+
 
 def _alone(formula: int, gamma: float = 1.0, coef0: float = 0.0, degree: int = 1) -> list[Term]:
-    return [Term(1.0, (Leaf(formula, float(gamma), float(coef0), int(degree)),))]
+    return [Term(1.0, (Leaf(formula, min(float(gamma), LARGEST_GAMMA), float(coef0), int(degree)),))]
 
 
 @dataclass

@@ -8,6 +8,7 @@ data through `frozen`.
 import gc
 import re
 import sys
+import time
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -115,10 +116,11 @@ class _FirstRun(event.Listener):
     """Tells a person why the first run waits, and spares it the garbage collector, a tenth of that wait."""
 
     has_told, was_collecting = False, False
+    started, seconds = 0.0, 0.0
 
     def on_start(self, compilation: event.Event) -> None:
         if compilation.data["dispatcher"] in _ENTRY_POINTS:
-            self.was_collecting = gc.isenabled()
+            self.started, self.was_collecting = time.monotonic(), gc.isenabled()
             gc.disable()
             if not self.has_told and sys.stderr is not None and sys.stderr.isatty():
                 self.has_told = True
@@ -127,8 +129,16 @@ class _FirstRun(event.Listener):
                 )
 
     def on_end(self, compilation: event.Event) -> None:
-        if compilation.data["dispatcher"] in _ENTRY_POINTS and self.was_collecting:
-            gc.enable()
+        if compilation.data["dispatcher"] in _ENTRY_POINTS:
+            self.seconds += time.monotonic() - self.started
+            if self.was_collecting:
+                gc.enable()
 
 
-event.register("numba:compile", _FirstRun())
+_FIRST_RUN = _FirstRun()
+event.register("numba:compile", _FIRST_RUN)
+
+
+def working_time() -> float:
+    """A clock that leaves out compilation, so that a time limit means the same on the first run."""
+    return time.monotonic() - _FIRST_RUN.seconds

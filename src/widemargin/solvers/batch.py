@@ -81,7 +81,7 @@ def _solve_each(
             mass += sizes[own[t]] * (block.multipliers[t, PLUS, ALPHA] + block.multipliers[t, MINUS, ALPHA])
         summarise(variables_of(block), target[first : first + size], rules, solution.outcomes, p)
         gap, goal = gap_and_goal(variables_of(block), rules, tol)
-        is_sure = status == SOLVED and gap + ROUNDING * largest * mass <= goal
+        is_sure = status == SOLVED and goal > 0 and gap + ROUNDING * largest * mass <= goal
         solution.outcomes[p].steps = counters[STEPS]
         solution.outcomes[p].reason = Reason.OPTIMAL.value if is_sure else UNFINISHED
 

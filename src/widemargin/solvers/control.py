@@ -2,9 +2,10 @@
 
 import math
 import threading
-import time
 from dataclasses import dataclass
 from typing import Any
+
+from widemargin.runtime.compiler import working_time
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Watch:
     """The clock and the progress bar of one fit, shared by its threads. Use it in a `with` statement."""
 
     def __init__(self, options: Options, problems: int = 1) -> None:
-        self.deadline = math.inf if options.max_time is None else time.monotonic() + options.max_time
+        self.deadline = math.inf if options.max_time is None else working_time() + options.max_time
         self.problems, self.is_abandoned, self.first_gap = problems, False, 0.0
         self.reserve, self.end, self.lock = 0.0, self.deadline, threading.Lock()
         self.bar: Any = None
@@ -60,7 +61,7 @@ class Watch:
     def is_late(self, seconds_to_finish: float = 0.0) -> bool:
         if self.is_abandoned:
             raise KeyboardInterrupt  # Ctrl-C reached the calling thread; its helpers end here.
-        return time.monotonic() + seconds_to_finish >= self.deadline
+        return working_time() + seconds_to_finish >= self.deadline
 
     def report_gap(self, gap: float, tol: float) -> None:
         """A lone problem's progress: how many of the digits between its first gap and `tol` are gained."""

@@ -53,7 +53,9 @@ def block_smo(state: AnyState, tol: float, options: Options, watch: Watch, steps
         if gap <= goal:
             state.verify(goal)
             gap, goal = state.gap_and_goal(tol)
-            if gap <= goal:
+            # Where float64's own noise nears the goal, leave it some room, if a few more rounds can.
+            has_room = gap <= goal / 3 or progress.failures > 2 or state.dtype == SINGLE
+            if gap <= goal and (has_room or state.resolution() < goal):
                 reason = Reason.OPTIMAL
                 break
             progress.failures += 1

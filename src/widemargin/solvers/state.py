@@ -261,7 +261,8 @@ class State:
         slack = np.zeros(len(gradient))
         slack[: len(is_exact)] = self._doubt() + margin
         # Far from the margin too, a support vector's gradient enters the objective.
-        is_vague = (slack[: len(is_exact)] > 1) & (beta_of(self.multipliers) != 0)
+        is_cheap = self.support**2 * self.gram.cost < 2e7
+        is_vague = ((slack[: len(is_exact)] > 1) | is_cheap) & (beta_of(self.multipliers) != 0)
         doubtful = np.flatnonzero((self._near_extremes(slack) | is_vague) & ~is_exact)
         if len(doubtful):
             gradient[doubtful] = self.dual.target[doubtful] - self._expansion(doubtful, self._beta(), DOUBLE)
