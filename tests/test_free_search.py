@@ -1,7 +1,5 @@
 """The search with no lists, and searches that are cut short."""
 
-import time
-
 import numpy as np
 import pytest
 from sklearn.datasets import load_breast_cancer, make_classification, make_friedman1
@@ -111,9 +109,7 @@ def test_ctrl_c_before_any_score_changes_nothing(monkeypatch):
 
 @pytest.mark.parametrize(("cv", "fits", "points"), [(5, 12, 2), ("loo", 4, 4)])
 def test_max_time_keeps_the_points_that_were_finished(cv, fits, points, monkeypatch):
-    after_fits(
-        fits, lambda study, trial, watch, threads: setattr(watch, "deadline", time.monotonic()), monkeypatch
-    )
+    after_fits(fits, lambda study, trial, watch, threads: setattr(watch, "deadline", -np.inf), monkeypatch)
     search = SVCCV(cv=cv, max_time=1000, n_jobs=1).fit(*noisy())
     assert search.stopped_by_ == "max_time" and len(search.cv_results_["params"]) == points
     assert search.best_estimator_.convergence_.reason == "optimal"

@@ -124,6 +124,7 @@ class Problems:
         """Runs of problems that are solved by one call: a large one alone, small ones a moment's worth."""
         if len(self.sizes) == 1:
             return [slice(0, 1)]
+        # Even a small fit has a few batches, for the threads to share.
         variables = min(max(self.sizes.sum() / 4, BATCH_VARIABLES / 8), BATCH_VARIABLES)
         load = np.maximum(self.sizes / variables, self.sizes**2.0 * gram.cost / SMALL_WORK)
         halved = replace(options, cache_size=options.cache_size / 2)
