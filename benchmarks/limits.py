@@ -1,6 +1,6 @@
-"""Time widemargin at its extremes: tiny and huge work, start-up, threads and the linear kernel.
+"""Time widemargin at its extremes: start-up, threads, the linear kernel, many classes and many rows.
 
-python benchmarks/limits.py [small start threads linear classes large]
+python benchmarks/limits.py [start threads linear classes large]
 """
 
 import os
@@ -15,7 +15,7 @@ from functools import partial
 
 import numpy as np
 from sklearn import svm
-from sklearn.datasets import load_digits, load_iris, make_classification
+from sklearn.datasets import make_classification
 from sklearn.model_selection import GridSearchCV
 
 import widemargin
@@ -31,15 +31,6 @@ def peak_megabytes():
 
 def generated(rows, columns=20):
     return make_classification(rows, columns, n_informative=10, random_state=0)
-
-
-def small():
-    for name, (X, y) in ("iris", load_iris(return_X_y=True)), ("digits", load_digits(return_X_y=True)):
-        for library in widemargin, svm:
-            model = library.SVC()
-            calls = partial(model.fit, X, y), partial(model.predict, X[:1])
-            fit, predict = (1e3 * seconds(call, 40) for call in calls)
-            print(f"{name}, {library.__name__}: fit {fit:.2f} ms, one-row predict {predict:.3f} ms")
 
 
 def start():
@@ -106,7 +97,7 @@ def large():
 
 
 if __name__ == "__main__":
-    PARTS = {part.__name__: part for part in (small, start, threads, linear, classes, large)}
+    PARTS = {part.__name__: part for part in (start, threads, linear, classes, large)}
     if len(sys.argv) == 2:
         PARTS[sys.argv[1]]()
     else:  # Each in a process of its own, so that its peak memory is its own.

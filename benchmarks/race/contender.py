@@ -65,6 +65,8 @@ def measure(contender, workload, folder):
         model = Libsvm(workload, X)
     else:
         module = import_module(OURS if contender == OURS else f"{PEERS[contender]}.svm")
+        if not hasattr(module, workload.estimator):
+            return None
         model = getattr(module, workload.estimator)(**workload.parameters)
     model.fit(given[:400], y[:400]).predict(X_test[:50])
     print("ready", flush=True)
