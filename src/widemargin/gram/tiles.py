@@ -2,7 +2,7 @@
 
 One vector's worth of rows is packed, transposed, into a *panel*: each row has a lane. The other rows stream
 past it. Since a row's sums stay in its own lane and run in a fixed order, its values do not depend on its
-neighbours, the number of threads or the processor's vector width.
+neighbours or on the number of threads.
 """
 
 from typing import Any, NamedTuple
