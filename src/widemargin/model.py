@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
-from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -16,6 +15,7 @@ from widemargin.gram.tiled import KernelGram, TileGram
 from widemargin.kernels import RBF, Kernel, Laplacian, Linear, Sigmoid
 from widemargin.multiclass import IN_DOUBT, Pairs, pair_number, poll
 from widemargin.origin import near_zero
+from widemargin.runtime.caching import cached_property
 from widemargin.runtime.simd import whole_vectors
 
 AnyKernel = Kernel | Literal["precomputed"] | Callable[[Any, Any], Any]

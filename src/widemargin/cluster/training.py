@@ -2,7 +2,6 @@
 
 from contextlib import nullcontext
 from copy import copy
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from widemargin.formulations import Formulation, HardMargin, OneClass
 from widemargin.kernels import Kernel, Linear
 from widemargin.model import AnyKernel, Model
 from widemargin.problems import Problems, TrainingSet
+from widemargin.runtime.caching import cached_property
 from widemargin.solvers.control import Options, Watch
 from widemargin.solvers.solve import FAR_TARGET, far_level
 from widemargin.training import RemoteSet, near_origin, refuse_contradiction, refuse_unsolvable

@@ -4,7 +4,6 @@ import inspect
 import warnings
 from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from sklearn.utils import _safe_indexing
 
 from widemargin.kernels import Kernel
 from widemargin.multiclass import one_vs_rest
+from widemargin.runtime.caching import cached_property
 from widemargin.tuning.grams import with_gamma
 from widemargin.tuning.held_out import HeldOut
 from widemargin.tuning.leave_one_out import LeftOut

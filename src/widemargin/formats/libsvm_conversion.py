@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from widemargin.gram.layout import entries, is_sparse
 from widemargin.kernels import RBF, Linear, Polynomial, Sigmoid, by_name
 from widemargin.model import AnyKernel, Model
 from widemargin.multiclass import class_pairs, coefficient_row, pair_number
+from widemargin.runtime.caching import cached_property
 
 KERNEL_TYPES: dict[type, str] = {
     Linear: "linear",

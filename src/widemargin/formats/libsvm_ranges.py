@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from widemargin.formats.libsvm_data import Rows, positions
 from widemargin.formats.libsvm_text import MAX_INDEX, Text, open_text
 from widemargin.runtime.atomic import StrPath
+from widemargin.runtime.caching import cached_property
 
 Interval = tuple[float, float]
 _ENTRIES_PER_BLOCK = 2**18

@@ -1,7 +1,6 @@
 """From the caller's matrix to `Rows`: which columns are stored how, and each row's norms."""
 
 from collections.abc import Iterable
-from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from widemargin.gram import tiles
 from widemargin.gram.formulas import GAUSSIAN, LAPLACIAN_L1, LAPLACIAN_L2, Term, largest_expanded
 from widemargin.gram.tiles import Rows
+from widemargin.runtime.caching import cached_property
 from widemargin.runtime.compiler import compiled, frozen
 from widemargin.runtime.simd import element, filled, fma, lanes, load, total
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from copy import copy
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from widemargin.gram.matrix import (
     Gram,
 )
 from widemargin.gram.tiles import Panel, Rows
+from widemargin.runtime.caching import cached_property
 from widemargin.runtime.simd import aligned, lanes_of, whole_vectors
 from widemargin.runtime.threads import together
 

@@ -1,6 +1,5 @@
 """Where rows stand against a fitted classifier's boundaries."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from widemargin.estimators.inputs import checked_labels
 from widemargin.gram.matrix import row_count, take_rows
 from widemargin.kernels import Kernel
 from widemargin.multiclass import pair_number
+from widemargin.runtime.caching import cached_property
 
 OUTSIDE, ON_MARGIN, INSIDE, MISCLASSIFIED = range(4)
 
