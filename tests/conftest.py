@@ -52,7 +52,6 @@ def full_size(monkeypatch, pytestconfig):
         pytest.skip("this test is for the simulator")
     from cuda_support import Card
 
-    monkeypatch.setattr("widemargin.solvers.solve.TOY_ROWS", 0)  # Their extra digits take long to simulate.
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)  # The simulator polls its threads, and would hold each barrier for 5 ms.
     yield Card(monkeypatch)

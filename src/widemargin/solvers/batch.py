@@ -7,6 +7,7 @@ from widemargin.gram import tiles
 from widemargin.gram.matrix import DOUBLE, UNIT_ROUNDOFF
 from widemargin.gram.tiled import TileGram
 from widemargin.gram.tiles import Panel, Rows
+from widemargin.losses import HINGE
 from widemargin.runtime.compiler import compiled
 from widemargin.runtime.simd import aligned, lanes, reshaped, whole_vectors
 from widemargin.solvers.block import (
@@ -24,11 +25,15 @@ from widemargin.solvers.block import (
     restore_order,
     variables_of,
 )
+from widemargin.solvers.leap import Workspace, leap, list_free, workspace
 from widemargin.solvers.optimality import gap_and_goal, summarise
 
 UNFINISHED = -1
 AIM = 0.99
 ROUNDING = 8 * UNIT_ROUNDOFF[DOUBLE]
+# People compare a small problem's α digit by digit, with a textbook or across kernels. So a problem with
+# fewer free variables than this ends with a Newton step on them, which is exact and takes microseconds.
+FEW_FREE = 24
 
 
 @compiled
@@ -45,6 +50,7 @@ def _solve_each(
     solution: Solution,
     memory: np.ndarray,
     integers: np.ndarray,
+    work: Workspace,
     tol: float,
     most_steps: int,
     at_least: int,
@@ -65,6 +71,7 @@ def _solve_each(
         begin(block, rules, size <= 2 * at_least)
 
         status, patience = NEEDS_ROWS, min(most_steps, 8 * size + 3000)
+        is_step_due = rules.loss == HINGE
         while status == NEEDS_ROWS:
             fetched, wanted, tickets[0] = counters[FETCHED], counters[WANTED], 0
             if wanted > fetched:
@@ -73,6 +80,9 @@ def _solve_each(
                 )
                 tiles.mirror(kernel, fetched, wanted)
             status = advance(block, rules, AIM * tol, 0.0, patience, at_least)
+            if status == SOLVED and is_step_due and list_free(block, rules, work.free) < FEW_FREE:
+                leap(block, rules, work, ROUNDING)
+                status, is_step_due = NEEDS_ROWS, False  # The step is checked like any other.
         restore_order(block)
 
         largest = mass = 0.0
@@ -100,6 +110,7 @@ def solve_batch(gram: TileGram, dual: Dual, tol: float, most_steps: int) -> Solu
         solution,
         memory,
         integers,
+        workspace(FEW_FREE),
         tol,
         most_steps,
         gram.least_fill,

@@ -18,8 +18,6 @@ from widemargin.solvers.state import State
 
 SMALL_ROWS = 2048
 SMALL_WORK = 2e9  # Multiply-adds for the whole kernel matrix: a small share of a second, on one thread.
-# People compare a toy problem's α digit by digit, with a textbook or across kernels. That costs microseconds.
-TOY_ROWS, TOY_TOLERANCE, TOY_STEPS = 300, 1e-6, 1500
 # Beside targets like timestamps, a step's change to the gradient is rounded away. The bias can carry them.
 FAR_TARGET = 1e7
 
@@ -61,10 +59,6 @@ def solve(gram: Gram, dual: Dual, options: Options, watch: Watch, threads: int =
         first_pass = partial(solve_batch, gram)
     if first_pass is not None:
         most_steps = 0 if watch.is_late() else options.most_steps
-        if len(dual.rows) <= TOY_ROWS and dual.tolerance_scale <= 1:
-            exact = first_pass(dual, TOY_TOLERANCE * tol, min(most_steps, TOY_STEPS))
-            if (exact.outcomes["reason"] == Reason.OPTIMAL).all():
-                return exact
         solution = first_pass(dual, tol, most_steps)
         unfinished = np.flatnonzero(solution.outcomes["reason"] == UNFINISHED).tolist()
         if unfinished:
