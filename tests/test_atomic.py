@@ -1,9 +1,11 @@
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 
+from widemargin.runtime import drafts
 from widemargin.runtime.atomic import atomic_open
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
@@ -83,3 +85,46 @@ def test_redirected_standard_output_is_written_in_place(old):
     with old.open("ab") as stdout:
         write_in_a_process("/dev/stdout", "file.write(b'new')", stdout=stdout)
     assert (old.read_text(), old.stat().st_ino) == ("oldnew", inode)
+
+
+def save(path, contents=b"new"):
+    with atomic_open(path) as file:
+        file.write(contents)
+
+
+@posix_only
+def test_any_later_save_in_the_folder_removes_a_killed_saves_draft(old):
+    write_in_a_process(old, "os.kill(os.getpid(), 9)")
+    assert len(list(old.parent.glob("*.part"))) == 1
+    save(old.with_name("other"))
+    assert sorted(path.name for path in old.parent.iterdir()) == ["model", "other"]
+
+
+@posix_only
+def test_a_live_save_is_left_alone_however_long_it_is_silent(old):
+    with atomic_open(old) as file:
+        os.utime(file.name, (0, 0))
+        save(old, b"from this process")
+        assert write_in_a_process(old, "file.write(b'from another')").returncode == 0
+        file.write(b"last")
+    assert old.read_text() == "last"
+    assert list(old.parent.iterdir()) == [old]
+
+
+@pytest.mark.parametrize(
+    ("name", "silences", "is_kept"),
+    [
+        (".model.00000000-999999999-0123456789ab.part", 0.9, True),  # From another machine.
+        (".model.00000000-999999999-0123456789ab.part", 1.1, False),
+        (".model.0123456789ab.part", 1.1, False),  # From an earlier version.
+        ("download.part", 1.1, True),
+        (".download.part", 1.1, True),
+    ],
+)
+def test_a_draft_whose_writer_cannot_be_asked_goes_only_when_old(old, name, silences, is_kept):
+    draft = old.with_name(name)
+    draft.touch()
+    written = time.time() - silences * drafts.LONGEST_SILENCE
+    os.utime(draft, (written, written))
+    save(old)
+    assert draft.exists() == is_kept
