@@ -7,6 +7,8 @@ from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
+from widemargin.runtime.cores import usable_cores
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -24,12 +26,7 @@ def thread_count(n_jobs: int | None) -> int:
     """None means every core that the process may use; −1 too, −2 all but one, and so on."""
     if n_jobs is not None and n_jobs > 0:
         return n_jobs
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    # joblib and Dask tell each worker process its share of the cores through this variable.
-    share = os.environ.get("OMP_NUM_THREADS", "")
-    if share.isdigit():
-        cores = min(cores, int(share))
-    return max(1, cores + 1 + (n_jobs or -1))
+    return max(1, usable_cores() + 1 + (n_jobs or -1))
 
 
 def together(threads: int, task: Callable[[], object]) -> None:
