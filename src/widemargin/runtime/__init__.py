@@ -1,1 +1,1 @@
-"""How the numeric code runs: compilation, vector registers and threads."""
+"""How the numeric code runs: compilation, vector registers, threads and safe writes."""

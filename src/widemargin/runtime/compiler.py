@@ -3,106 +3,53 @@
 Compiled code allocates nothing and holds no lock, so threads never wait on each other. Each dtype, layout
 and read-only flag of an argument is another compilation: callers pass C-ordered arrays, and the caller's own
 data through `frozen`.
+
+Numba's public API is enough to run everything. `hooks.py` adds the cache on disk for as long as it works.
 """
 
-import gc
+import logging
 import re
 import sys
 import time
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache, wraps
+from functools import cache, partial, wraps
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from types import FunctionType, ModuleType
+from typing import Any, NoReturn
 
 import numba
 import numpy as np
-from numba.core import event
-from numba.core.caching import FunctionCache
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
-from numba.core.runtime import rtsys
 from numba.extending import overload
 
-PACKAGE = Path(__file__).parent.parent
-OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-_ENTRY_POINTS: set[Any] = set()
+from widemargin.runtime.compilation import seconds_compiling, undisturbed
+
+Function = Callable[..., Any]
+
+OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+_LINKED: dict[Function, Function] = {}  # What compiled code calls, and the function that it gets.
+_DISPATCHERS: dict[Function, Any] = {}
+_hooks: ModuleType | None = None
 
 
-@cache
-def _source_stamp(module: str) -> int:
-    """A checksum of a module's source, and of all that it imports from the package."""
-    path = PACKAGE.parent.joinpath(*module.split(".")).with_suffix(".py")
-    source = path.read_bytes() if path.exists() else b""
-    imported = re.findall(rb"^from (widemargin\S*) import", source, re.MULTILINE)
-    return zlib.crc32(source + b"".join(b"%d" % _source_stamp(name.decode()) for name in imported))
-
-
-class _PackageCache(FunctionCache):
-    """Numba's own cache misses a change to a callee in another file."""
-
-    def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, int]:
-        return super()._index_key(signature, codegen), _source_stamp(self._py_func.__module__)
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        """Numba would first import all that it can compile, which cached code does not need."""
-        rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
-
-
-class _LinkOnlyLibrary(JITCodeLibrary):
-    """Numba optimises each function, and makes machine code of it, again inside every caller.
-
-    This library only hands its function on, so that the outermost caller does that work once.
-    """
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._final_module.data_layout
-
-    def _optimize_final_module(self) -> None:
-        self._finalized = True
-        self._get_module_for_linking()  # Callers link this copy.
-        for function in self._final_module.functions:
-            if not function.is_declaration:
-                function.linkage = "available_externally"
-
-
-class _LinkOnlyCompiler(Compiler):
-    def define_pipelines(self) -> Any:
-        self.state.library = _LinkOnlyLibrary(
-            self.state.targetctx.codegen(), self.state.func_id.func_qualname
-        )
-        self.state.flags.no_cpython_wrapper = True  # As an option, it would make callees compile twice.
-        return super().define_pipelines()
-
-
-def _linked(name: Callable[..., Any], function: Callable[..., Any]) -> Any:
-    """Let compiled code that calls `name` link `function` in."""
-    options: Any = OPTIONS | {"no_cpython_wrapper": False, "pipeline_class": _LinkOnlyCompiler}
-    overload(name, jit_options=options, strict=False, prefer_literal=False)(lambda *_, **__: function)
-    return name
-
-
-def inner(function: Callable[..., Any]) -> Any:
+def inner(function: Function) -> Any:
     """A function that is compiled into its compiled callers. From Python it is just Python."""
-    return _linked(function, function)
+    _link(function, function)
+    return function
 
 
-def compiled(function: Callable[..., Any]) -> Any:
+def compiled(function: Function) -> Any:
     """Compile `function` on its first call, and keep the code on disk if any cache folder is writable."""
-    dispatcher = numba.jit(nopython=True, **OPTIONS)(function)
-    _ENTRY_POINTS.add(dispatcher)
-    with suppress(RuntimeError):
-        dispatcher._cache = _PackageCache(function)
+    _DISPATCHERS[function] = _dispatcher(function)
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
-        return dispatcher(*arguments)
+        return _DISPATCHERS[function](*arguments)
 
     vars(call)["py_func"] = function
-    return _linked(call, function)
+    _link(call, function)
+    return call
 
 
 def frozen(array: np.ndarray) -> np.ndarray:
@@ -112,33 +59,85 @@ def frozen(array: np.ndarray) -> np.ndarray:
     return view
 
 
-class _FirstRun(event.Listener):
-    """Tells a person why the first run waits, and spares it the garbage collector, a tenth of that wait."""
-
-    has_told, was_collecting = False, False
-    started, seconds = 0.0, 0.0
-
-    def on_start(self, compilation: event.Event) -> None:
-        if compilation.data["dispatcher"] in _ENTRY_POINTS:
-            self.started, self.was_collecting = time.monotonic(), gc.isenabled()
-            gc.disable()
-            if not self.has_told and sys.stderr is not None and sys.stderr.isatty():
-                self.has_told = True
-                print(
-                    "widemargin: compiling for this processor; later runs reuse the result", file=sys.stderr
-                )
-
-    def on_end(self, compilation: event.Event) -> None:
-        if compilation.data["dispatcher"] in _ENTRY_POINTS:
-            self.seconds += time.monotonic() - self.started
-            if self.was_collecting:
-                gc.enable()
-
-
-_FIRST_RUN = _FirstRun()
-event.register("numba:compile", _FIRST_RUN)
-
-
 def working_time() -> float:
     """A clock that leaves out compilation, so that a time limit means the same on the first run."""
-    return time.monotonic() - _FIRST_RUN.seconds
+    return time.monotonic() - seconds_compiling()
+
+
+def _link(name: Function, function: Function) -> None:
+    """Let compiled code that calls `name` link `function` in."""
+    _LINKED[name] = function
+    hooks = _hooks
+    options: Any = OPTIONS | (hooks.LINK_OPTIONS if hooks else {})
+    register = overload(name, jit_options=options, strict=False, prefer_literal=False)
+    register(lambda *_, **__: function if hooks is _hooks else None)  # Numba cannot forget an overload.
+
+
+def _dispatcher(function: Function) -> Any:
+    """Numba's object that runs `function`, and compiles it for each new signature."""
+    dispatcher: Any = numba.njit(**OPTIONS, **(_hooks.OPTIONS if _hooks else {}))(function)
+    if isinstance(dispatcher, FunctionType):  # Numba has handed it back as it was.
+        return _refuse_to_interpret
+    dispatcher.compile = partial(undisturbed, dispatcher.compile)
+    if _hooks:
+        dispatcher.compile = partial(_compile_or_fall_back, function, dispatcher.compile)
+        if Path(function.__code__.co_filename).exists():  # Without the source, a change would go unseen.
+            stamps = _source_stamp(function.__module__), _source_stamp(_hooks.__name__)
+            _hooks.keep_on_disk(dispatcher, stamps)
+    return dispatcher
+
+
+def _refuse_to_interpret(*arguments: Any) -> NoReturn:
+    raise RuntimeError(
+        "widemargin's loops run only as compiled code, but NUMBA_DISABLE_JIT has switched Numba's compiler "
+        "off. Unset it, or set it to 0."
+    )
+
+
+def _compile_or_fall_back(function: Function, compile_for: Callable[[Any], Any], signature: Any) -> Any:
+    try:
+        return compile_for(signature)
+    except Exception as error:  # If the hooks are not to blame, it will be raised again.
+        undisturbed(_give_up_hooks, error)
+        return _DISPATCHERS[function].compile(signature)
+
+
+def _give_up_hooks(error: Exception) -> None:
+    """Declare every function again, through the public API alone."""
+    global _hooks
+    if _hooks is None:  # Another thread was first.
+        return
+    _hooks = None
+    _report_no_hooks(error)
+    for name, function in list(_LINKED.items()):
+        _link(name, function)
+    for function in list(_DISPATCHERS):
+        _DISPATCHERS[function] = _dispatcher(function)
+
+
+def _report_no_hooks(error: Exception) -> None:
+    """Numba's public cache is no substitute: a damaged file, or a race, can make it run the wrong code."""
+    logging.getLogger("widemargin").warning(
+        "widemargin's cache of compiled code fails with Numba %s (%r), so this run compiles without it. "
+        "If that recurs, upgrade widemargin or install an older Numba.",
+        numba.__version__,
+        error,
+    )
+
+
+@cache
+def _source_stamp(module: str) -> int:
+    """A checksum of a loaded module's source, and of all that it imports from the package.
+
+    It is taken on import, since the files may be replaced while the process runs.
+    """
+    path = Path(getattr(sys.modules.get(module), "__file__", ""))
+    source = path.read_bytes() if path.is_file() else b""
+    imported = re.findall(rb"^from (widemargin\S*) import", source, re.MULTILINE)
+    return zlib.crc32(source + b"".join(b"%d" % _source_stamp(name.decode()) for name in imported))
+
+
+try:
+    _hooks = import_module("widemargin.runtime.hooks")
+except Exception as error:
+    _report_no_hooks(error)

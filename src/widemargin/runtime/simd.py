@@ -9,18 +9,29 @@ Offsets count elements of the flattened array and are not checked.
 import math
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import numba
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import extending, types
-from numba.core import cgutils
-from numba.core.registry import cpu_target
 from numba.extending import lower_builtin, models, register_model, type_callable
 
+
+def _has_avx512() -> bool:
+    """Whether Numba compiles for it: its settings may name another processor than this one."""
+    settings: Any = numba.config
+    if settings.CPU_FEATURES is not None:
+        return "+avx512f" in settings.CPU_FEATURES
+    with suppress(RuntimeError):  # On some systems LLVM cannot tell.
+        return bool(settings.ENABLE_AVX and binding.get_host_cpu_features().get("avx512f"))
+    return False
+
+
 # A strip of DEPTH vectors must leave a few registers spare: 24 of AVX-512's 32, or 12 of AVX2's 16.
-VECTOR_BYTES = 256 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 64
+VECTOR_BYTES = 256 if _has_avx512() else 64
 DEPTH = 6
 
 # (2**f − 1)/f on [−1/2, 1/2], from the highest power down: Chebyshev fits for float32 and float64.
@@ -76,6 +87,17 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.ArrayType(vector.row, vector.depth))
 
 
+def _pack(builder: Any, values: list[Any]) -> Any:
+    array = ir.ArrayType(values[0].type, len(values))(ir.Undefined)
+    for position, value in enumerate(values):
+        array = builder.insert_value(array, value, position)
+    return array
+
+
+def _unpack(builder: Any, array: Any) -> list[Any]:
+    return [builder.extract_value(array, position) for position in range(len(array.type.elements))]
+
+
 def _pick(builder: Any, row: Any, positions: Any, other: Any = None) -> Any:
     mask = ir.Constant(ir.VectorType(I32, len(positions)), list(positions))
     return builder.shuffle_vector(row, row if other is None else other, mask)
@@ -119,7 +141,7 @@ def _lower(build: Callable[..., Any], context: Any, builder: Any, signature: Any
         build(builder, *(row(*pair, level) for pair in zip(signature.args, arguments, strict=True)))
         for level in levels
     ]
-    return cgutils.pack_array(builder, rows)
+    return _pack(builder, rows)
 
 
 def _lanewise(build: Callable[..., Any], *operands: Any) -> Any:
@@ -130,9 +152,8 @@ def _lanewise(build: Callable[..., Any], *operands: Any) -> Any:
 def _llvm(name: str, builder: Any, *rows: Any) -> Any:
     kind = rows[0].type
     name = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * len(rows)), name), rows
-    )
+    function = builder.module.declare_intrinsic(name, fnty=ir.FunctionType(kind, [kind] * len(rows)))
+    return builder.call(function, rows)
 
 
 def _if_above(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
@@ -213,10 +234,10 @@ def part(typing: Any, vectors: Any, level: Any) -> Any:
     """One vector of a strip."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        row, *others = cgutils.unpack_tuple(builder, arguments[0])
+        row, *others = _unpack(builder, arguments[0])
         for k, other in enumerate(others, 1):
             row = builder.select(builder.icmp_signed("==", arguments[1], arguments[1].type(k)), other, row)
-        return cgutils.pack_array(builder, [row])
+        return _pack(builder, [row])
 
     return Vector(vectors.dtype)(vectors, types.intp), lower
 
@@ -271,7 +292,7 @@ def total(typing: Any, vector: Any) -> Any:
 def _lower_load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     first, result = _address(context, builder, signature.args[-2], *arguments[-2:]), signature.return_type
     addresses = (builder.gep(first, [I32(level * result.lanes)]) for level in range(result.depth))
-    return cgutils.pack_array(builder, [_load(builder, address, result.row) for address in addresses])
+    return _pack(builder, [_load(builder, address, result.row) for address in addresses])
 
 
 @intrinsic
@@ -293,7 +314,7 @@ def load_like(typing: Any, like: Any, array: Any, offset: Any) -> Any:
 def _writer(combine: Callable[..., Any], array: Any, vector: Vector) -> Any:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         first = _address(context, builder, array, *arguments[:2])
-        for level, row in enumerate(cgutils.unpack_tuple(builder, arguments[2])):
+        for level, row in enumerate(_unpack(builder, arguments[2])):
             address = builder.gep(first, [I32(level * vector.lanes)])
             _store(builder, address, combine(builder, address, row))
 
@@ -349,11 +370,10 @@ def strip(typing: Any, array: Any, offsets: Any, shift: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         starts = (
-            _address(context, builder, array, arguments[0], each)
-            for each in cgutils.unpack_tuple(builder, arguments[1])
+            _address(context, builder, array, arguments[0], each) for each in _unpack(builder, arguments[1])
         )
         numbers = [builder.load(builder.gep(start, arguments[2:])) for start in starts]
-        return cgutils.pack_array(builder, [_spread(builder, number, result.row) for number in numbers])
+        return _pack(builder, [_spread(builder, number, result.row) for number in numbers])
 
     return result(array, offsets, types.intp), lower
 
@@ -372,8 +392,7 @@ def transpose(
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         first = _address(context, builder, source, arguments[0], arguments[2])
         rows = [
-            _load(builder, builder.gep(first, [each]), row_type)
-            for each in cgutils.unpack_tuple(builder, arguments[1])
+            _load(builder, builder.gep(first, [each]), row_type) for each in _unpack(builder, arguments[1])
         ]
         for _ in range(side.bit_length() - 1):  # Each pass is a perfect shuffle.
             rows = [
@@ -397,7 +416,7 @@ def _row_starts(count: int, matrix: Any, index: Any) -> Any:
         places = [builder.add(arguments[2], width.type(k)) for k in range(count)]
         places = [builder.select(builder.icmp_signed("<", place, last), place, last) for place in places]
         rows = [builder.load(_address(context, builder, index, arguments[1], place)) for place in places]
-        return cgutils.pack_array(builder, [builder.mul(row, width) for row in rows])
+        return _pack(builder, [builder.mul(row, width) for row in rows])
 
     return result(matrix, index, types.intp), lower
 
