@@ -133,13 +133,13 @@ def test_a_full_disk_costs_only_time(project):
     assert not project.files()
 
 
-@posix_only
 def test_ctrl_c_does_not_wait_for_llvm_and_leaves_all_usable(project):
     script = """
         is_caught = threading.Event()
         def act():
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-            print(is_caught.wait(60))
+            if not is_caught.is_set():
+                signal.raise_signal(signal.SIGINT)
+                print(is_caught.wait(60))
         signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
             answer()
@@ -149,6 +149,29 @@ def test_ctrl_c_does_not_wait_for_llvm_and_leaves_all_usable(project):
     """
     assert project.run(INSIDE_LLVM, script) == ("True\n6.0 3 True\n", "")
     assert len(project.files()) == 2
+
+
+def test_ctrl_c_ends_the_compilation_and_a_later_call_starts_it_again(project):
+    script = """
+        import signal, threading
+        from numba.core import event
+        from widemargin.caller import answer
+        is_caught, compilations = threading.Event(), []
+        class Interrupter(event.RecordingListener):
+            def on_start(self, compilation):
+                compilations.append(compilation.data["dispatcher"].__name__)
+                if compilations == ["first", "scaled"]:
+                    signal.raise_signal(signal.SIGINT)
+                    is_caught.wait(60)
+        event.register("numba:compile", Interrupter())
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            answer()
+        except KeyboardInterrupt:
+            is_caught.set()
+        print(answer(), compilations.count("first"))
+    """
+    assert project.run(script) == ("6.0 2\n", "")
 
 
 @posix_only

@@ -1,47 +1,87 @@
-"""Runs each of Numba's compilations where neither Ctrl-C nor a fork can leave it half done."""
+"""Runs each of Numba's compilations where neither Ctrl-C nor a fork can leave it half done.
+
+Python handles signals on the main thread only, and a KeyboardInterrupt inside one of LLVM's callbacks is
+lost. So a compilation has a thread of its own, and Ctrl-C interrupts only the wait for it.
+"""
 
 import gc
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from typing import Any
 
 from widemargin.runtime.forks import no_fork
 
+SIGNAL_INTERVAL = 0.05  # Seconds. A signal that reaches another thread does not wake the main one.
 _turn = threading.Lock()
 _seconds = 0.0
+
+
+def undisturbed(compile_for: Callable[[Any], Any], signature: Any) -> Any:
+    """compile_for(signature), on another thread."""
+    compilation = _Compilation(compile_for, signature)
+    try:
+        compilation.start()
+    except RuntimeError:  # No thread can start while the interpreter shuts down.
+        compilation.run()
+    try:
+        while not compilation.outcome.done():
+            wait([compilation.outcome], SIGNAL_INTERVAL)
+    finally:
+        compilation.is_abandoned = True
+    return compilation.outcome.result()
+
+
+def stop_if_abandoned() -> None:
+    """For points at which a compilation can safely end. One that went on would delay the process's exit."""
+    thread = threading.current_thread()
+    if isinstance(thread, _Compilation) and thread.is_abandoned:
+        raise KeyboardInterrupt
 
 
 def seconds_compiling() -> float:
     return _seconds
 
 
-def undisturbed(compile_for: Callable[[Any], Any], signature: Any) -> Any:
-    """compile_for(signature), on a thread of its own.
+class _Compilation(threading.Thread):
+    def __init__(self, compile_for: Callable[[Any], Any], signature: Any) -> None:
+        super().__init__(
+            name="widemargin-compiler", daemon=False
+        )  # LLVM must not be at work during the exit.
+        self.compile_for = compile_for
+        self.signature = signature
+        self.outcome: Future[Any] = Future()
+        self.is_abandoned = False
 
-    Python handles signals on the main thread only. Inside one of LLVM's callbacks a KeyboardInterrupt would
-    be lost; here it ends the wait at once, while the compilation finishes and is kept.
-    """
-    executor = ThreadPoolExecutor(1, "widemargin-compiler")
-    try:
-        compilation = executor.submit(_take_turn, compile_for, signature)
-    except RuntimeError:  # No thread can start while the interpreter shuts down.
-        return _take_turn(compile_for, signature)
-    finally:
-        executor.shutdown(wait=False)
-    return compilation.result()
-
-
-def _take_turn(compile_for: Callable[[Any], Any], signature: Any) -> Any:
-    global _seconds
-    with no_fork(), _turn:
-        started = time.monotonic()
-        was_collecting = gc.isenabled()
-        gc.disable()  # It would take a tenth of the time.
+    def run(self) -> None:
         try:
-            return compile_for(signature)
-        finally:
-            _seconds += time.monotonic() - started
-            if was_collecting:
-                gc.enable()
+            with no_fork(), _turn, _timed(), _no_garbage_collection():
+                result = self.compile_for(self.signature)
+        except BaseException as error:
+            self.outcome.set_exception(error)
+        else:
+            self.outcome.set_result(result)
+
+
+@contextmanager
+def _timed() -> Iterator[None]:
+    global _seconds
+    started = time.monotonic()
+    try:
+        yield
+    finally:
+        _seconds += time.monotonic() - started
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """It would take a tenth of a compilation's time."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()

@@ -1,4 +1,4 @@
-"""All that the package takes from Numba's private parts: a safe cache, and a faster compilation.
+"""All that the package takes from Numba's private parts: a safe cache, and a compilation that ends sooner.
 
 Any release of Numba may break this module. It then raises, and `compiler.py` goes on without it.
 """
@@ -13,7 +13,7 @@ from typing import Any
 import llvmlite
 import numba
 import numpy as np
-from numba.core import config, serialize
+from numba.core import config, event, serialize
 from numba.core.caching import NullCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, CompileResult
@@ -21,6 +21,7 @@ from numba.core.runtime import rtsys
 from numba.misc.appdirs import user_cache_dir
 
 from widemargin.runtime import code_store
+from widemargin.runtime.compilation import stop_if_abandoned
 
 PACKAGE = Path(__file__).parent.parent
 VERSIONS = sys.version, numba.__version__, llvmlite.__version__, np.__version__
@@ -97,5 +98,14 @@ class _LinkOnlyCompiler(Compiler):
         return super().define_pipelines()
 
 
+class _BetweenPasses(event.Listener):
+    def on_start(self, compiler_pass: event.Event) -> None:
+        stop_if_abandoned()
+
+    def on_end(self, compiler_pass: event.Event) -> None:
+        pass
+
+
+event.register("numba:run_pass", _BetweenPasses())
 OPTIONS: dict[str, Any] = {"no_cfunc_wrapper": True, "_nrt": False}
 LINK_OPTIONS = OPTIONS | {"no_cpython_wrapper": False, "pipeline_class": _LinkOnlyCompiler}
