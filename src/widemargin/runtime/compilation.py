@@ -15,6 +15,7 @@ from typing import Any
 from widemargin.runtime.forks import no_fork
 
 SIGNAL_INTERVAL = 0.05  # Seconds. A signal that reaches another thread does not wake the main one.
+FRAME_SLOTS = 2**15
 _turn = threading.Lock()
 _seconds = 0.0
 
@@ -63,6 +64,10 @@ class _Compilation(threading.Thread):
             self.outcome.set_exception(error)
         else:
             self.outcome.set_result(result)
+
+    # Python maps memory for its frames in small pieces, and Numba's deep calls can cross the end of one
+    # often enough to add a tenth to the time. A large first frame gets a piece with room for them all.
+    run.__code__ = run.__code__.replace(co_stacksize=FRAME_SLOTS)
 
 
 @contextmanager
