@@ -15,6 +15,8 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from truth import noisy_classes
 
 from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from widemargin.gram.given import StoredGram
+from widemargin.gram.linear import kernel_gram
 from widemargin.kernels import RBF, Laplacian, Linear, Polynomial, Sigmoid, Sum, Weighted, check_mercer
 
 
@@ -78,6 +80,56 @@ def test_parts_far_from_the_origin_keep_their_digits():
     kernel = RBF(0.5).on([0, 1]) * Linear().on(2) + Laplacian(norm=2)
     truth = gaussian(X[:, :2], X[:, :2], 0.5) * np.outer(X[:, 2], X[:, 2]) + np.exp(-cdist(X, X))
     np.testing.assert_allclose(kernel(X), truth, atol=1e-12)
+
+
+@pytest.mark.parametrize("kernel", [RBF(), Linear(), RBF().on([0, 2]) + Laplacian()], ids=repr)
+@pytest.mark.parametrize("own", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("other", [np.array, sparse.csr_array])
+def test_rows_of_another_width_never_reach_compiled_code(kernel, own, other):
+    gram = kernel_gram(kernel.terms(), own(np.eye(6)))
+    for width in 0, 3, 7:
+        with pytest.raises(ValueError, match=f"have {width} columns, but the kernel's other rows have 6"):
+            gram.against(other(np.ones((2, width))))
+
+
+@pytest.mark.parametrize(
+    ("name", "array", "words"),
+    [
+        ("indices", [0, 1, 3], "index outside"),
+        ("indices", [0, -1, 2], "index outside"),
+        ("indices", [0, 1], "run past"),
+        ("data", [1, 1], "run past"),
+        ("indptr", [0, 1, 2, 4], "run past"),
+        ("indptr", [0, 1, 3], "run past"),
+        ("indptr", [-1, 1, 2, 3], "run past"),
+        ("indptr", [0, 2, 1, 3], "overlap"),
+        ("indptr", [0, 2**31 - 1, -2, 3], "overlap"),
+    ],
+)
+def test_sparse_indices_out_of_range_never_reach_compiled_code(name, array, words):
+    X = sparse.csr_array(np.eye(3))
+    gram, broken = kernel_gram(RBF().terms(), X), X.copy()
+    setattr(broken, name, np.array(array, getattr(X, name).dtype))
+    with pytest.raises(ValueError, match=words):
+        gram.against(broken)
+    with pytest.raises(ValueError, match=words):
+        kernel_gram(RBF().terms(), broken)
+
+
+def test_other_shapes_and_formats_never_reach_compiled_code():
+    for X, words in (np.ones(3), "shape is"), (sparse.csc_array(np.eye(3)), "CSR|dense"):
+        with pytest.raises(ValueError, match=words):
+            kernel_gram(RBF().terms(), np.eye(3)).against(X)
+        with pytest.raises(ValueError, match=words):
+            StoredGram(X)
+
+
+def test_a_gram_converts_other_types_and_sums_repeated_entries():
+    X, rows = sparse.csr_array(([1, 2, 3, 4], [5, 0, 5, 5], [0, 3, 4, 4, 4, 4, 4]), (6, 9)), np.arange(6)
+    for other in X, X.toarray().astype(np.float32):
+        K = kernel_gram(RBF(0.1).terms(), X).against(other).block(rows, rows)
+        np.testing.assert_allclose(K, gaussian(X.toarray(), X.toarray(), 0.1), atol=1e-14)
+    assert X.indices.tolist() == [5, 0, 5, 5]
 
 
 def outputs(model, X):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.gram import tiles
+from widemargin.gram.checks import checked_matrix
 from widemargin.gram.formulas import LINEAR
 from widemargin.gram.layout import NO_COLUMNS, NO_STARTS, NO_VALUES, is_sparse
 from widemargin.gram.matrix import (
@@ -29,7 +30,9 @@ class StoredGram(TileGram):
         def side(dense: np.ndarray) -> Side:
             return Side(Rows(frozen(dense), NO_VALUES, NO_COLUMNS, NO_STARTS, np.zeros((1, len(dense), 2))))
 
-        self.matrix = np.ascontiguousarray(matrix, DOUBLE)
+        if is_sparse(matrix):
+            raise ValueError("A precomputed kernel matrix must be dense.")
+        self.matrix = checked_matrix(matrix)
         self.left, self.right = side(np.empty((matrix.shape[1], 0))), side(self.matrix)
         self.programs = {
             DOUBLE: np.array([(LINEAR, 1, tiles.LOOKUP, 0, 0, 1, 1, 1.0, 0.0, 1.0, 0)], tiles.LEAF)

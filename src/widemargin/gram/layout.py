@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.gram import tiles
+from widemargin.gram.checks import checked_matrix
 from widemargin.gram.formulas import GAUSSIAN, LAPLACIAN_L1, LAPLACIAN_L2, Term, largest_expanded
 from widemargin.gram.tiles import Rows
 from widemargin.runtime.caching import cached_property
@@ -145,6 +146,8 @@ class Layout:
     """
 
     def __init__(self, terms: list[Term], X: Any, sparse_cost: float = SPARSE_COST) -> None:
+        X = checked_matrix(X)
+        self.width = X.shape[1]
         self.terms, self.leaves = terms, [leaf for term in terms for leaf in term.leaves]
         # Where leaves share a view, the strictest of their limits comes last, and holds.
         by_limit = sorted(self.leaves, key=largest_expanded, reverse=True)
@@ -212,8 +215,8 @@ class Layout:
         return rows
 
     def rows(self, X: Any) -> Rows:
-        """Any matrix with the same columns, in this layout."""
-        views = _views(set(self.parts), X)
+        """Any matrix with the same columns, in this layout. Any other is refused."""
+        views = _views(set(self.parts), checked_matrix(X, self.width))
         return self._arrange(
             [split(views[view]) for split, view in zip(self.splits, self.parts, strict=True)]
         )

@@ -1,0 +1,34 @@
+"""What must hold of a matrix before compiled code, which checks no index, may read it."""
+
+from typing import Any
+
+import numpy as np
+
+
+def check_sparse(X: Any) -> None:
+    """Refuse a CSR matrix whose indices point outside it. SciPy's own check misses some."""
+    if X.format != "csr":
+        raise ValueError(f"Sparse rows must be in CSR format, not {X.format.upper()}.")
+    starts, columns = X.indptr, X.indices
+    is_counted = (
+        len(starts) == X.shape[0] + 1 and starts[0] == 0 and starts[-1] <= len(columns) == len(X.data)
+    )
+    if not is_counted or (starts[1:] < starts[:-1]).any():  # A difference could overflow.
+        raise ValueError("The rows of a sparse matrix overlap, or run past its values.")
+    if len(columns) and not 0 <= columns.min() <= columns.max() < X.shape[1]:
+        raise ValueError(f"A sparse matrix of {X.shape[1]} columns has an index outside them.")
+
+
+def checked_matrix(X: Any, width: int | None = None) -> Any:
+    """X as a float64 array or canonical CSR matrix, which must have `width` columns if that is given."""
+    if X.ndim != 2:
+        raise ValueError(f"Expected a matrix, but its shape is {X.shape}.")
+    if width is not None and X.shape[1] != width:
+        raise ValueError(f"The rows have {X.shape[1]} columns, but the kernel's other rows have {width}.")
+    if isinstance(X, np.ndarray):
+        return np.ascontiguousarray(X, np.float64)
+    check_sparse(X)
+    if not (X.dtype == np.float64 and X.data.flags.c_contiguous and X.has_canonical_format):
+        X = X.astype(np.float64, copy=True)
+        X.sum_duplicates()
+    return X
