@@ -5,6 +5,7 @@ import io
 import json
 import os
 import pickle
+import struct
 import subprocess
 import sys
 import zipfile
@@ -23,6 +24,7 @@ import widemargin
 from widemargin import SVC, SVCCV, SVR, SVRCV, NuSVC, NuSVR, OneClassSVM, kernels, load, save
 from widemargin.formats import model_archive
 from widemargin.formats.model_archive import ModelFileError
+from widemargin.formats.model_file import read_stored
 from widemargin.formats.model_values import CLASSES, ESTIMATORS, decode, encode
 from widemargin.kernels import RBF, Laplacian, Linear, Polynomial, Sigmoid, Weighted
 
@@ -294,6 +296,68 @@ def test_arrays_that_do_not_fit_together_are_caught(saved, path):
             array[:0],
         ):
             assert_is_harmless(packed(members | {name: npy(other)}), path)
+
+
+def holding(value, *arrays):
+    """A file whose model has this value as a parameter."""
+    text = json.dumps({"format": 1, "model": {"estimator": ["SVCCV", {"cv": value}, {}]}})
+    members = {f"{n}.npy": each if isinstance(each, bytes) else npy(each) for n, each in enumerate(arrays)}
+    return packed({"model.json": text} | members)
+
+
+def claiming_a_long_member():
+    data = bytearray(holding(None))
+    struct.pack_into("<I", data, data.index(b"PK\1\2") + 20, 2**30)  # Its compressed size.
+    return sealed(bytes(data))
+
+
+ARRAYS = [{"array": number} for number in range(3)]
+COLLIDING = [k * sys.hash_info.modulus for k in range(200)]
+OUT_OF_PROPORTION = {
+    "coordinates": (
+        holding({"csr_matrix": [[10**8, 4], *ARRAYS[:2]]}, np.ones(1), np.zeros((2, 1), int)),
+        "unknown form",
+    ),
+    "rows that wrap around": (
+        holding({"csr_array": [[3, 3], *ARRAYS]}, [1.0], np.int32([0]), np.int32([0, 2**31 - 1, -2, 1])),
+        "overlap",
+    ),
+    "column": (holding({"csr_array": [[1, 3], *ARRAYS]}, [1.0], [3], [0, 1]), "index outside"),
+    "empty rows": (
+        holding({"record": ["OnColumns", {"columns": ARRAYS[0]}]}, npy(None, shape=(10**7, 0))),
+        "empty array claims",
+    ),
+    "empty objects": (holding({"objects": [[10**7, 0], []]}), "empty array claims"),
+    "empty text": (holding(ARRAYS[0], npy(None, shape=(0,), descr=">U100000000")), "empty array claims"),
+    "array for a flag": (
+        holding(
+            {"record": ["Column", {"name": "", "kind": "", "marks_missing": ARRAYS[0]}]}, np.ones((9, 1))
+        ),
+        "marks_missing of a Column",
+    ),
+    "list for an array": (holding({"record": ["ImportedModel", {"file_order": ["a"]}]}), "file_order of a"),
+    "set": (holding({"set": COLLIDING}), "same hash"),
+    "dict": (holding({"dict": [[key, 0] for key in COLLIDING]}), "same hash"),
+    "unchecked estimator": (holding({"estimator": ["Other", {}, {}]}), "no class"),
+    "member": (claiming_a_long_member(), "larger than the file"),
+}
+
+
+@pytest.mark.parametrize("read", [load, read_stored])
+@pytest.mark.parametrize("name", OUT_OF_PROPORTION)
+def test_a_small_file_cannot_ask_for_much_memory_or_time(name, read, path):
+    path.write_bytes(holding(None))
+    read(path)
+    data, message = OUT_OF_PROPORTION[name]
+    path.write_bytes(data)
+    with capped(32), pytest.raises(ModelFileError, match=message):
+        read(path)
+
+
+def test_a_loaded_model_refuses_rows_of_another_width(saved, path):
+    for rows in NEW[:, :2], sparse.csr_matrix(np.hstack([NEW, NEW])):
+        with pytest.raises(ValueError, match="other rows have 5"):
+            read_stored(path).attributes["model_"].winners(rows)
 
 
 def assert_is_harmless(data, path):

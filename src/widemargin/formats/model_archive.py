@@ -3,7 +3,6 @@
 import hashlib
 import io
 import json
-import math
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +10,8 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
+
+from widemargin.runtime.arrays import check_members, read_array
 
 FORMAT = 1
 MAX_FILE_BYTES = 2**35
@@ -55,9 +56,7 @@ def read_archive(file: IO[bytes], name: str) -> tuple[Any, dict[int, np.ndarray]
         raise ModelFileError(f"{name} is too large: {_limits()}.")
     _verify(file, size, name)
     with malformed(name), zipfile.ZipFile(file) as archive:
-        members = archive.infolist()
-        if any(member.compress_type for member in members) or sum(m.file_size for m in members) > size:
-            raise ValueError("its members are compressed, or larger than the file")
+        check_members(archive, size)
         if archive.getinfo(_JSON).file_size > MAX_JSON_BYTES:
             raise ModelFileError(f"{name} is too large: {_limits()}.")
         contents = json.loads(archive.read(_JSON))
@@ -68,7 +67,8 @@ def read_archive(file: IO[bytes], name: str) -> tuple[Any, dict[int, np.ndarray]
             )
         if contents["format"] != FORMAT:
             raise ValueError("its format is unknown")
-        return contents["model"], {n: _read_array(archive, f"{n}.npy") for n in range(len(members) - 1)}
+        numbers = range(len(archive.infolist()) - 1)
+        return contents["model"], {n: read_array(archive, f"{n}.npy", ARRAY_KINDS) for n in numbers}
 
 
 @contextmanager
@@ -98,19 +98,6 @@ def _verify(file: IO[bytes], size: int, name: str) -> None:
         digest.update(file.read(min(remaining, 2**20)))
     if seal != _SEAL + digest.hexdigest().encode():
         raise ModelFileError(f"{name} is damaged or altered: its checksum does not match its contents.")
-
-
-def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
-    with archive.open(name) as member:
-        if npy.read_magic(member) != (1, 0):
-            raise ValueError(f"{name} is not an NPY file of version 1.0")
-        shape, _, dtype = npy.read_array_header_1_0(member)
-        if dtype.kind not in ARRAY_KINDS or not dtype.itemsize:
-            raise ValueError(f"{name} has the type {dtype}, which is not allowed")
-        if member.tell() + math.prod(shape) * dtype.itemsize != archive.getinfo(name).file_size:
-            raise ValueError(f"{name} claims the shape {shape}, which is not what it holds")
-        member.seek(0)
-        return npy.read_array(member, allow_pickle=False).astype(dtype.newbyteorder("="), copy=False)
 
 
 def _limits() -> str:

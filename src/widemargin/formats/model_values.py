@@ -7,14 +7,18 @@ import datetime
 import inspect
 import math
 import os
+from collections import Counter
 from dataclasses import fields, is_dataclass
 from importlib import import_module
-from typing import Any, NamedTuple
+from types import NoneType, UnionType
+from typing import Any, NamedTuple, get_args, get_origin
 
 import numpy as np
 
 from widemargin.formats.model_archive import ARRAY_KINDS
 from widemargin.formats.model_checks import check_fitted, is_fitted_name
+from widemargin.gram.checks import check_sparse
+from widemargin.runtime.arrays import check_shape
 
 # These names, with their classes' fields, are part of the file format. Only the modules may change.
 ESTIMATORS = dict.fromkeys(["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "SVCCV", "SVRCV", "TableSVM"], "")
@@ -30,6 +34,7 @@ CLASSES = {
 }
 _TIMES = {"date": datetime.date, "datetime": datetime.datetime}
 _SEQUENCES = {"tuple": tuple, "set": set, "frozenset": frozenset}
+_MOST_COLLISIONS = 64  # Keys with one hash take quadratic time to insert, and chance never makes so many.
 
 
 class Stored(NamedTuple):
@@ -40,9 +45,13 @@ class Stored(NamedTuple):
     attributes: dict[str, Any]
 
 
-def find_class(name: str, table: dict[str, str]) -> Any:
+def _check_known(name: str, table: dict[str, str]) -> None:
     if name not in table:
         raise ValueError(f"{name!r} is no class that this version knows; a newer widemargin may")
+
+
+def find_class(name: str, table: dict[str, str]) -> Any:
+    _check_known(name, table)
     return getattr(import_module(f".{table[name]}", "widemargin"), name)
 
 
@@ -134,12 +143,15 @@ def decode(node: Any, arrays: dict[int, np.ndarray], revive: bool) -> Any:
             return bytes.fromhex(content)
         case _, str() if tag in _TIMES:
             return _TIMES[tag].fromisoformat(content)
-        case _, list() if tag in _SEQUENCES:
-            return _SEQUENCES[tag](each(content))
+        case "tuple", list():
+            return tuple(each(content))
+        case "set" | "frozenset", list():
+            return _SEQUENCES[tag](_keys(each(content)))
         case "slice", list():
             return slice(*each(content))
         case "dict", list():
-            return dict(each(content))
+            keys = _keys(each([key for key, _ in content]))
+            return dict(zip(keys, each([value for _, value in content]), strict=True))
         case "number", [str(dtype), number] if np.dtype(dtype).kind in "biuf":
             return np.dtype(dtype).type(*each([number]))
         case "scalar", {"array": int(number)}:
@@ -150,25 +162,25 @@ def decode(node: Any, arrays: dict[int, np.ndarray], revive: bool) -> Any:
         case "array", int():
             return arrays.pop(content)  # Once only, or a small file could fill the memory with copies.
         case "objects", [list(shape), list(items)]:
+            check_shape(shape, np.dtype(object).itemsize)
             return np.fromiter(each(items), object, len(items)).reshape(shape)
-        case "csr_matrix" | "csr_array", [[int(), int()] as shape, *parts]:
-            matrix = getattr(import_module("scipy.sparse"), tag)(
-                tuple(map(_array, each(parts))), tuple(shape)
-            )
-            matrix.check_format()
-            if (np.diff(matrix.indptr) < 0).any():  # SciPy skips this when the last is 0.
-                raise ValueError("the rows of a sparse matrix overlap")
+        case "csr_matrix" | "csr_array", [[int(), int()] as shape, _, _, _]:
+            # With any other number of parts, SciPy would allocate for the shape, whatever the file holds.
+            parts = tuple(map(_array, each(content[1:])))
+            matrix = getattr(import_module("scipy.sparse"), tag)(parts, tuple(shape))
+            check_sparse(matrix)
             return matrix
         case "random_state", ["MT19937", _, int(position), _, _] if 0 <= position <= 624:
             generator = np.random.RandomState()
             generator.set_state(tuple(each(content)))
             return generator
         case "estimator", [str(name), dict(parameters), dict(attributes)]:
+            _check_known(name, ESTIMATORS)
             stored = Stored(name, named(parameters), named(attributes))
             check_fitted(name, stored.attributes)
             return _revived(stored) if revive else stored
         case "record", [str(name), dict(values)]:
-            return find_class(name, CLASSES)(**named(values))
+            return _record(find_class(name, CLASSES), named(values))
         case "splitter", [str(name), dict(settings)]:
             return _splitter_class(name)(**named(settings)) if revive else None
     raise ValueError(f"it holds a value of the unknown form {tag!r}")
@@ -178,6 +190,34 @@ def _revived(stored: Stored) -> Any:
     estimator = find_class(stored.kind, ESTIMATORS)(**stored.parameters)
     vars(estimator).update(stored.attributes)
     return estimator
+
+
+def _record(kind: Any, values: dict[str, Any]) -> Any:
+    """Arrays where numbers belong would broadcast against each other, to any size."""
+    for field in fields(kind):
+        if field.name in values and not _has_form(values[field.name], field.type):
+            raise ValueError(f"the {field.name} of a {kind.__name__} is of the wrong type")
+    return kind(**values)
+
+
+def _has_form(value: Any, annotation: Any) -> bool:
+    """Whether a scalar, an array or a tuple is where the annotation asks for one."""
+    arguments = get_args(annotation)
+    if annotation in (bool, int, float, str):
+        return np.isscalar(value)
+    if annotation in (np.ndarray, NoneType):
+        return type(value) is annotation
+    if isinstance(annotation, UnionType):
+        return any(_has_form(value, option) for option in arguments)
+    if get_origin(annotation) is tuple and arguments[-1] is ...:
+        return isinstance(value, tuple | list) and all(_has_form(item, arguments[0]) for item in value)
+    return True
+
+
+def _keys(keys: list[Any]) -> list[Any]:
+    if max(Counter(map(hash, keys)).values(), default=0) > _MOST_COLLISIONS:
+        raise ValueError("too many keys of a set or dictionary have the same hash")
+    return keys
 
 
 def _array(value: Any) -> np.ndarray:
