@@ -15,6 +15,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from truth import noisy_classes
 
 from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from widemargin.cuda.gram import DeviceGram
 from widemargin.gram.given import StoredGram
 from widemargin.gram.linear import kernel_gram
 from widemargin.kernels import RBF, Laplacian, Linear, Polynomial, Sigmoid, Sum, Weighted, check_mercer
@@ -71,8 +72,7 @@ def test_any_expression_gives_its_matrix_in_any_container(seed):
     for left in np.asfortranarray, sparse.csr_matrix:
         for right in np.array, sparse.coo_array:
             np.testing.assert_allclose(kernel(left(X), right(Z)), truth(X, Z), rtol=1e-10, atol=1e-11)
-    # The root in the Euclidean Laplacian magnifies the rounding of a zero distance between sparse rows.
-    np.testing.assert_allclose(kernel(X), truth(X, X), rtol=1e-6, atol=1e-11)
+    np.testing.assert_allclose(kernel(X), truth(X, X), rtol=1e-10, atol=1e-11)
 
 
 def test_parts_far_from_the_origin_keep_their_digits():
@@ -80,6 +80,53 @@ def test_parts_far_from_the_origin_keep_their_digits():
     kernel = RBF(0.5).on([0, 1]) * Linear().on(2) + Laplacian(norm=2)
     truth = gaussian(X[:, :2], X[:, :2], 0.5) * np.outer(X[:, 2], X[:, 2]) + np.exp(-cdist(X, X))
     np.testing.assert_allclose(kernel(X), truth, atol=1e-12)
+
+
+DISTANCES = [(RBF(0.3), "sqeuclidean"), (Laplacian(0.3), "cityblock"), (Laplacian(0.3, norm=2), "euclidean")]
+
+
+def large_counts(rng, scale):
+    """Sparse rows, each with a near copy that has one entry changed and one added, and a full column."""
+    X = np.ceil(scale * rng.lognormal(size=(60, 400))) * (rng.random((60, 400)) < 0.02)
+    X[:, 0] = rng.random(60)
+    near = X.copy()
+    near[np.arange(60), X.argmax(axis=1)] += rng.random(60)
+    near[np.arange(60), rng.integers(400, size=60)] += 10 ** rng.uniform(-9, 0, 60)
+    return X, near
+
+
+@pytest.mark.parametrize(("kernel", "metric"), DISTANCES, ids=["rbf", "l1", "l2"])
+@pytest.mark.parametrize("scale", [1, 1e4, 1e9, 1e40])
+@pytest.mark.parametrize("stride", [1, 10**6], ids=["narrow", "hashed"])
+def test_large_counts_stay_sparse_and_keep_their_digits(kernel, metric, scale, stride):
+    def spread(rows):
+        rows = sparse.csr_array(rows)
+        return sparse.csr_array((rows.data, rows.indices * stride, rows.indptr), (len(X), 400 * stride))
+
+    X, near = large_counts(np.random.default_rng(0), scale)
+    assert kernel_gram(kernel.terms(), spread(X)).right.double.dense.shape[1] == 1
+    for Z in X, near:
+        K, truth = kernel(spread(X), spread(Z)), np.exp(-0.3 * cdist(X, Z, metric))
+        np.testing.assert_allclose(K, truth, rtol=0, atol=1e-12)
+        np.testing.assert_allclose(
+            (kernel * kernel + kernel)(spread(X), spread(Z)), K * K + K, rtol=0, atol=1e-12
+        )
+        for row in 0, 33:  # Whichever rows come with it.
+            np.testing.assert_array_equal(kernel(spread(X), spread(Z)[[row]])[:, 0], K[:, row])
+
+
+@pytest.mark.parametrize(("kernel", "metric"), DISTANCES, ids=["rbf", "l1", "l2"])
+def test_large_counts_keep_their_digits_on_a_card(gpu, kernel, metric):
+    (X, Z), rows = large_counts(np.random.default_rng(0), 1e9), np.arange(6)
+    host = kernel_gram(kernel.terms(), sparse.csr_array(X)).against(sparse.csr_array(Z))
+    truth = np.exp(-0.3 * cdist(X[rows], Z[rows], metric))
+    np.testing.assert_allclose(DeviceGram(host).block(rows, rows), truth, rtol=0, atol=1e-12)
+
+
+def test_a_large_column_that_many_sparse_rows_share_is_stored_densely():
+    X, _ = large_counts(np.random.default_rng(0), 1)
+    X[::4, 1] = 1.7e9 + np.arange(15)
+    assert kernel_gram(RBF().terms(), sparse.csr_array(X)).right.double.dense.shape[1] == 2
 
 
 @pytest.mark.parametrize("kernel", [RBF(), Linear(), RBF().on([0, 2]) + Laplacian()], ids=repr)

@@ -4,23 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
-from scipy import sparse
 
 from widemargin.cuda import tiles
 from widemargin.cuda.card import launch, need, upload, xp
 from widemargin.cuda.tiles import Leaf, Lists
 from widemargin.gram.tiled import Side
 from widemargin.gram.tiles import Rows
-
-
-def _with_sorted_columns(rows: Rows) -> Rows:
-    """The card merges sparse rows. A choice of columns, or columns unseen in training, may disorder them."""
-    if not len(rows.values):
-        return rows
-    starts = np.unique(rows.starts)
-    matrix = sparse.csr_array((rows.values, rows.columns, starts), copy=True)
-    matrix.sort_indices()
-    return rows._replace(values=matrix.data, columns=matrix.indices.astype(np.int32))
 
 
 class DeviceSide:
@@ -32,7 +21,7 @@ class DeviceSide:
 
     def rows(self, dtype: np.dtype) -> Rows:
         if dtype not in self.sent:
-            rows = _with_sorted_columns(self.host.rows(dtype))
+            rows = self.host.rows(dtype)
             need(sum(array.nbytes for array in rows), "the rows")
             self.sent[dtype] = Rows(*map(upload, rows))
         return self.sent[dtype]

@@ -12,13 +12,13 @@ from numba import cuda
 
 from widemargin.cuda.target import device_function, filled, for_card, kernel
 from widemargin.gram.formulas import is_distance, kernel_value
-from widemargin.gram.tiles import ABSOLUTES, LOOKUP, PRODUCTS, SQUARES, Rows, norm_column
+from widemargin.gram.tiles import ABSOLUTES, LOOKUP, PRODUCTS, SQUARES, WHOLE, Rows, sparse_distance
 
 SIDE, TALL, WIDE = 16, 8, 4
 LEFTS, RIGHTS = SIDE * TALL, SIDE * WIDE
 PADDED_LEFTS, PADDED_RIGHTS = LEFTS + 2, RIGHTS + 2  # So that a warp's stores fall in different banks.
 
-is_distance, kernel_value, norm_column = map(for_card, (is_distance, kernel_value, norm_column))
+is_distance, kernel_value, sparse_distance = map(for_card, (is_distance, kernel_value, sparse_distance))
 
 
 class Leaf(NamedTuple):
@@ -110,15 +110,14 @@ def sum_dense_columns(leaf: Leaf, left: Any, lefts: Any, right: Any, rights: Any
 
 
 @device_function
-def add_sparse_columns(total: Any, is_l1: bool, number: int, left: Rows, a: int, right: Rows, b: int) -> Any:
-    """x·z over the sparse columns, or its counterpart for the L1 distance, by merging two sorted rows."""
+def add_shared_columns(total: Any, number: int, left: Rows, a: int, right: Rows, b: int) -> Any:
+    """`total` + x·z over the sparse columns, by merging two sorted rows."""
     s, s_end = left.starts[number, a], left.starts[number, a + 1]
     t, t_end = right.starts[number, b], right.starts[number, b + 1]
     while s < s_end and t < t_end:
         ahead = left.columns[s] - right.columns[t]
         if ahead == 0:
-            x, z = left.values[s], right.values[t]
-            total += (abs(x) + abs(z) - abs(x - z)) * filled(x, 0.5) if is_l1 else x * z
+            total += left.values[s] * right.values[t]
         s, t = s + int(ahead <= 0), t + int(ahead >= 0)
     return total
 
@@ -139,14 +138,16 @@ def tile(leaves: Any, left: Rows, lefts: Any, right: Rows, rights: Any, out: Any
                 a, value = row_at(lefts, across + i * SIDE), own[i, j]
                 if leaf.measure == LOOKUP:
                     value = right.dense[b, a]
-                elif is_distance(leaf.formula):  # −½‖x − z‖² = x·z − ½‖x‖² − ½‖z‖²
-                    norms = (
-                        left.norms[number, a, norm_column(leaf)] + right.norms[number, b, norm_column(leaf)]
-                    )
-                    half = filled(value, 0.5)
-                    value = value - half * norms if leaf.measure == PRODUCTS else -half * (value + norms)
-                if has_sparse:
-                    value = add_sparse_columns(value, leaf.measure == ABSOLUTES, number, left, a, right, b)
+                elif leaf.measure == PRODUCTS:
+                    if is_distance(leaf.formula):  # −½‖x − z‖² = x·z − ½‖x‖² − ½‖z‖²
+                        norms = left.norms[number, a, WHOLE] + right.norms[number, b, WHOLE]
+                        value -= filled(value, 0.5) * norms
+                    if has_sparse:
+                        value = add_shared_columns(value, number, left, a, right, b)
+                else:
+                    if has_sparse:  # A thread merges the two rows anyway, so it sums their differences.
+                        value = sparse_distance(leaf.measure == ABSOLUTES, number, left, a, right, b, value)
+                    value *= filled(value, -0.5)
                 value = kernel_value(leaf.formula, leaf.gamma, leaf.coef0, leaf.degree, value)
                 value *= filled(value, leaf.factor) if leaf.opens else term[i, j]
                 if leaf.closes:

@@ -12,6 +12,12 @@ from widemargin.runtime.simd import exp2, filled, fma, if_above, maximum
 LINEAR, POLYNOMIAL, SIGMOID, GAUSSIAN, LAPLACIAN_L2, LAPLACIAN_L1 = range(6)
 LOG2_E = math.log2(math.e)
 
+MOST_EXPANDED = 2000  # Of γ times a norm. Beyond it, an expanded distance leaves K under twelve digits.
+# A distance below this share of the norms that it was subtracted from has lost too many bits, and is summed
+# again directly. Few pairs of rows are so close.
+CANCELLED = 2.0**-8
+SATURATED = 1e40  # A bound of so many roundings exceeds the range of tanh, and a larger one might overflow.
+
 
 class Leaf(NamedTuple):
     """One formula, applied to `view(X)`, or to X itself."""
@@ -60,25 +66,27 @@ def kernel_value(formula: int, gamma: float, coef0: float, degree: int, product:
     return power
 
 
-def largest_expanded(leaf: Leaf) -> float:
-    """The largest value at which ‖x‖² + ‖z‖² − 2x·z, in float64, still gives the kernel about ten digits."""
-    if leaf.formula < GAUSSIAN or leaf.gamma == 0:
-        return math.inf
-    return {
-        GAUSSIAN: 1e3 / math.sqrt(leaf.gamma),
-        LAPLACIAN_L1: 1e6 / leaf.gamma,
-        LAPLACIAN_L2: 10 / leaf.gamma,
-    }[leaf.formula]
+def can_cancel(leaf: Leaf, norms: np.ndarray) -> bool:
+    """Whether a distance expanded as ‖x‖² + ‖z‖² − 2x·z loses too much among rows of these norms."""
+    largest = float(norms.max(initial=0))
+    if leaf.formula == LAPLACIAN_L2:  # At any scale, since the root of an error u is √u.
+        return largest > 0
+    return is_distance(leaf.formula) and leaf.gamma * largest > MOST_EXPANDED
 
 
-def leaf_bounds(leaf: Leaf, norms: np.ndarray, terms: int) -> tuple[Any, Any]:
+def leaf_bounds(
+    leaf: Leaf, norms: np.ndarray, terms: int, is_direct: bool, is_rounded: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """(S, E) for each row, with |K(x, z)|² ≤ S(x) S(z) and |rounding error|² ≤ u² E(x) E(z).
 
     `norms` holds the squared (or L1) norms of each row and of its sparse part, `terms` is the most
     terms in one sum over columns, and u is the unit roundoff. A sum of t products errs by at most
     t·u·‖x‖‖z‖. In the distance kernels, errors that grow with ‖x − z‖ decay with K, so are bounded.
+    `is_direct` says that the dense columns' differences are summed, and `is_rounded` that the rows
+    were rounded to this precision. The bounds are to first order in u, and leave out underflow.
     """
-    norm, sparse, steps = norms[:, 0].astype(float), norms[:, 1], terms + 5
+    norm, sparse = norms.T.astype(float)
+    steps = terms + 5
     if leaf.formula == LINEAR:
         return norm, steps * norm
     base = leaf.gamma * norm + abs(leaf.coef0)
@@ -87,10 +95,11 @@ def leaf_bounds(leaf: Leaf, norms: np.ndarray, terms: int) -> tuple[Any, Any]:
         return size, leaf.degree * steps * size
     one = np.ones_like(norm)
     if leaf.formula == SIGMOID:
-        return one, steps * base + 12
-    if leaf.formula == GAUSSIAN:
+        return one, steps * np.minimum(base, SATURATED) + 12
+    if not is_direct:
         return one, 2 * steps * base + 10
-    if leaf.formula == LAPLACIAN_L1:
-        return one, 2 * base + 4 * steps * leaf.gamma * sparse + steps + 10
-    # The root of a sum that cancels errs by √u: 2¹² times u in float32.
-    return one, 2 * leaf.gamma * (np.sqrt(norm) + 2**12 * np.sqrt(steps * sparse)) + steps + 10
+    if leaf.formula == LAPLACIAN_L2:  # The root magnifies the error of a small distance.
+        norm, sparse = np.sqrt(norm), np.sqrt(sparse / CANCELLED)
+    of_rows = 2 * leaf.gamma * norm if is_rounded else 0
+    cancellation = 4 * np.minimum(leaf.gamma * sparse, MOST_EXPANDED)  # Any worse is summed again.
+    return one, of_rows + steps * (1 + cancellation) + 10

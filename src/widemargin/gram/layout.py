@@ -8,15 +8,16 @@ import numpy as np
 
 from widemargin.gram import tiles
 from widemargin.gram.checks import checked_matrix
-from widemargin.gram.formulas import GAUSSIAN, LAPLACIAN_L1, LAPLACIAN_L2, Term, largest_expanded
+from widemargin.gram.formulas import CANCELLED, GAUSSIAN, LAPLACIAN_L1, LAPLACIAN_L2, Term, can_cancel
+from widemargin.gram.matrix import DOUBLE, SINGLE
 from widemargin.gram.tiles import Rows
 from widemargin.runtime.caching import cached_property
 from widemargin.runtime.compiler import compiled, frozen
 from widemargin.runtime.simd import element, filled, fma, lanes, load, total
 
 SPARSE_COST = 2.5  # A stored sparse value costs the tile as much as this many dense columns.
+DOMINANT_COST = 32  # And this many more if it dwarfs the others: distances between rows with it are redone.
 SAMPLE = 256  # Rows that are enough to judge density and to find a centre.
-MOST_LARGE_VALUES = 2**27  # In sparse columns that are stored densely for their size.
 MEASURES = {LAPLACIAN_L1: tiles.ABSOLUTES, LAPLACIAN_L2: tiles.SQUARES}
 NO_VALUES, NO_COLUMNS = frozen(np.empty(0)), frozen(np.empty(0, np.int32))
 NO_STARTS = frozen(np.empty((0, 0), np.intp))
@@ -61,33 +62,49 @@ def _distribute(
         kept_starts[row + 1] = kept
 
 
+def _is_dominant(values: np.ndarray) -> np.ndarray:
+    """Which values dwarf a typical one, as a timestamp or an income does among counts."""
+    sizes = abs(values)
+    sample = np.sort(sample_of(sizes))
+    return sizes > (sample[len(sample) // 2] / CANCELLED if len(sample) else 0)
+
+
+def _among_known(
+    known: np.ndarray, values: np.ndarray, columns: np.ndarray, starts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Values, and their columns' places in `known`. Others take its last place, and go last in their row."""
+    places = np.searchsorted(known, columns)
+    is_unknown = known[places] != columns
+    if not is_unknown.any():
+        return values, places
+    places[is_unknown] = len(known) - 1
+    rows = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+    order = np.argsort(2 * rows + is_unknown[: len(rows)], kind="stable")
+    return values[order], places[order]
+
+
 class Split:
     """Which columns are full enough to be stored densely, whatever container they came in."""
 
-    def __init__(self, X: Any, largest: float, sparse_cost: float) -> None:
-        """Columns with values beyond `largest` are dense too: only there are distances summed directly."""
+    def __init__(self, X: Any, sparse_cost: float) -> None:
         self.place: np.ndarray | None = None
-        self.known: np.ndarray | None = None
+        self.known: np.ndarray | None = None  # The columns in use, and a last place for all others.
         self.dense_width, self.sparse_width = X.shape[1], 0
-        if is_sparse(X):
-            columns = X.indices
-            if X.shape[1] > 4 * len(columns) + 2**16:  # No table of every column: there may be billions.
-                self.known, columns = np.unique(np.append(columns, X.shape[1]), return_inverse=True)
-            share = np.bincount(columns, minlength=X.shape[1] if self.known is None else 0) / X.shape[0]
-        elif X.shape[1] < 32 or len(X) < SAMPLE:
-            return
-        else:
-            share = (sample_of(X) != 0).mean(axis=0)
-            if np.minimum(1, sparse_cost * share).mean() > 0.5:  # Too little gain to pay for a copy.
+        if not is_sparse(X):
+            if X.shape[1] < 32 or len(X) < SAMPLE:
                 return
-        is_full = sparse_cost * share > 1
-        if is_sparse(X):
-            large = np.unique(columns[: X.nnz][abs(X.data) > largest])
-        else:
-            large = np.flatnonzero(np.maximum(X.max(axis=0), -X.min(axis=0)) > largest)
-        is_full[large[: MOST_LARGE_VALUES // X.shape[0]]] = True
-        if self.known is not None:
-            is_full[-1] = False  # The last place stands for all columns that X does not use.
+            X = sample_of(X)
+            if np.minimum(1, sparse_cost * (X != 0).mean(axis=0)).mean() > 0.5:  # Too little gain for a copy.
+                return
+        values, columns, _ = entries(X)
+        width = X.shape[1]
+        # No table of every column: there may be billions.
+        if is_sparse(X) and width > 4 * len(columns) + 2**16:
+            self.known, columns = np.unique(np.append(columns, width), return_inverse=True)
+            columns, width = columns[:-1], len(self.known)
+        cost = sparse_cost * np.bincount(columns, minlength=width)
+        cost += DOMINANT_COST * np.bincount(columns[_is_dominant(values)], minlength=width)
+        is_full = cost > X.shape[0]
         self.place = np.where(is_full, np.cumsum(is_full) - 1, -np.cumsum(~is_full)).astype(np.int32)
         self.dense_width = int(is_full.sum())
         self.sparse_width = len(is_full) - self.dense_width
@@ -102,8 +119,7 @@ class Split:
             )
         values, columns, starts = entries(X)
         if self.known is not None:
-            found = np.searchsorted(self.known, columns)
-            columns = np.where(self.known[found] == columns, found, -1)
+            values, columns = _among_known(self.known, values, columns, starts)
         dense, kept_starts = np.zeros((X.shape[0], self.dense_width)), np.empty((1, X.shape[0] + 1), np.intp)
         kept = np.empty(len(values)), np.empty(len(values), np.int32)
         _distribute(
@@ -149,11 +165,8 @@ class Layout:
         X = checked_matrix(X)
         self.width = X.shape[1]
         self.terms, self.leaves = terms, [leaf for term in terms for leaf in term.leaves]
-        # Where leaves share a view, the strictest of their limits comes last, and holds.
-        by_limit = sorted(self.leaves, key=largest_expanded, reverse=True)
-        limits = {leaf.view: largest_expanded(leaf) for leaf in by_limit}
-        views = _views(limits, X)
-        splits = {view: Split(matrix, limits[view], sparse_cost) for view, matrix in views.items()}
+        views = _views({leaf.view for leaf in self.leaves}, X)
+        splits = {view: Split(matrix, sparse_cost) for view, matrix in views.items()}
         stored = {view: splits[view](matrix) for view, matrix in views.items()}
         uncentred = {leaf.view for leaf in self.leaves if leaf.formula < GAUSSIAN}
         centred = {leaf.view for leaf in self.leaves if leaf.formula >= GAUSSIAN}
@@ -174,6 +187,11 @@ class Layout:
                 )
         self.program = np.array(records, tiles.LEAF)
         self.own_rows = self._arrange([stored[view] for view in self.parts])
+        # An expanded distance cancels far from the origin. float32 rows are centred; float64 sums squares.
+        self.programs: dict[np.dtype, np.ndarray] = {SINGLE: self.program, DOUBLE: self.program.copy()}
+        for number, leaf in enumerate(self.leaves):
+            if leaf.formula == GAUSSIAN and can_cancel(leaf, self.own_rows.norms[number, :, tiles.WHOLE]):
+                self.programs[DOUBLE]["measure"][number] = tiles.SQUARES
 
     def _arrange(self, parts: list[Any]) -> Rows:
         if len(self.leaves) == 1:

@@ -10,6 +10,7 @@ from widemargin.runtime.simd import aligned, whole_vectors
 SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 UNIT_ROUNDOFF = {SINGLE: 2.0**-24, DOUBLE: 2.0**-53}
 SUM_ROUNDINGS = 8  # Roundings that a weighted kernel value meets before it is carried into float64.
+DOUBLE_SUM_ERROR = 1e-12  # As a share of its terms' sizes: the most that 9,000 additions in float64 can lose.
 
 # Work is counted in multiply-adds. A kernel's formula costs about as much as FORMULA_COST of them.
 FORMULA_COST = 12
@@ -51,7 +52,7 @@ class Gram(ABC):
 
     def rounding(self, dtype: np.dtype) -> np.ndarray:
         """e for each right row, such that a kernel value of type `dtype` errs by at most e(x) e(z)."""
-        return 1e-6 * self.sizes()
+        return DOUBLE_SUM_ERROR**0.5 * self.sizes()
 
     def diagonal(self, rows: np.ndarray) -> np.ndarray:
         """K(x, x) for these rows."""

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from widemargin.gram import tiles
-from widemargin.gram.formulas import GAUSSIAN, Term, leaf_bounds
+from widemargin.gram.formulas import Term, can_cancel, leaf_bounds
 from widemargin.gram.layout import SPARSE_COST, Layout
 from widemargin.gram.matrix import (
     DOUBLE,
+    DOUBLE_SUM_ERROR,
     FORMULA_COST,
     SINGLE,
     SUM_ROUNDINGS,
@@ -47,14 +48,17 @@ class Side:
     def bounds(self, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
         """`leaf_bounds` for the whole kernel, by the Cauchy–Schwarz inequality."""
         assert self.layout is not None
-        norms = iter(self.rows(dtype).norms)
+        leaves = zip(self.rows(dtype).norms, self.layout.programs[dtype]["measure"].tolist(), strict=True)
         sizes: list[Any] = []
         errors: list[Any] = []
+        roundings = 1 + len(self.layout.terms)  # Of a term's factor, and of the additions of the terms.
         with np.errstate(over="ignore", invalid="ignore"):
             for term in self.layout.terms:
-                size, error = term.factor, 2 * term.factor
+                size, error = term.factor, roundings * term.factor
                 for leaf in term.leaves:
-                    leaf_size, leaf_error = leaf_bounds(leaf, next(norms), self.terms)
+                    norms, measure = next(leaves)
+                    is_direct = measure != tiles.PRODUCTS
+                    leaf_size, leaf_error = leaf_bounds(leaf, norms, self.terms, is_direct, dtype == SINGLE)
                     size, error = size * leaf_size, error * leaf_size + size * leaf_error
                 sizes.append(size)
                 errors.append(error)
@@ -70,6 +74,12 @@ class Side:
         size, error = self.bounds(SINGLE)
         return np.sqrt(UNIT_ROUNDOFF[SINGLE] * (error + SUM_ROUNDINGS * size))
 
+    @cached_property
+    def double_rounding(self) -> np.ndarray:
+        """The same in float64."""
+        size, error = self.bounds(DOUBLE)
+        return np.sqrt(UNIT_ROUNDOFF[DOUBLE] * error + DOUBLE_SUM_ERROR * size)
+
 
 class TileGram(Gram):
     """A kernel matrix that compiled code can read, through `tiles`."""
@@ -78,6 +88,7 @@ class TileGram(Gram):
     right: Side
     programs: dict[np.dtype, np.ndarray]
     sparse_width = 0
+    can_cancel = False  # Whether a distance between sparse rows can lose digits that the kernel needs.
 
     def operands(self, dtype: np.dtype) -> tuple[np.ndarray, Rows, Rows]:
         return self.programs[dtype], self.left.rows(dtype), self.right.rows(dtype)
@@ -86,7 +97,7 @@ class TileGram(Gram):
         lanes = lanes_of(dtype)
         dense = lanes * (self.left.double.dense.shape[1] + len(self.programs[dtype]))
         sparse = lanes * (1 + min(self.sparse_width, lanes * self.left.longest))
-        memory = aligned(dense + sparse + 4 * tiles.HEIGHT * lanes, dtype)
+        memory = aligned(dense + sparse + (4 * tiles.HEIGHT + 1) * lanes, dtype)
         memory[dense : dense + lanes] = 0
         lines, members = np.zeros(self.sparse_width, np.int32), np.empty(lanes, np.intp)
         return Panel(
@@ -95,6 +106,7 @@ class TileGram(Gram):
             lines,
             members,
             memory[dense + sparse :].reshape(-1, lanes),
+            self.left.rows(dtype) if self.can_cancel else None,
         )
 
     def sweep(
@@ -156,12 +168,8 @@ class KernelGram(TileGram):
         stored = rows.dense.shape[1] + SPARSE_COST * len(rows.values) / max(1, X.shape[0])
         self.cost = stored + FORMULA_COST * len(layout.leaves)
         self.least_fill = int(self.least_fill + 72 * (stored - rows.dense.shape[1]) / self.cost)
-        # ‖x‖² + ‖z‖² − 2x·z cancels far from the origin. float32 rows are centred; float64 sums squares.
-        careful = layout.program.copy()
-        for number, leaf in enumerate(layout.leaves):
-            if leaf.formula == GAUSSIAN and leaf.gamma * rows.norms[number, :, 0].max(initial=0) > 2000:
-                careful["measure"][number] = tiles.SQUARES
-        self.programs = {SINGLE: layout.program, DOUBLE: careful}
+        self.programs = layout.programs
+        self.can_cancel = any(map(can_cancel, layout.leaves, rows.norms[:, :, tiles.SPARSE_PART]))
 
     def against(self, X: Any) -> "KernelGram":
         """K(X, right)."""
@@ -182,4 +190,4 @@ class KernelGram(TileGram):
         return self.right.sizes
 
     def rounding(self, dtype: np.dtype) -> np.ndarray:
-        return self.right.rounding if dtype == SINGLE else super().rounding(dtype)
+        return self.right.rounding if dtype == SINGLE else self.right.double_rounding

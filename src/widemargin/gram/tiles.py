@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.gram.formulas import is_distance, kernel_value
+from widemargin.gram.formulas import CANCELLED, is_distance, kernel_value
 from widemargin.runtime.compiler import compiled, inner
 from widemargin.runtime.simd import (
     DEPTH,
@@ -20,6 +20,7 @@ from widemargin.runtime.simd import (
     lanes,
     load,
     load_two,
+    maximum,
     square_starts,
     store,
     strip,
@@ -49,7 +50,7 @@ class Rows(NamedTuple):
 
     dense: np.ndarray  # Each leaf reads the columns from its `first` to its `last`.
     values: np.ndarray
-    columns: np.ndarray
+    columns: np.ndarray  # They ascend within a row.
     starts: np.ndarray  # [leaf, row]
     norms: np.ndarray  # [leaf, row, (WHOLE, SPARSE_PART)]: squared norms, or L1 norms.
 
@@ -61,7 +62,10 @@ class Panel(NamedTuple):
     sparse: np.ndarray  # A vector of zeros, then one for each sparse column that these rows use.
     line_of: np.ndarray  # Where each sparse column's vector starts; zero between panels.
     members: np.ndarray  # The row in each lane.
-    tiles: np.ndarray  # Four of [streamed row, lane]: the kernel, one leaf, a term so far, and shared sums.
+    # Four of [streamed row, lane]: the kernel, one leaf, a term so far, and shared sums. Then a spare vector.
+    tiles: np.ndarray
+    # The rows that are packed, if their distances can cancel. With None, `redo_cancelled` is not compiled.
+    packed: Rows | None
 
 
 @inner
@@ -185,6 +189,61 @@ def add_sparse_columns(
 
 
 @inner
+def sparse_distance(is_l1: bool, number: int, left: Rows, a: int, right: Rows, b: int, total: Any) -> Any:
+    """`total` + ‖x − z‖² or ‖x − z‖₁ over a leaf's sparse columns, by merging the two rows."""
+    s, s_end = left.starts[number, a], left.starts[number, a + 1]
+    t, t_end = right.starts[number, b], right.starts[number, b + 1]
+    while s < s_end or t < t_end:
+        if t == t_end or (s < s_end and left.columns[s] < right.columns[t]):
+            difference = left.values[s]
+            s += 1
+        else:
+            difference = right.values[t]
+            if s < s_end and left.columns[s] == right.columns[t]:
+                difference -= left.values[s]
+                s += 1
+            t += 1
+        total += abs(difference) if is_l1 else difference * difference
+    return total
+
+
+@inner
+def redo_cancelled(
+    panel: Panel,
+    packed: Rows | None,
+    leaves: np.ndarray,
+    number: int,
+    rows: Rows,
+    index: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """`out` holds −½ distances. Sum directly the few that cancelled against the sparse columns' norms."""
+    if packed is None:
+        return
+    leaf, count, spare = leaves[number], lanes(out), panel.tiles[-1]
+    if leaf.measure == PRODUCTS:
+        return
+    nearest = load(out, 0)
+    for r in range(1, len(index)):
+        nearest = maximum(nearest, load(out, r * count))
+    store(spare, 0, nearest)
+    is_l1 = leaf.measure == ABSOLUTES
+    for lane in range(count):
+        norm = element(panel.dense, (rows.dense.shape[1] + number) * count + lane)
+        # A row that is near enough to cancel has less than three times this norm.
+        if spare[lane] + 2 * CANCELLED * norm <= 0:
+            continue
+        for r in range(len(index)):
+            a, b = panel.members[lane], index[r]
+            if out[r, lane] + CANCELLED / 2 * (norm + rows.norms[number, b, SPARSE_PART]) > 0:
+                total = 0.0
+                for column in range(leaf.first, leaf.last):
+                    difference = packed.dense[a, column] - rows.dense[b, column]
+                    total += abs(difference) if is_l1 else difference * difference
+                out[r, lane] = -0.5 * sparse_distance(is_l1, number, packed, a, rows, b, total)
+
+
+@inner
 def tile(panel: Panel, leaves: np.ndarray, rows: Rows, index: np.ndarray) -> None:
     """panel.tiles[r, lane] = K(rows[index[r]], the panel's row in that lane), for up to HEIGHT rows."""
     count, tiles = lanes(panel.tiles), panel.tiles
@@ -205,6 +264,7 @@ def tile(panel: Panel, leaves: np.ndarray, rows: Rows, index: np.ndarray) -> Non
                 if has_norms:
                     some = fma(panel_norms + element(norms, 2 * element(index, r) + column), -0.5, some)
                 store(own, r * count, some)
+        redo_cancelled(panel, panel.packed, leaves, number, rows, index, own)
         formula, gamma, coef0, degree = leaf.formula, leaf.gamma, leaf.coef0, leaf.degree
         for place in range(0, len(index) * count, 2 * count):  # Two at once hide each other's latency.
             store(own, place, kernel_value(formula, gamma, coef0, degree, load_two(own, place)))
