@@ -195,7 +195,8 @@ def test_what_the_format_cannot_hold_is_named(model, labels, message):
         ("probB 0.5 -0.25 2\n", "", "the header has no probB"),
         ("c_svc", "nu_svr", "cannot have nr_class 3"),
         ("-0.25 -0.5 1:4\n", "", "total_sv is 3, but 2 support vectors follow"),
-        ("1:4\n", "1:4", "line 16 of model: .* cut short"),
+        ("-0.5 1:4\n", "-0.", "line 16 of model: .* cut short"),
+        ("1:4\n", "1:", "line 16 of model: index 1 needs one value"),
         ("-2 0.5", "-2", "line 15 of model: 2 coefficients must start the row"),
         ("polynomial", "precomputed", "line 15 of model: .* only 0:serial_number"),
     ],
@@ -204,6 +205,30 @@ def test_a_faulty_model_is_named_with_its_line(old, new, message):
     Path("model").write_text(MODEL.replace(old, new))
     with pytest.raises(ValueError, match=message):
         load("model")
+
+
+@pytest.mark.parametrize("stripped", ["\n", " \n"])
+@pytest.mark.parametrize("estimator", [SVC(), NuSVR(), OneClassSVM()], ids=lambda each: type(each).__name__)
+def test_the_last_line_needs_no_line_break(estimator, stripped):
+    save(estimator.fit(X, Y), "whole", format="libsvm")
+    Path("model").write_text(Path("whole").read_text().rstrip(stripped))
+    np.testing.assert_array_equal(load("model").predict(Z), load("whole").predict(Z))
+
+
+def test_a_last_support_vector_of_zeros_needs_no_line_break():
+    header = "svm_type c_svc\nkernel_type linear\nnr_class 2\ntotal_sv 2\nrho 1\nlabel 5 8\nnr_sv 1 1\nSV\n"
+    Path("model").write_text(header + "0.5 1:2\n-0.5")
+    assert load("model").predict([[1.1], [0.9]]).tolist() == [5, 8]
+
+
+def test_a_dense_model_is_refused_wherever_it_is_cut_before_its_last_value():
+    rows = np.random.default_rng(0).normal(size=(30, 3))
+    save(SVC().fit(rows, np.arange(30) % 3), "whole", format="libsvm")
+    text = Path("whole").read_text()
+    for length in range(len(text) - 250, text.rindex(":") + 2):
+        Path("model").write_text(text[:length])
+        with pytest.raises(ValueError, match=r"line \d+ of model"):
+            load("model")
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

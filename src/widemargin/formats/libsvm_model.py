@@ -11,6 +11,8 @@ from widemargin.formats.libsvm_text import KERNEL_PARAMETERS, MAX_INDEX, SVM_TYP
 _NAMES = {"svm_type": SVM_TYPES, "kernel_type": tuple(KERNEL_PARAMETERS)}
 _COUNTS = ("degree", "nr_class", "total_sv", "nr_sv")
 _LISTS = ("rho", "label", "probA", "probB", "prob_density_marks", "nr_sv")
+_ROWS_THAT_SET_A_PATTERN = 10
+_COEFFICIENT_ROUNDING = 1e-5  # Relative; some writers keep only six digits.
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class LibsvmModel:
         rows = read_rows(text, n_classes - 1)
         if len(rows) != total:
             raise text.error(f"total_sv is {total}, but {len(rows)} support vectors follow; is it cut short?")
-        if not text.ends_with_newline:
+        if not text.ends_with_newline and _last_row_is_cut(rows, names["svm_type"]):
             raise text.error("the file seems cut short; if it is whole, end its last line with a line break")
         if names["kernel_type"] == "precomputed":
             cause = "a precomputed model's row must hold only 0:serial_number"
@@ -70,6 +72,20 @@ class LibsvmModel:
             key: values if key in _LISTS else values.item() for key, values in numbers.items()
         }
         return cls(names["svm_type"], names["kernel_type"], rows, **fields)
+
+
+def _last_row_is_cut(rows: Rows, svm_type: str) -> bool:
+    """Whether the rest of the model shows that its last row lacks something. Lost digits may not show."""
+    if len(rows) == 0:
+        return False
+    counts = np.diff(rows.indptr)
+    last_indices = np.where(counts > 0, np.concatenate(([-1], rows.indices))[rows.indptr[1:]], -1)
+    others, last = last_indices[:-1], last_indices[-1]
+    if len(others) >= _ROWS_THAT_SET_A_PATTERN and others.min() == others.max() > last:
+        return True
+    # A row with no features may have been cut within its coefficients, which then do not add up to zero.
+    unbalanced = abs(rows.leading.sum()) > _COEFFICIENT_ROUNDING * np.abs(rows.leading).max(initial=0)
+    return bool(counts[-1] == 0 and svm_type != "one_class" and unbalanced)
 
 
 def _read_header(text: Text) -> tuple[dict[str, str], dict[str, np.ndarray]]:
