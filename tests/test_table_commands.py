@@ -159,6 +159,57 @@ def test_libsvm_files(columns, run):
     run("report", "rows.wm", "rows.svm")
 
 
+def test_files_without_names(run):
+    columns = ["grade", "sugar", "soil"]
+    TABLE[columns].to_csv("named.csv", index=False)
+    TABLE[columns].to_csv("bare.csv", index=False, header=False)
+    run("fit", "named.csv", "-t", "grade", "-o", "named.wm", *FIXED)
+    for target in ("column 1", TABLE["grade"][0]):
+        summary = json.loads(run("fit", "bare.csv", "-t", target, "-o", "bare.wm", "--json", *FIXED))
+        assert (summary["target"], summary["rows"]) == ("column 1", len(TABLE))
+    assert "if it holds their names, set --header to 1" in run("info", "bare.wm")
+    assert "line 1 holds data" in run("fit", "bare.csv", "-t", "grade", status=1)
+
+    expected = run("predict", "named.wm", "new.csv").splitlines()
+    for rows in (1, len(NEW)):
+        for present in (columns, columns[1:]):
+            NEW[present].head(rows).to_csv("rows.csv", index=False, header=False)
+            assert run("predict", "bare.wm", "rows.csv").splitlines() == expected[: rows + 1]
+    assert "add a line of names, or set --header to 0" in run("predict", "named.wm", "rows.csv", status=1)
+    assert run("predict", "named.wm", "rows.csv", "--header", "0").splitlines() == expected
+
+
+def test_a_model_finds_its_names_even_if_they_look_like_a_row(run):
+    TABLE[["sugar", "soil", "grade"]].to_csv("bare.csv", index=False, header=False)
+    run("fit", "bare.csv", "--header", "1", "-t", TABLE["grade"][0], "-o", "odd.wm", *FIXED)
+    predicted = read(run("predict", "odd.wm", "bare.csv"))["prediction"]
+    assert len(predicted) == len(TABLE) - 1
+    assert np.mean(predicted.to_numpy() == TABLE["grade"][1:]) > 0.9
+
+
+@pytest.mark.parametrize("units", [",-,-,,,,,$", "-,-,-,-,-,-,-,-", ",g,%,,,,,EUR"])
+def test_units_get_no_prediction(units, run):
+    Path("units.csv").write_text(Path("new.csv").read_text().replace("\n", f"\n{units}\n", 1))
+    assert run("predict", "grade.wm", "units.csv") == run("predict", "grade.wm", "new.csv")
+
+
+def test_a_model_of_one_column_does_not_split_its_cells_at_spaces(run):
+    rows = pd.DataFrame({"soil type": "deep " + TABLE["soil"], "wet": TABLE["soil"] == "clay"})
+    rows.to_csv("soils.csv", index=False)
+    run("fit", "soils.csv", "-t", "wet", "-o", "soils.wm", *FIXED)
+    Path("one.csv").write_text("soil type\ndeep clay\ndeep sand\n")
+    assert run("predict", "soils.wm", "one.csv") == "prediction\nTrue\nFalse\n"
+
+
+def test_formulas_without_results_matter_only_in_columns_that_are_used(run):
+    NEW.assign(price="=B2*C2").to_excel("formulas.xlsx", index=False)
+    assert "cell H2 holds a formula" in run("fit", "formulas.xlsx", "-t", "grade", status=1)
+    assert "cell H2 holds a formula" in run("evaluate", "price.wm", "formulas.xlsx", status=1)
+    run("fit", "formulas.xlsx", "-t", "grade", "--drop", "farm,price", *FIXED)
+    for model in ("grade.wm", "price.wm"):
+        assert run("predict", model, "formulas.xlsx") == run("predict", model, "new.csv")
+
+
 def test_evaluate(run):
     rows = NEW.assign(grade=[None, "jam", *NEW["grade"][2:]])
     rows.to_csv("scored.csv", index=False)

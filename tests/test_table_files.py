@@ -93,6 +93,9 @@ SAVED = {
     "missing spelled": as_text(spell=lambda cell: "#N/A" if cell is None else cell).encode(),
     "day first": as_text(spell=spelled(date, "{:%d/%m/%Y}".format)).encode(),
     "month first": as_text(spell=spelled(date, "{:%m/%d/%y}".format)).encode(),
+    "spaces": as_text(" ").encode(),
+    "doubled tabs": as_text("\t").replace("Gentoo\t", "Gentoo\t\t").replace("\t\t\t", "\t\tNA\t").encode(),
+    "units": CLEAN.replace("\n", "\n,mm,1/m²,yyyy-mm-dd,-\n", 1).encode(),
     "totals and a remark": (CLEAN + "Total,1e6,1e6,,\n\nSource: our survey\n").encode(),
 }
 

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from widemargin.cli.console import complain
 
 FORMATS = "a CSV, TSV, Excel, Parquet or LIBSVM file"
+NAMED_SEPARATORS = {"tab": "\t", r"\t": "\t", "space": " "}
 
 
 class Parser(argparse.ArgumentParser):
@@ -104,7 +105,9 @@ def _add_fit_options(fit: argparse.ArgumentParser) -> None:
 
 def _add_reading_options(command: argparse.ArgumentParser) -> None:
     reading = command.add_argument_group("reading FILE (needed only where a message asks)")
-    reading.add_argument("--separator", type=_separator, metavar="MARK", help="one character, or 'tab'")
+    reading.add_argument(
+        "--separator", type=_separator, metavar="MARK", help="one character, 'tab' or 'space'"
+    )
     reading.add_argument(
         "--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',': the decimal mark of 1,234"
     )
@@ -116,7 +119,7 @@ def _add_reading_options(command: argparse.ArgumentParser) -> None:
     reading.add_argument(
         "--header", type=_line, metavar="LINE", help="the line of the column names; 0 for none"
     )
-    reading.add_argument("--sheet", metavar="NAME", help="default: the workbook's largest")
+    reading.add_argument("--sheet", metavar="NAME", help="default: the largest that is not hidden")
 
 
 def _add_columns(group: Any, flag: str, purpose: str) -> None:
@@ -124,9 +127,9 @@ def _add_columns(group: Any, flag: str, purpose: str) -> None:
 
 
 def _separator(text: str) -> str:
-    mark = "\t" if text in ("tab", r"\t") else text
+    mark = NAMED_SEPARATORS.get(text, text)
     if len(mark) != 1 or not mark.isascii() or mark in '"\r\n':
-        raise argparse.ArgumentTypeError(f"{text!r} is not one ASCII character or 'tab'")
+        raise argparse.ArgumentTypeError(f"{text!r} is not one ASCII character, 'tab' or 'space'")
     return mark
 
 

@@ -19,13 +19,14 @@ READING_OPTIONS = ("separator", "encoding", "sheet", "header", "decimal", "dates
 
 @contextmanager
 def table_of(arguments: Namespace, trained: Preparation | None = None) -> Iterator[Table]:
-    """The FILE argument. Errors within the block are about that file, and so begin with its name."""
+    """The FILE argument. Errors within the block begin with its name, and end with what was guessed."""
+    options = {name: getattr(arguments, name) for name in READING_OPTIONS}
+    table = Table(arguments.file, trained=trained, **options)
     try:
-        yield Table(
-            arguments.file, trained=trained, **{name: getattr(arguments, name) for name in READING_OPTIONS}
-        )
+        yield table
     except ValueError as error:
-        raise ValueError(f"{arguments.file}: {error}") from error
+        guesses = "".join(f". Note: {guess}" for guess in table.heading.guesses)
+        raise ValueError(f"{arguments.file}: {error}{guesses}") from error
 
 
 def read_model(path: str) -> Stored:

@@ -16,13 +16,16 @@ MODEL_OPTIONS = ("task", "kernel", "loss", "C", "gamma", "nu", "class_weight", "
 def run(arguments: Namespace) -> None:
     check_output(arguments.output, arguments.file)
     with table_of(arguments) as table:
+        table.unused = [*arguments.drop, *column_list(arguments.drop, [])]
         frame = table.read()
         names = names_of(frame)
-        target = arguments.target or ("label" if table.format == "libsvm" else None)
+        default = "label" if table.format == "libsvm" else None
+        target = table.column(arguments.target) if arguments.target else default
         if target is None and arguments.task != "novelty":
             raise ValueError(f"which column is to be predicted? Give --target one of {listed(names)}")
         columns: dict[str, Any] = {
-            kind: column_list(getattr(arguments, kind), names) for kind in ("drop", "numbers", "categories")
+            kind: [table.column(name) for name in column_list(getattr(arguments, kind), names)]
+            for kind in ("drop", "numbers", "categories")
         }
         for wanted in ([target] if target else [], *columns.values()):  # Before the slow imports.
             find_columns(wanted, names)

@@ -10,6 +10,8 @@ from pathlib import Path
 import polars as pl
 
 from widemargin.formats import table_grid, table_text
+from widemargin.formats.table_heading import Heading
+from widemargin.formats.table_sheets import require_results, sheet_batches
 from widemargin.tables.cells import Spelling
 from widemargin.tables.frames import LINE, counted, name_key, names_of, quoted
 from widemargin.tables.preparation import Preparation
@@ -36,9 +38,15 @@ class Table:
     dates: str | None = None
     missing: Sequence[str] = ()
     trained: Preparation | None = None
+    unused: Sequence[str] = ()  # Columns whose cells do not matter.
+    heading: Heading = field(init=False)
     format: str = field(init=False, default="")
     notes: list[str] = field(init=False, default_factory=list)
     spelling: Spelling = field(init=False, default_factory=Spelling)
+
+    def __post_init__(self) -> None:
+        missing = (*self.missing, *(self.trained.missing if self.trained else ()))
+        self.heading = Heading(self.header, self.trained, Spelling(missing=missing).is_missing, self.notes)
 
     def read(self) -> pl.DataFrame:
         """All the rows."""
@@ -55,7 +63,27 @@ class Table:
 
     def batches(self, *, verbatim: bool = True) -> Iterator[pl.DataFrame]:
         """At least one batch. Unless `verbatim`, columns trained as numbers may come parsed, for speed."""
+        for batch in self._batches(verbatim):
+            if self.format == "spreadsheet":
+                require_results(batch, self._needed(names_of(batch), with_target=verbatim))
+            yield batch
+
+    def column(self, name: str) -> str:
+        """Where the first line is a row, a column can also be called by its cell in that row."""
+        return self.heading.columns_by_cell.get(name_key(name), name)
+
+    def _needed(self, names: list[str], *, with_target: bool) -> list[str]:
+        if self.trained is None:
+            unused = set(map(name_key, self.unused))
+            return [name for name in names if name_key(name) not in unused]
+        keys = {name_key(column.name) for column in self.trained.used}
+        if with_target and self.trained.target:
+            keys.add(name_key(self.trained.target.name))
+        return [name for name in names if name_key(name) in keys]
+
+    def _batches(self, verbatim: bool) -> Iterator[pl.DataFrame]:
         self.notes.clear()
+        self.heading.guesses.clear()
         numbers: set[str] = set()  # The source consults it for each batch.
         source = self._source(numbers)
         tally: Counter[str] = Counter()
@@ -87,7 +115,7 @@ class Table:
             return _parquet_batches(path)
         if start in SPREADSHEET_STARTS:
             self.format = "spreadsheet"
-            return table_grid.sheet_batches(path, self.sheet, self.header, self.notes)
+            return sheet_batches(path, self.sheet, self.heading)
         text = table_text.TextFile(path, self.encoding)
         if self.separator is None and text.is_libsvm():
             from widemargin.formats.table_libsvm import libsvm_batches
@@ -95,8 +123,8 @@ class Table:
             self.format = "libsvm"
             return libsvm_batches(path, self.trained)
         self.format = "text"
-        self.separator = self.separator or text.separator()
-        return text.batches(self.separator, self.header, self.notes, numbers)
+        self.separator = self.separator or text.separator(self.heading)
+        return text.batches(self.separator, self.heading, numbers)
 
     def _without_empty_rows(self, batch: pl.DataFrame, tally: Counter[str]) -> pl.DataFrame:
         if self.format in ("parquet", "libsvm"):

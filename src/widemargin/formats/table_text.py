@@ -13,14 +13,18 @@ from typing import IO, Any
 
 import polars as pl
 
-from widemargin.formats.table_grid import RECORDS_STUDIED, Record, find_header, to_frame
-from widemargin.tables.frames import LINE, counted
+from widemargin.formats.table_grid import Record
+from widemargin.formats.table_heading import Heading
+from widemargin.formats.table_spaces import Alignment, spaces_separate
+from widemargin.formats.table_tabs import SpareTabs
+from widemargin.tables.frames import LINE
 
 SEPARATORS = ",;\t|"
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # By preference. A freer guess often takes cp1252 for a neighbour.
 COMPRESSION = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 CHUNK = 1 << 22
 LONGEST_LINE = 1 << 27
+PADDING = re.compile(r"  |[^\S \n]")  # Any white space but single spaces.
 LIBSVM_LINE = re.compile(r"\s*[-+]?[\d.]+([eE][-+]?\d+)?(\s+(\d+|qid):[^\s,;]+)*\s*(#.*)?")
 
 
@@ -77,10 +81,13 @@ class TextFile:
         lines = [line for line in self.first_lines if not line.lstrip().startswith("#")]
         return any(":" in line for line in lines) and bool(LIBSVM_LINE.fullmatch(lines[0]))
 
-    def separator(self) -> str:
+    def separator(self, heading: Heading) -> str:
         sample = "\n".join(line[:2000] for line in self.first_lines)
         if declared := re.match(r'"?sep=(.)"?\n', sample):
             return declared[1]
+        has_one_column = heading.names_the_trained_columns(self.first_lines[:1])
+        if not has_one_column and spaces_separate(self.first_lines, SEPARATORS):
+            return " "
         candidates = [mark for mark in SEPARATORS if mark in sample]
         if len(candidates) < 2:
             return candidates[0] if candidates else ","
@@ -91,25 +98,31 @@ class TextFile:
             raise ValueError("it is not clear what separates its cells; set `separator`")
         return dialect.delimiter or ","
 
-    def batches(
-        self, separator: str, header: int | None, notes: list[str], numbers: set[str]
-    ) -> Iterator[pl.DataFrame]:
-        """The cells as text, but those of `numbers` as floats for as long as they are plain ones."""
+    def _alignment(self, heading: Heading) -> Alignment:
         with self._open() as file:
-            first = list(islice(_records(file, separator, 1), RECORDS_STUDIED + (header or 0)))
-        names, above = find_header([record for record, _ in first], header, notes)
-        line = first[above - 1][1] if above else 1
-        size = CHUNK * min(1 + len(names) // 100, 8)  # Each batch has a fixed cost for each column.
-        short: list[int] = []
-        yield to_frame([], names, short)
+            titles = max((heading.header or 0) - 1, 0)
+            return Alignment.best_for(list(islice(file, titles, heading.records_needed)))
+
+    def batches(self, separator: str, heading: Heading, numbers: set[str]) -> Iterator[pl.DataFrame]:
+        """The cells as text, but those of `numbers` as floats for as long as they are plain ones."""
+        spare_tabs = SpareTabs()
+        alignment = self._alignment(heading) if separator == " " else None
+        with self._open() as file:
+            start = alignment.records(file, 1, strict=False) if alignment else _records(file, separator, 1)
+            studied = list(islice(start, heading.records_needed))
+        first = [record for record, _ in studied]
+        grid, above = heading.read(spare_tabs.dropped_from_first(first) if separator == "\t" else first)
+        line = studied[above - 1][1] if above else 1
+        size = CHUNK * min(1 + len(grid.names) // 100, 8)  # Each batch has a fixed cost for each column.
+        yield grid.frame([])
         with self._open() as file:
             for _ in range(line - 1):
                 file.readline()
             while chunk := _whole_lines(file, size):
-                batch = _regular_rows(chunk, separator, names, numbers)
+                batch = _regular_rows(chunk, separator, grid.names, numbers)
                 if batch is None and numbers:
                     numbers.clear()
-                    batch = _regular_rows(chunk, separator, names, numbers)
+                    batch = _regular_rows(chunk, separator, grid.names, numbers)
                 if batch is not None:
                     yield batch.with_columns(pl.int_range(line, line + len(batch)).alias(LINE))
                     line += len(batch)
@@ -117,15 +130,14 @@ class TextFile:
                 lines = io.StringIO(chunk).readlines()
                 records, end = [], line + len(lines)
                 # A quoted cell may run past the end of the chunk, and then takes more lines from the file.
-                for record, line in _records(chain(lines, file), separator, line):  # noqa: B020
-                    records.append(record)
+                rest = chain(lines, file)
+                split = alignment.records(rest, line) if alignment else _records(rest, separator, line)
+                for record, line in split:
+                    records.append(spare_tabs.dropped(record, grid) if separator == "\t" else record)
                     if line >= end:
                         break
-                yield to_frame(records, names, short)
-        if short:
-            notes.append(
-                f"cells are missing from the end of {counted(len(short), 'row')}, from line {short[0]}"
-            )
+                yield grid.frame(records)
+        heading.notes.extend(spare_tabs.notes() + grid.notes())
 
 
 def _whole_lines(file: IO[str], size: int) -> str:
@@ -137,6 +149,8 @@ def _whole_lines(file: IO[str], size: int) -> str:
 
 def _regular_rows(chunk: str, separator: str, names: list[str], numbers: set[str]) -> pl.DataFrame | None:
     """The quick way, if each line is one full row, and quotes only ever enclose a whole cell."""
+    if separator == " " and PADDING.search(chunk):
+        return None
     chunk += "" if chunk.endswith("\n") else "\n"
     if '"' in chunk:
         mark = f"\\x{ord(separator):02x}"
@@ -148,7 +162,8 @@ def _regular_rows(chunk: str, separator: str, names: list[str], numbers: set[str
             return None
     try:
         schema = {name: pl.Float64 if name in numbers else pl.String for name in names}
-        batch = pl.read_csv(chunk.encode(), has_header=False, separator=separator, schema=schema)
+        # Without a byte-order mark before it, Polars would take text that begins x^ for a zlib stream.
+        batch = pl.read_csv(chunk.encode("utf-8-sig"), has_header=False, separator=separator, schema=schema)
     except pl.exceptions.PolarsError:
         return None
     if batch[names[-1]].has_nulls():  # An empty last cell, or a row that ends early?
@@ -167,7 +182,7 @@ def _records(lines: Iterable[str], separator: str, first_line: int) -> Iterator[
     """Each record, with the number of the line after it."""
     csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
     padded = re.compile(f'" +(?={re.escape(separator)}|$)')
-    unpadded = (padded.sub('"', line) if '" ' in line and separator != " " else line for line in lines)
+    unpadded = (padded.sub('"', line) if '" ' in line else line for line in lines)
     reader = csv.reader(unpadded, delimiter=separator, skipinitialspace=True, strict=True)
     line = first_line
     try:

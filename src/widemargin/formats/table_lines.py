@@ -1,0 +1,119 @@
+"""Tell a line of names or of units from a row of data, by comparing it with the rows below it."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from enum import Enum, auto
+from itertools import islice, pairwise
+
+from widemargin.tables.frames import fold
+
+# The start of a number or a date, but not of a unit such as 1/min, 10^3 or [1].
+VALUE = re.compile(r"[^\w\[]*\d(?!\d*(/[^\W\d]|\^))")
+PLAIN_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
+DASHES = re.compile(r"[:+ ]*[-–—=_][-–—=_:+ ]*")
+BRACKETED = re.compile(r"\(.*\)|\[.*\]")
+CELLS_FOR_A_KIND = 25
+MOST_SHAPES_ALIKE = 0.8
+YEARS = range(1700, 2101)
+LONG_SERIES = 6  # Chance puts this many numbers in order once in 360 times.
+
+
+class Verdict(Enum):
+    NAMES = auto()
+    PERHAPS_DATA = auto()
+    DATA = auto()
+    UNTOLD = auto()  # Words above other words, or a line with nothing below it.
+
+
+def is_value(cell: str) -> bool:
+    return bool(VALUE.match(cell))
+
+
+def most(answers: Iterable[object], share: float = 0.5) -> bool:
+    """Whether more than `share` of the answers are true."""
+    truths = [bool(answer) for answer in answers]
+    return sum(truths) > share * len(truths)
+
+
+class Sample:
+    """The first cells of a column."""
+
+    def __init__(self, cells: list[str], is_missing: Callable[[str], bool]) -> None:
+        self.cells = cells
+        present = (cell for cell in cells if is_value(cell) or not is_missing(cell))
+        self.holds_values = most(map(is_value, islice(present, CELLS_FOR_A_KIND)))
+
+    @property
+    def holds_categories(self) -> bool:
+        return not self.holds_values and 1 < len(set(self.cells) - {""}) <= len(self.cells) / 2
+
+    def has(self, cell: str) -> bool:
+        return fold(cell) in map(fold, set(self.cells))
+
+    def has_one_like(self, cell: str) -> bool:
+        return _shape(cell) in map(_shape, self.cells)
+
+
+def _shape(cell: str) -> str:
+    """All that is kept of a number is its size and its unit: -3.25 kg and 7 kg are both 9 kg."""
+    return re.sub(r"\d", "9", re.sub(r"^[-+−]|[.,]\d+", "", cell))
+
+
+def _with_columns(
+    cells: list[str], below: Sequence[list[str]], is_missing: Callable[[str], bool]
+) -> list[tuple[str, Sample]]:
+    """Each filled cell of a line, with its column. A copy of the whole line tells nothing."""
+    others = [row for row in below if row != cells]
+    return [
+        (cell.strip(), Sample([row[j].strip() for row in others if j < len(row)], is_missing))
+        for j, cell in enumerate(cells)
+        if cell.strip()
+    ]
+
+
+def judge(cells: list[str], below: Sequence[list[str]], is_missing: Callable[[str], bool]) -> Verdict:
+    """Whether a table's first line holds its names."""
+    present = [pair for pair in _with_columns(cells, below, is_missing) if not is_missing(pair[0])]
+    above_values = [(cell, column) for cell, column in present if column.holds_values]
+    comes_again = [column.has(cell) for cell, column in present if column.holds_categories]
+    no_category_is_known = bool(comes_again) and not any(comes_again)
+    alike = (is_value(cell) and column.has_one_like(cell) for cell, column in above_values)
+    looks_like_a_row = not _is_series([cell for cell, _ in above_values]) and most(alike, MOST_SHAPES_ALIKE)
+
+    if not all(is_value(cell) for cell, _ in above_values):
+        return Verdict.PERHAPS_DATA if looks_like_a_row else Verdict.NAMES
+    if most(comes_again):
+        return Verdict.DATA
+    if not above_values:
+        return Verdict.NAMES if no_category_is_known else Verdict.UNTOLD
+    heads_row_labels = not cells[0].strip()
+    if looks_like_a_row and not no_category_is_known and not heads_row_labels:
+        return Verdict.DATA
+    return Verdict.PERHAPS_DATA
+
+
+def _is_series(cells: list[str]) -> bool:
+    """Whether numbers run in order, as the years, pixels or wavelengths that name columns do."""
+    numbers = [float(cell.replace(",", ".")) for cell in cells if PLAIN_NUMBER.fullmatch(cell)]
+    steps = {after - before for before, after in pairwise(numbers)}
+    if not steps or min(steps) <= 0 <= max(steps):
+        return False
+    even = steps == {1} or (len(steps) == 1 and len(numbers) > 2)
+    return even or len(numbers) >= LONG_SERIES or all(number in YEARS for number in numbers)
+
+
+def holds_units(cells: list[str], below: Sequence[list[str]], is_missing: Callable[[str], bool]) -> bool:
+    """Whether a line under the names gives their units, or is only a rule of dashes."""
+    if any(map(is_value, cells)):
+        return False
+    filled = _with_columns(cells, below, is_missing)
+    if all(DASHES.fullmatch(cell) for cell, _ in filled):
+        # A dash also stands for a missing value, which is all that a row of one column need hold.
+        may_be_a_row = all(cell in column.cells or (len(cells) == len(cell) == 1) for cell, column in filled)
+        return not may_be_a_row
+    words = [(cell, column) for cell, column in filled if not is_missing(cell)]
+    if any(not column.holds_values and column.has(cell) for cell, column in words):
+        return False
+    units = {cell for cell, column in words if column.holds_values or BRACKETED.fullmatch(cell)}
+    # One stray word beside other text is more likely a mistake in a row, which must not be passed over.
+    return len(units) > 1 or (len(cells) > 1 and bool(units) and all(cell in units for cell, _ in words))
