@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from widemargin.runtime.forks import no_fork
+
 if TYPE_CHECKING:
     from widemargin.estimators.classifiers import SVC as SVC
     from widemargin.estimators.classifiers import NuSVC as NuSVC
@@ -44,7 +46,8 @@ __all__ = [name for name in _HOMES if name != "plot"]  # `import *` must work wi
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'widemargin' has no attribute {name!r}")
-    module = import_module(f"widemargin.{_HOMES[name]}")
+    with no_fork():
+        module = import_module(f"widemargin.{_HOMES[name]}")
     globals()[name] = (
         module
         if module.__name__.endswith(f".{name}") and not hasattr(module, name)

@@ -11,7 +11,7 @@ import re
 import threading
 import time
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, Self
@@ -21,6 +21,7 @@ import numpy as np
 from widemargin.dual import OUTCOME, Coefficients, Dual, Reason, Snapshot
 from widemargin.gram.matrix import Gram
 from widemargin.kernels import Kernel
+from widemargin.runtime.arrays import check_members, read_array
 from widemargin.runtime.atomic import atomic_open
 from widemargin.solvers.control import Options, Watch
 
@@ -57,6 +58,14 @@ def identity(formulation: object, kernel: Any, data: Any, class_weights: np.ndar
     }
 
 
+def _vectors(archive: zipfile.ZipFile, names: Sequence[str], kinds: str) -> list[np.ndarray]:
+    return [read_array(archive, f"{name}.npy", kind).ravel() for name, kind in zip(names, kinds, strict=True)]
+
+
+def _is_within(numbers: np.ndarray, start: int, stop: int) -> bool:
+    return bool(((numbers >= start) & (numbers < stop)).all())
+
+
 class Checkpoint:
     """Shared by the threads of one fit. Leaving its `with` block writes whatever is new."""
 
@@ -89,15 +98,16 @@ class Checkpoint:
     def _read(self, identity: dict[str, str], rows: int) -> None:
         advice = "It is left as it is: delete it to start afresh, or choose another path."
         try:
-            with open(self.path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                header = json.loads(archive["header"].tobytes())
+            with zipfile.ZipFile(self.path) as archive:
+                check_members(archive, os.path.getsize(self.path))
+                header = json.loads(read_array(archive, "header.npy", "u").tobytes())
                 if header["format"] != FORMAT:
                     raise ValueError(f"its format is {header['format']!r}")
                 differences = {name: header["identity"][name] for name in identity}
                 differences = {name: then for name, then in differences.items() if then != identity[name]}
                 if not differences:
                     self._take_over(archive, header, rows)
-        except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        except (ValueError, LookupError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile) as error:
             raise ValueError(f"{self.path} is not a checkpoint, or is damaged ({error}). {advice}") from None
         for name, then in differences.items():
             detail = (
@@ -106,14 +116,21 @@ class Checkpoint:
             what = "another kernel" if name == "kernel" else f"other {name}"
             raise ValueError(f"The checkpoint {self.path} was made with {what}{detail}. {advice}")
 
-    def _take_over(self, archive: Any, header: dict[str, Any], rows: int) -> None:
-        self.outcomes[:] = archive["outcomes"]
-        self.old = Coefficients(*(archive[name] for name in Coefficients._fields))
+    def _take_over(self, archive: zipfile.ZipFile, header: dict[str, Any], rows: int) -> None:
+        problems = len(self.outcomes)
+        self.outcomes[:] = read_array(archive, "outcomes.npy", "V")
+        self.old = old = Coefficients(*_vectors(archive, Coefficients._fields, "iiff"))
+        fits = len(set(map(len, old))) == 1 and np.isfinite(old.beta).all()
+        if not (fits and _is_within(old.problem, 0, problems) and _is_within(old.member, 0, rows)):
+            raise ValueError("its coefficients do not fit the rows")
         if header["tol"] > self.tol:  # What was solved more loosely is now only a start.
             self.outcomes["reason"] = NEVER_SOLVED
-        for p in header["under way"]:
-            gradient, doubt, stamps, edges, support, beta = (archive[f"{p}.{k}"] for k in range(6))
-            if not len(gradient) == len(doubt) == len(stamps) == rows > support.max(initial=0):
+        for p in dict.fromkeys(header["under way"]):
+            names = [f"{p}.{k}" for k in range(6)]
+            gradient, doubt, stamps, edges, support, beta = _vectors(archive, names, "ffiiif")
+            fits = len(gradient) == len(doubt) == len(stamps) == rows and len(support) == len(beta)
+            fits = fits and p in range(problems) and 2 <= len(edges) <= rows + 2
+            if not (fits and _is_within(support, 0, rows) and _is_within(stamps, -1, len(edges) - 1)):
                 raise ValueError("its arrays do not fit the rows")
             betas = [(support[first:last], beta[first:last]) for first, last in pairwise(edges)]
             self.snapshots[p] = Snapshot(gradient, doubt, stamps, betas)

@@ -43,7 +43,7 @@ def run(command: Callable[[list[str]], None], usage: str, arguments: Sequence[st
     except OSError as error:
         cause = f"can't use file {error.filename}: {error.strerror}" if error.filename else error
         print(f"ERROR: {cause}", file=sys.stderr)
-    except (ValueError, MemoryError) as error:
+    except (ValueError, MemoryError, RuntimeError) as error:
         print(f"ERROR: {str(error) or 'out of memory'}", file=sys.stderr)
     return 1
 

@@ -70,7 +70,7 @@ def placed(gram: Gram, options: Options, same_rows: Gram | None = None) -> Gram:
         )
     from widemargin.cuda.gram import DeviceGram
 
-    return DeviceGram(gram, same_rows.side_for(gram) if isinstance(same_rows, DeviceGram) else None)
+    return DeviceGram(gram, same_rows.right if isinstance(same_rows, DeviceGram) else None)
 
 
 def predictor(model: Model, device: str) -> Model:

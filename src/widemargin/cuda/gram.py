@@ -1,7 +1,6 @@
 """`DeviceGram`: a `Gram` whose values are computed on the card. It takes and returns the host's arrays."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -31,11 +30,6 @@ def _slices(count: int, bytes_for_each: int, purpose: str) -> list[slice]:
     return [slice(first, first + step) for first in range(0, count, step)]
 
 
-def _column_places(gram: TileGram) -> list[Any]:
-    """Which columns are stored densely. It can depend on γ."""
-    return [split.place for split in gram.right.layout.splits] if gram.right.layout else []
-
-
 class DeviceGram(RemoteGram):
     """`host` lays the rows out and bounds their errors. `right` is its right side, if that is on the card."""
 
@@ -44,10 +38,8 @@ class DeviceGram(RemoteGram):
         self.right = right or DeviceSide(host.right)
         self.left = self.right if host.left is host.right else DeviceSide(host.left)
 
-    def side_for(self, other: TileGram) -> DeviceSide | None:
-        """The rows on the card, if they also serve `other`: the same rows and kernel, at another γ."""
-        is_alike = all(map(np.array_equal, _column_places(self.host), _column_places(other)))
-        return self.right if is_alike else None
+    def rounding(self, dtype: np.dtype) -> np.ndarray:
+        return self.host.rounding(dtype)
 
     def sizes(self) -> np.ndarray:
         return self.host.sizes()

@@ -47,6 +47,8 @@ def _with_valid_indices(X: Any) -> Any:
         if hasattr(X, "indptr"):
             X = type(X)((X.data, X.indices, X.indptr), X.shape)
             X.check_format()
+            if (X.indptr[1:] < X.indptr[:-1]).any():  # SciPy misses this where a difference overflows.
+                raise ValueError("indptr must not decrease")
         elif X.format == "coo":
             X = type(X)((X.data, X.coords), X.shape)
     except ValueError as error:

@@ -21,6 +21,7 @@ def check_fitted(kind: str, attributes: dict[str, Any]) -> None:
         fitted = getattr(inner, "attributes", None) or vars(inner)
         _require(attributes["preparation_"].width == fitted["model_"].vectors.shape[1], "miscounted features")
     if kind not in ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"):  # The others hold one of these.
+        _require("model_" not in attributes, "a model_ where none belongs")
         return
     model = attributes["model_"]
     _require(isinstance(model, Model), "model_ is no Model")
@@ -32,14 +33,14 @@ def check_fitted(kind: str, attributes: dict[str, Any]) -> None:
     _require(np.isfinite(model.coefficients).all() and not np.isnan(model.biases).any(), "NaN in the model")
 
     vectors, width = model.vectors, attributes.get("n_features_in_")
+    _require(width is None or np.isscalar(width), "n_features_in_ is no number")
     if isinstance(model.kernel, Kernel):
         values = vectors.data if is_sparse(vectors) else vectors
         _require(_is_array(values, "f", values.shape) and np.isfinite(values).all(), "bad support vectors")
         _require(not is_sparse(vectors) or vectors.has_canonical_format, "unsorted support vectors")
         _require(vectors.ndim == 2 and vectors.shape[0] == total, "the support vectors are miscounted")
         _require(width == vectors.shape[1] or type(model) is not Model, "n_features_in_ is not their width")
-        for leaf in (leaf for term in model.kernel.terms() for leaf in term.leaves):
-            _require(leaf.view is None or leaf.view(vectors[:1]).ndim == 2, "bad columns in the kernel")
+        model.kernel.for_columns(vectors.shape[1]).terms()  # Refuses bad columns, and too many factors.
     else:
         _require(model.kernel == "precomputed" and _is_array(vectors, "i", (total,)), "bad kernel")
         _require(((vectors >= 0) & (vectors < (width or np.inf))).all(), "bad training row numbers")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.gram.checks import check_sparse
 from widemargin.gram.layout import is_sparse
 
 Columns = slice | list[int] | list[bool] | list[str]
@@ -24,7 +25,7 @@ def as_rows(X: Any, name: str) -> Any:
         raise ValueError(f"{name} must hold real numbers, not complex ones.")
     if hasattr(X, "tocsr"):
         X = X.tocsr().astype(np.float64, copy=True)
-        X.check_format()  # Compiled code trusts the indices.
+        check_sparse(X)  # Compiled code trusts the indices.
         X.sum_duplicates()
     else:
         X = np.require(X, np.float64, ["C", "A", "E"])

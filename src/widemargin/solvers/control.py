@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from widemargin.runtime.compiler import working_time
+from widemargin.runtime.forks import no_fork
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ class Watch:
         self.reserve, self.end, self.lock = 0.0, self.deadline, threading.Lock()
         self.bar: Any = None
         if options.verbose:
-            from tqdm.auto import tqdm
+            with no_fork():
+                from tqdm.auto import tqdm
 
             shape = "{l_bar}{bar}| [{elapsed}{postfix}]" if problems == 1 else None
             self.bar = tqdm(total=problems, desc="widemargin", unit="problem", bar_format=shape)

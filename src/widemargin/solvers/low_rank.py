@@ -3,6 +3,7 @@
 import numpy as np
 
 from widemargin.gram.matrix import Gram
+from widemargin.runtime.forks import no_fork
 
 ROUNDING = 1e-14  # The share of a kernel value that is lost in the factorisation.
 FIRST_PIVOTS, MOST_PIVOTS = 32, 128  # In one round.
@@ -43,7 +44,8 @@ class LowRank:
 
     def solve(self, x: np.ndarray) -> np.ndarray:
         """About (I + SKS)⁻¹x, by Woodbury's identity."""
-        from scipy.linalg import cho_solve  # Slow to import, and most fits never get here.
+        with no_fork():
+            from scipy.linalg import cho_solve  # Slow to import, and most fits never get here.
 
         x = self.scale * x
         return self.scale * (x - cho_solve((self.factor, False), self.F @ x, check_finite=False) @ self.F)

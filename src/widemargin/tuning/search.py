@@ -9,6 +9,7 @@ import numpy as np
 
 from widemargin.cuda.convoy import in_convoys
 from widemargin.dual import Reason
+from widemargin.runtime.forks import no_fork
 from widemargin.runtime.threads import parallel_map, thread_count
 from widemargin.solvers.control import Options, Watch
 from widemargin.tuning.study import Point, Result, Study, Trial
@@ -31,7 +32,8 @@ class Search:
     def follow(self, strategy: Callable[["Search"], None]) -> str | None:
         """Let `strategy` choose the points. Returns what stopped it early: "max_time" or "interrupt"."""
         if self.options.verbose:
-            from tqdm.auto import tqdm
+            with no_fork():
+                from tqdm.auto import tqdm
 
             self.bar = tqdm(total=0, desc="widemargin", unit="fit")
         try:
