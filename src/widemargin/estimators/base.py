@@ -9,13 +9,14 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from widemargin.assembly import Fit
 from widemargin.cluster import RemoteRows
 from widemargin.cuda import on_host, predictor
-from widemargin.estimators.inputs import checked_rows, checked_weights, is_numeric
-from widemargin.estimators.on_cluster import cluster_set, is_on_cluster, spread
+from widemargin.estimators.inputs import checked_rows, checked_weights
+from widemargin.estimators.kernel_functions import KernelFunction, function_rows, function_set, is_function
+from widemargin.estimators.on_cluster import cluster_set, computed, is_on_cluster, spread
 from widemargin.estimators.parameters import check_parameters
 from widemargin.estimators.scales import warn_of_unequal_scales
 from widemargin.formulations import Formulation
@@ -82,7 +83,7 @@ class BaseSVM(BaseEstimator, ABC):
             if is_on_cluster(X):
                 X, y, sample_weight = spread(self, X, y, sample_weight)
             else:
-                X = self._rows(X, self.kernel, reset=True)
+                X, y = self._rows(computed(X), self.kernel, reset=True), computed(y)
             fit = self._train(X, y, checked_weights(sample_weight, row_count(X)))
         except BaseException:
             self.__dict__ = before
@@ -106,16 +107,8 @@ class BaseSVM(BaseEstimator, ABC):
         return self
 
     def _rows(self, X: Any, kernel: Any, reset: bool) -> Any:
-        if callable(kernel) and not isinstance(kernel, Kernel):  # A user's function reads whatever it likes.
-            if sparse.issparse(X) or is_numeric(X, 2):
-                return checked_rows(self, X, reset)
-            if not row_count(X):
-                raise ValueError("X has no rows.")
-            if reset:
-                self.__dict__.pop("n_features_in_", None)
-            if hasattr(X, "columns") or reset:
-                validate_data(self, X, reset=reset, skip_check_array=True)
-            return X
+        if is_function(kernel):
+            return function_rows(self, kernel, X, reset)
         if kernel == "precomputed" and sparse.issparse(X):
             raise TypeError("Sparse precomputed kernels are not supported.")
         X = checked_rows(self, X, reset)
@@ -128,21 +121,18 @@ class BaseSVM(BaseEstimator, ABC):
     def _training_set(self, X: Any, y: np.ndarray, weights: np.ndarray) -> TrainingSet:
         if isinstance(X, RemoteRows):
             return cluster_set(X, y, weights)
-        if sparse.issparse(X) or is_numeric(X, 2):
-            return TrainingSet(X, y, weights, threads=thread_count(self.n_jobs))
-        if hasattr(X, "columns") or not all(isinstance(item, str) for item in X):
-            return TrainingSet(X, y, weights, is_opaque=True)
-        # Copies of a text are found through a number that stands for it.
-        data = TrainingSet(np.unique(np.array(X, object), return_inverse=True)[1][:, None] + 1.0, y, weights)
-        data.X = X
-        return data
+        if is_function(self.kernel):
+            return function_set(X, y, weights)
+        return TrainingSet(X, y, weights, threads=thread_count(self.n_jobs))
 
     def _kernel_for(self, data: TrainingSet) -> AnyKernel:
         self.gamma_ = None
         if isinstance(self.kernel, Kernel):
             return self.kernel.for_columns(data.X.shape[1], getattr(self, "feature_names_in_", None))
-        if not isinstance(self.kernel, str) or self.kernel == "precomputed":
-            return self.kernel  # type: ignore[no-any-return]
+        if is_function(self.kernel):
+            return KernelFunction(self.kernel)
+        if self.kernel == "precomputed":
+            return "precomputed"
         if isinstance(self.gamma, str):
             self.gamma_ = data.scale_gamma() if self.gamma == "scale" else 1 / data.X.shape[1]
         else:

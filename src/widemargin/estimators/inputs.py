@@ -9,7 +9,9 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import validate_data
+
+from widemargin.estimators.columns import check_names, check_width, names_of
+from widemargin.estimators.labels import exact_labels, refuse_unusable
 
 LARGEST = 1e100  # Leaves float64 room for sums of squares, times coefficients.
 MOST_COLUMNS = 2**32
@@ -41,7 +43,7 @@ def _check_values(array: Any, name: str, columns: Any = None) -> None:
     )
 
 
-def _with_valid_indices(X: Any) -> Any:
+def with_valid_indices(X: Any) -> Any:
     """A new matrix over the same arrays. Compiled code, SciPy's as well as ours, trusts their indices."""
     try:
         if hasattr(X, "indptr"):
@@ -56,18 +58,26 @@ def _with_valid_indices(X: Any) -> Any:
     return X
 
 
-def _converted(estimator: Any, X: Any, reset: bool) -> Any:
+def canonical(X: Any) -> Any:
+    """A CSR matrix with sorted indices and no duplicates. SciPy would otherwise sort X itself."""
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def _converted(estimator: Any, X: Any) -> Any:
     if np.ma.isMaskedArray(X):
         X = np.ma.filled(X.astype(np.float64), np.nan)
     try:
-        return validate_data(
-            estimator,
+        return check_array(
             X,
-            reset=reset,
             dtype=np.float64,
             order="C",
             accept_sparse="csr",
             ensure_all_finite=False,
+            estimator=estimator,
+            input_name="X",
         )
     except (TypeError, ValueError) as error:
         for name in getattr(X, "columns", ()):
@@ -78,87 +88,72 @@ def _converted(estimator: Any, X: Any, reset: bool) -> Any:
         raise
 
 
-def _plain(X: Any) -> tuple[Any, list[str] | None]:
-    """X's matrix and column names, if it holds only numbers and needs no converting; else None, twice."""
-    names = None
-    if hasattr(X, "columns") and hasattr(X, "to_numpy") and not hasattr(X, "sparse"):
-        names, X = list(X.columns), X.to_numpy()
-        if len({name for name in names if type(name) is str}) < len(names):
-            return None, None
+def _matrix(estimator: Any, X: Any) -> Any:
+    """X as an array or a CSR matrix of numbers."""
+    is_dense_frame = hasattr(X, "columns") and hasattr(X, "to_numpy") and not hasattr(X, "sparse")
+    matrix = X.to_numpy() if is_dense_frame else X
     is_csr = sparse.issparse(X) and X.format == "csr" and X.ndim == 2 and X.dtype.kind in "biuf"
-    return (X, names) if (is_csr or is_numeric(X, 2)) and 0 not in X.shape else (None, None)
-
-
-def _with_known_columns(estimator: Any, X: Any, reset: bool) -> Any:
-    """X as a matrix. Its columns are recorded in the estimator, or compared with that record."""
-    (matrix, names), known = _plain(X), vars(estimator)
-    if matrix is None:
-        return _converted(estimator, X, reset)
-    if reset:
-        known["n_features_in_"] = matrix.shape[1]
-        known.pop("feature_names_in_", None)
-        if names:
-            known["feature_names_in_"] = np.array(names, object)
-    elif (names or []) != list(known.get("feature_names_in_", ())):
-        return _converted(estimator, X, reset)
-    elif matrix.shape[1] != known.get("n_features_in_"):
-        _check_values(matrix, "X")  # scikit-learn's checks expect this error first.
-        return _converted(estimator, X, reset)
-    return matrix
+    if (is_csr or is_numeric(matrix, 2)) and 0 not in matrix.shape:
+        return matrix
+    return _converted(estimator, X)
 
 
 def checked_rows(estimator: Any, X: Any, reset: bool) -> Any:
-    """A C-ordered float64 array, or a canonical float64 CSR matrix. The caller's arrays are never changed."""
-    if sparse.issparse(X):
-        X = _with_valid_indices(X)
-    X = _with_known_columns(estimator, X, reset)
+    """A C-ordered float64 array, or a canonical float64 CSR matrix. The caller's arrays are never changed.
+
+    With `reset`, X's columns are recorded in the estimator. Otherwise they are compared with that record.
+    """
+    names = names_of(X)
+    check_names(estimator, names, reset)
+    X = _matrix(estimator, with_valid_indices(X) if sparse.issparse(X) else X)
     if X.shape[1] > MOST_COLUMNS:
         raise ValueError(f"X has {X.shape[1]:,} columns, and the limit is {MOST_COLUMNS:,}.")
     if sparse.issparse(X):
         X.data = np.ascontiguousarray(X.data, np.float64)
-        if not X.has_canonical_format:
-            X = X.copy()
-            X.sum_duplicates()
+        X = canonical(X)
     else:
         X = np.ascontiguousarray(X, np.float64)
         X = X if X.flags.aligned else X.copy()
-    _check_values(X, "X", vars(estimator).get("feature_names_in_"))
+    _check_values(X, "X", names)
+    check_width(estimator, X.shape[1], reset)  # Last, as scikit-learn's checks expect.
     return X
 
 
-def _one_for_each_row(estimator: Any, y: Any, rows: int, dtype: Any) -> np.ndarray:
+def _require_y(estimator: Any, y: Any) -> None:
     if y is None:
         raise ValueError(
             f"This {type(estimator).__name__} estimator requires y to be passed, but the target y is None."
         )
-    if not is_numeric(y, 1):
-        y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=dtype, ensure_all_finite=False)
+
+
+def _one_for_each_row(y: np.ndarray, rows: int) -> np.ndarray:
     if len(y) != rows:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: X has {rows} and y has {len(y)}."
         )
-    y = np.asarray(y, dtype)
     if y.dtype.kind == "f":
         _check_values(y, "y")
     return y
 
 
 def checked_targets(estimator: Any, y: Any, rows: int) -> np.ndarray:
-    return _one_for_each_row(estimator, y, rows, np.float64)
+    _require_y(estimator, y)
+    if not is_numeric(y, 1):
+        y = check_array(
+            column_or_1d(y, warn=True), ensure_2d=False, dtype=np.float64, ensure_all_finite=False
+        )
+    return _one_for_each_row(np.asarray(y, np.float64), rows)
 
 
 def checked_labels(estimator: Any, y: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes, and each row's number among them."""
-    y = _one_for_each_row(estimator, y, rows, None)
-    if y.dtype.kind == "O":
-        is_text = np.array([isinstance(label, str) for label in y])
-        if is_text.any() and not is_text.all():
-            row = is_text.argmin()
-            raise ValueError(f"Input y contains {y[row]!r} at row {row}, among labels that are text.")
-    if y.dtype.kind not in "biufU":
-        check_classification_targets(y)
+    _require_y(estimator, y)
+    y = exact_labels(y)
+    y = _one_for_each_row(y if y.ndim == 1 else column_or_1d(y, warn=True), rows)
+    refuse_unusable(y)
     classes = np.unique(y)
-    if 2 * len(classes) > len(y) or (y.dtype.kind == "f" and (classes % 1).any()):
+    is_usual = y.dtype.kind in "biuUO" or (y.dtype.kind == "f" and not (classes % 1).any())
+    if not is_usual or 2 * len(classes) > len(y):
         check_classification_targets(y)
     return classes, np.searchsorted(classes, y)
 

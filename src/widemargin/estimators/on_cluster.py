@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from copy import copy
+from dataclasses import replace
 from functools import partial, wraps
 from typing import Any
 
@@ -12,6 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.cluster import active_client, is_collection
 from widemargin.estimators.inputs import checked_rows
+from widemargin.estimators.kernel_functions import KernelFunction, is_function
+from widemargin.estimators.labels import exact_labels
 from widemargin.kernels import Kernel
 from widemargin.problems import TrainingSet
 
@@ -19,6 +22,10 @@ from widemargin.problems import TrainingSet
 def is_on_cluster(X: Any) -> bool:
     """With no client, a collection is computed here, like any other array-like."""
     return is_collection(X) and active_client() is not None
+
+
+def computed(X: Any) -> Any:
+    return X.compute() if is_collection(X) else X
 
 
 def _row_of_zeros(X: Any) -> Any:
@@ -83,15 +90,24 @@ class ScoresCollections:
         """The accuracy of a classifier on X and y, or the R² of a regression."""
         from sklearn.metrics import accuracy_score, r2_score
 
-        columns = self.predict(X), y, sample_weight
-        predicted, y, sample_weight = (own.compute() if is_collection(own) else own for own in columns)
-        return float(
-            (accuracy_score if is_classifier(self) else r2_score)(y, predicted, sample_weight=sample_weight)
-        )
+        predicted, y, sample_weight = map(computed, (self.predict(X), y, sample_weight))
+        if is_classifier(self):
+            return float(accuracy_score(exact_labels(y), predicted, sample_weight=sample_weight))
+        return float(r2_score(y, predicted, sample_weight=sample_weight))
 
 
 def _on_block(block: Any, estimator: Any, name: str, empty: np.ndarray) -> np.ndarray:
     return getattr(estimator, name)(block) if block.shape[0] else empty
+
+
+def _empty_result(method: Callable[[Any, Any], np.ndarray], estimator: Any, X: Any) -> np.ndarray:
+    """What the method returns for no rows. This checks X's columns before anything is computed."""
+    model = estimator.model_
+    if is_function(model.kernel):  # A row of zeros may mean nothing to it.
+        estimator = copy(estimator)
+        zeros = KernelFunction(lambda row, vectors: np.zeros((1, model.counts.sum())))
+        estimator.model_ = replace(model, kernel=zeros)
+    return method(estimator, _row_of_zeros(X))[:0]
 
 
 def lazy(method: Callable[[Any, Any], np.ndarray]) -> Callable[[Any, Any], Any]:
@@ -108,7 +124,7 @@ def lazy(method: Callable[[Any, Any], np.ndarray]) -> Callable[[Any, Any], Any]:
         check_is_fitted(self)
         X, estimator = whole_rows(X), copy(self)  # A later fit must not change what is promised now.
         estimator.n_jobs = self.n_jobs or 1  # Dask runs a task on each of its threads.
-        empty = method(estimator, _row_of_zeros(X))[:0]
+        empty = _empty_result(method, estimator, X)
         arguments = dask.delayed(estimator, pure=False, traverse=False), method.__name__, empty
         if hasattr(X, "columns"):
             import dask.array

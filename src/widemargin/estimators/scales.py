@@ -33,7 +33,7 @@ def _sample(data: TrainingSet) -> tuple[np.ndarray, np.ndarray]:
     return values, columns
 
 
-def _callers_level() -> int:
+def callers_level() -> int:
     """The `stacklevel` of the first frame outside the package."""
     homes = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1)))
     return 1 + sum(1 for _ in takewhile(lambda home: home.startswith("widemargin."), homes))
@@ -66,5 +66,5 @@ def warn_of_unequal_scales(data: TrainingSet, names: Any, is_gamma_scaled: bool)
             f"dwarf{'s' * (len(large) == 1)} them: a scale of {sizes.max():.3g}, where a typical one spans "
             f"{typical:.3g}. Standardise the columns, as with make_pipeline(StandardScaler(), model).",
             ScaleWarning,
-            stacklevel=_callers_level(),
+            stacklevel=callers_level(),
         )

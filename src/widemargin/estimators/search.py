@@ -2,6 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
+from copy import copy
 from dataclasses import replace
 from itertools import product
 from numbers import Integral
@@ -16,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted, indexable
 from widemargin.cuda import moved, on_host
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.inputs import checked_weights
-from widemargin.estimators.on_cluster import is_on_cluster, search_on_cluster
+from widemargin.estimators.on_cluster import computed, is_on_cluster, search_on_cluster
 from widemargin.estimators.parameters import NOT_NEGATIVE, RULES, Rule, check_parameters
 from widemargin.estimators.scoring import Judge, estimator_at
 from widemargin.estimators.search_results import cv_results, report_failures
@@ -87,7 +88,8 @@ class BaseSearch(BaseEstimator, ABC):
         if is_on_cluster(X):
             search, (axes, labels, fitted) = search_on_cluster(self, X, y, sample_weight, groups)
         else:
-            study, (axes, labels, fitted) = self._study(X, y, sample_weight, groups)
+            X = computed(X)
+            study, (axes, labels, fitted) = self._study(X, computed(y), sample_weight, groups)
             search = Search(study, *study.outline())
             del study
         points, stopped_by = _searched(search, axes)
@@ -209,7 +211,11 @@ class BaseSearch(BaseEstimator, ABC):
         if "best_estimator_" not in vars(self):
             check_is_fitted(self)
             raise NotFittedError("With refit=False there is no model to predict with, only best_params_.")
-        return moved(vars(self)["best_estimator_"], self.device)
+        best = moved(vars(self)["best_estimator_"], self.device)
+        if vars(self).get("feature_names_in_", ()) is None:  # shap clears them, in order to pass arrays.
+            best = copy(best)
+            best.feature_names_in_ = None
+        return best
 
     @property
     def n_iter_(self) -> Any:

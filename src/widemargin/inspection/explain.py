@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.estimators.inputs import checked_weights
+from widemargin.estimators.labels import label_list
 from widemargin.gram.matrix import take_rows
 from widemargin.inspection.explanation import ROLES, Explanation, PairExplanations
 from widemargin.inspection.margins import Margins, classifier_in, roles_of
@@ -84,7 +85,7 @@ def _explain_pair(
         primal = structural / least**2 if (least := float(z[has_weight].min())) > 0 else np.inf
     share = alpha / costs if np.inf > C else 0.5 * (alpha > 0)
     return Explanation(
-        classes=tuple(svc.classes_[[first, second]].tolist()),
+        classes=tuple(label_list(svc.classes_[[first, second]])),
         rows=rows,
         labels=svc.classes_[own],
         roles=np.array(ROLES)[

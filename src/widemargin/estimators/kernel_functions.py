@@ -1,0 +1,92 @@
+"""The rows of a user's own kernel function. Only it knows what they mean, so they are never converted."""
+
+from collections.abc import Callable, Iterable
+from copy import copy
+from dataclasses import dataclass
+from hashlib import blake2b
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import validate_data
+
+from widemargin.estimators.columns import check_names, check_width, names_of
+from widemargin.estimators.inputs import canonical, checked_rows, is_numeric, with_valid_indices
+from widemargin.gram.matrix import row_count
+from widemargin.kernels import Kernel
+from widemargin.problems import TrainingSet
+
+
+def is_function(kernel: object) -> bool:
+    return callable(kernel) and not isinstance(kernel, Kernel)
+
+
+def _copied(rows: Any) -> Any:
+    """Arrays, frames and lists are copied. Objects of the user's own in them, such as graphs, are not."""
+    if type(rows) in (list, tuple):
+        return type(rows)(copy(row) if isinstance(row, list | np.ndarray) else row for row in rows)
+    return rows.copy() if sparse.issparse(rows) else copy(rows)
+
+
+@dataclass(frozen=True, repr=False)
+class KernelFunction:
+    """Calls the function on copies, so that it can alter neither the caller's rows nor the model's.
+
+    Read-only views would be cheaper, but they break functions that work in place, and many compiled ones.
+    """
+
+    function: Callable[[Any, Any], Any]
+
+    def __call__(self, X: Any, Z: Any) -> Any:
+        left = _copied(X)
+        # Functions test `X is Z` to compute only half of a symmetric matrix.
+        return self.function(left, left if Z is X else _copied(Z))
+
+    def __repr__(self) -> str:
+        return repr(self.function)
+
+
+def function_rows(estimator: BaseEstimator, function: object, X: Any, reset: bool) -> Any:
+    """X itself, once its columns are checked. Sparse rows become CSR, from which subsets can be taken."""
+    # A model pickled by 0.1 holds a bare function, which was fitted on its numbers as float64.
+    if not (reset or isinstance(function, KernelFunction)) and (sparse.issparse(X) or is_numeric(X, 2)):
+        return checked_rows(estimator, X, reset)
+    if not row_count(X):
+        raise ValueError("X has no rows.")
+    if sparse.issparse(X):
+        X = canonical(with_valid_indices(X).tocsr())
+    if len(getattr(X, "shape", ())) == 2:
+        check_names(estimator, names_of(X), reset)
+        check_width(estimator, X.shape[1], reset)
+    elif reset:  # Texts have no width, and lists may differ in theirs.
+        vars(estimator).pop("n_features_in_", None)
+        validate_data(estimator, X, skip_check_array=True)
+    return X
+
+
+def _contents(X: Any) -> Iterable[bytes] | None:
+    """Each row as bytes that only its copies share, or None if only the function can compare rows."""
+    if sparse.issparse(X):
+        columns = X.indices.astype(np.int64)
+        return (
+            columns[start:end].tobytes() + X.data[start:end].tobytes() for start, end in pairwise(X.indptr)
+        )
+    if type(X) is np.ndarray and not X.dtype.hasobject:
+        return (row.tobytes() for row in X)
+    if len(getattr(X, "shape", ())) < 2 and all(type(row) is str for row in X):
+        return (row.encode(errors="surrogatepass") for row in X)
+    return None
+
+
+def function_set(X: Any, y: np.ndarray, weights: np.ndarray) -> TrainingSet:
+    """Copies are found through digests of the rows, since float64 would round distinct rows together."""
+    contents = _contents(X)
+    if contents is None:
+        return TrainingSet(X, y, weights, is_opaque=True)
+    digests = b"".join(blake2b(row, digest_size=16).digest() for row in contents)
+    numbers = np.frombuffer(digests, "<u4").reshape(len(y), -1).astype(np.float64)
+    data = TrainingSet(numbers, y, weights)
+    data.X = X
+    return data
