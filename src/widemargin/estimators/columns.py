@@ -19,7 +19,8 @@ def names_of(X: Any) -> list[str] | None:
     # The class is asked, because pandas turns a column's name into an attribute of the frame.
     if not hasattr(type(X), "columns"):
         return None
-    names = list(X.column_names if hasattr(type(X), "column_names") else X.columns)
+    columns = X.column_names if hasattr(type(X), "column_names") else X.columns
+    names = columns.tolist() if hasattr(columns, "tolist") else list(columns)  # pandas iterates slowly.
     others = [name for name in names if not isinstance(name, str)]
     if len(others) == len(names):
         return None
