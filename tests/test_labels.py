@@ -8,8 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from widemargin import SVC, SVCCV, NuSVC, explain, load, save
-from widemargin.estimators.inputs import checked_labels
+from widemargin import SVC, SVCCV, NuSVC, TableSVM, explain, load, save
 from widemargin.estimators.labels import label_list, weights_of_classes
 
 CODES = np.arange(18) % 3
@@ -75,11 +74,11 @@ def test_labels_keep_their_identity(classes, make, model, tmp_path):
 
 @pytest.mark.parametrize(("classes", "make"), LABELS)
 def test_a_class_weight_finds_its_own_class_only(classes, make):
-    found, _ = checked_labels(SVC(), make([classes[code] for code in CODES]), 18)
+    labels = make([classes[code] for code in CODES])
     want = [5 if label == classes[1] else 1 for label in sorted(set(classes))]
-    assert weights_of_classes({classes[1]: 5}, found).tolist() == want
+    assert SVC(class_weight={classes[1]: 5}).fit(X, labels).class_weight_.tolist() == want
     with pytest.raises(ValueError, match="not in class_weight"):
-        weights_of_classes({"other": 5}, found)
+        SVC(class_weight={"other": 5}).fit(X, labels)
 
 
 @pytest.mark.parametrize("key", [np.datetime64(DAYS[1]), pd.Timestamp(DAYS[1])])
@@ -136,3 +135,10 @@ def test_more_classes_than_a_byte_can_count(dtype, count):
     labels, rows = codes.astype(dtype), codes[:, None]
     predicted = SVC(gamma=1).fit(rows, labels).predict(rows)
     np.testing.assert_array_equal(predicted, labels, strict=True)
+
+
+def test_a_table_keeps_large_integers_apart():
+    model = TableSVM("classification", C=100, gamma=1)
+    with pytest.warns(UserWarning, match="alone predicts"):
+        model.fit(pd.DataFrame({"x": np.tile(X[:, 0], 4)}), np.array(UNSIGNED * 24, np.uint64))
+    assert_same(model.classes_, UNSIGNED)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 
 from widemargin.assembly import Fit
@@ -17,6 +16,7 @@ from widemargin.cuda import takes_cupy
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.docstrings import documented
 from widemargin.estimators.inputs import checked_labels
+from widemargin.estimators.labels import weights_of_classes
 from widemargin.estimators.on_cluster import ScoresCollections, lazy
 from widemargin.formulations import Formulation, NuMargin, c_svc
 from widemargin.model import AnyKernel
@@ -39,7 +39,7 @@ class BaseSVC(ScoresCollections, ClassifierMixin, BaseSVM):
             return np.ones(len(classes))
         if self.class_weight == "balanced":
             return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)
-        weights = compute_class_weight(self.class_weight, classes=classes, y=classes)
+        weights = weights_of_classes(self.class_weight, classes)
         if not (np.isfinite(weights) & (weights >= 0)).all():
             raise ValueError(f"class_weight must hold finite numbers, 0 or above. Got {self.class_weight!r}.")
         return weights

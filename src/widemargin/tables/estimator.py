@@ -14,6 +14,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.cuda import DEVICES, moved, require
+from widemargin.estimators.labels import exact_labels
 from widemargin.tables import wording
 from widemargin.tables.categories import category_codes
 from widemargin.tables.cells import ORDER, Spelling
@@ -209,7 +210,9 @@ class TableSVM(BaseEstimator):
         target = self.preparation_.target
         if not (target and target.classes):
             raise AttributeError("only a classifier has classes_")
-        return np.array(target.classes, dtype=object if isinstance(target.classes[0], str) else None)
+        if isinstance(target.classes[0], str):
+            return np.array(target.classes, object)
+        return exact_labels(target.classes)
 
     @property
     def feature_names_in_(self) -> np.ndarray:
