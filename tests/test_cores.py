@@ -66,6 +66,9 @@ def test_a_containers_quota_holds(control_group, files, threads):
 
 @pytest.mark.parametrize(("share", "threads"), [("1", 1), ("3", 3), ("99", 8), ("0", 8), ("", 8), ("²", 8)])
 def test_omp_num_threads_holds(control_group, monkeypatch, share, threads):
+    monkeypatch.delenv(
+        "MALLOC_TRIM_THRESHOLD_", raising=False
+    )  # Another test's Dask client may have left it.
     monkeypatch.setenv("OMP_NUM_THREADS", share)
     assert thread_count(None) == threads
 

@@ -4,13 +4,13 @@ import time
 
 import numpy as np
 import pytest
-from numba.core import event
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from truth import dense, noisy_classes
 
 from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from widemargin.runtime import compiler
+from widemargin.runtime.compilation import undisturbed
 
 PATIENCE = 500_000  # Steps. A fit that would never end fails instead.
 
@@ -73,8 +73,7 @@ def test_the_objective_is_exact_where_float32_is_not():
 
 def test_a_time_limit_leaves_out_compilation():
     before = time.monotonic() - compiler.working_time()
-    with event.trigger_event("numba:compile", data={"dispatcher": next(iter(compiler._ENTRY_POINTS))}):
-        time.sleep(0.05)
+    undisturbed(time.sleep, 0.05)
     assert time.monotonic() - compiler.working_time() > before + 0.04
 
 

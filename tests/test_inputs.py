@@ -246,6 +246,15 @@ def test_a_bad_parameter_is_named(name, value):
         kind(**{name: value}).fit(X, y)
 
 
+@pytest.mark.parametrize("is_function", [False, True])
+def test_a_nearly_symmetric_kernel_fits_as_its_symmetric_part(is_function):
+    noisy = K * (1 + 1e-3 * np.random.default_rng(0).normal(size=K.shape))
+    want = SVC(kernel="precomputed", tol=1e-9).fit((noisy + noisy.T) / 2, y).dual_coef_
+    kernel = (lambda A, B: noisy[np.ix_(A[:, 0], B[:, 0])]) if is_function else "precomputed"
+    model = SVC(kernel=kernel, tol=1e-9).fit(np.arange(len(y))[:, None] if is_function else noisy, y)
+    np.testing.assert_allclose(model.dual_coef_, want, atol=1e-6)
+
+
 def test_a_kernel_matrix_from_float32_counts_as_symmetric():
     noisy = K * (1 + 1e-7 * np.random.default_rng(0).normal(size=K.shape))
     assert SVC(kernel="precomputed").fit(noisy, y).convergence_.reason == "optimal"

@@ -106,3 +106,45 @@ def test_a_libsvm_model_keeps_its_order_of_ties(tmp_path):
 def test_what_onnx_cannot_hold_is_named(model, rows, labels, message):
     with pytest.raises(ValueError, match=message):
         widemargin.to_onnx(model.fit(rows, labels))
+
+
+@pytest.mark.parametrize("options", [{}, {"break_ties": True}, {"probability": True}, "libsvm"], ids=str)
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+@pytest.mark.parametrize("classes", [2, 3, 4])
+def test_exact_ties_are_broken_as_in_predict(tmp_path, classes, kernel, options):
+    X = np.array([[1.0, 1], [-1, 1], [-1, -1], [1, -1]])[:classes]
+    grid = np.stack(np.meshgrid(*[np.arange(-3.0, 4)] * 2), axis=-1).reshape(-1, 2)
+    grid = grid if kernel == "linear" else grid[grid.any(axis=1)] * 17  # Every kernel value is then 0.
+    model = widemargin.SVC(kernel=kernel, gamma=2, C=0.25, **({} if options == "libsvm" else options))
+    model.fit(X, np.arange(classes))
+    model.model_.biases[abs(model.model_.biases) < 1e-12] = 0
+    if options == "libsvm":  # A file's own order of the classes decides its ties.
+        widemargin.save(model, path := tmp_path / "model", format="libsvm")
+        labels = " ".join(map(str, range(classes)))
+        path.write_text(path.read_text().replace(f"label {labels}", f"label {labels[::-1]}"))
+        model = widemargin.load(path)
+    assert (model.model_.decision_values(grid) == 0).any()
+    session = onnxruntime.InferenceSession(widemargin.to_onnx(model).SerializeToString())
+    labels, values = session.run(["predict", "decision_function"], {"X": grid})
+    np.testing.assert_array_equal(labels, model.predict(grid))
+    np.testing.assert_allclose(values, model.decision_function(grid), atol=1e-12)
+
+
+def test_class_weights_decide_a_calibrated_models_labels():
+    X, y = np.random.default_rng(0).normal(size=(300, 2)), np.arange(300) % 10 == 0
+    model = widemargin.SVC(probability=True, class_weight="balanced").fit(X + y[:, None], y)
+    session = onnxruntime.InferenceSession(widemargin.to_onnx(model).SerializeToString())
+    assert (model.predict(X) != model.predict_proba(X).argmax(axis=1)).any()
+    np.testing.assert_array_equal(session.run(["predict"], {"X": X})[0], model.predict(X))
+
+
+@pytest.mark.parametrize("class_weight", [None, {0: 2, 1: 1, 2: 0.7}])
+def test_probabilities_that_follow_the_vote(class_weight):
+    X, y = np.random.default_rng(0).normal(size=(300, 2)), np.arange(300) % 3
+    model, plain = (SVC(probability=asks, class_weight=class_weight).fit(X, y) for asks in (True, False))
+    assert model.follows_vote_ or (model.predict(X) != plain.predict(X)).any()
+    model.follows_vote_ = True
+    session = onnxruntime.InferenceSession(widemargin.to_onnx(model).SerializeToString())
+    labels, chances = session.run(["predict", "predict_proba"], {"X": X})
+    np.testing.assert_allclose(chances, model.predict_proba(X), atol=1e-10)
+    np.testing.assert_array_equal([labels, model.predict(X)], [plain.predict(X)] * 2)

@@ -215,3 +215,10 @@ def test_a_model_file_of_format_1_still_predicts_the_same():
     predicted = model.predict(pd.DataFrame(rows).assign(picked=["2024-09-15", "31 Oct 2024"]))
     np.testing.assert_allclose(predicted, [2365.3596376767937, 3158.776507467057], rtol=1e-10)
     assert "Regression of 'price', learnt from 40 rows" in model.summary()
+
+
+def test_an_array_of_the_right_width_is_read_by_position_as_shap_passes_it():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=["b", "a", "c"])
+    model = TableSVM(C=1.0, gamma=0.3).fit(frame, frame.a - frame.b)
+    model.feature_names_in_ = None
+    np.testing.assert_array_equal(model.predict(frame.to_numpy()), model.predict(frame))

@@ -69,19 +69,21 @@ def test_class_weights_that_put_nu_out_of_reach_act_on_the_c_that_it_implies():
 
 
 @pytest.mark.parametrize("form", ["precomputed", "function", "texts"])
-def test_copies_share_a_fold_with_any_kernel(form):
+def test_oversampled_rows_are_held_out_whole_with_any_kernel(form):
     rng = np.random.default_rng(0)
-    X, y = rng.normal(size=(200, 20)), rng.random(200) < 0.5
-    K, rows = rbf_kernel(X, gamma=0.3), np.arange(200).repeat(4)
-    kernel, X = {
-        "precomputed": ("precomputed", K[np.ix_(rows, rows)]),
-        "function": (lambda A, B: rbf_kernel(A, B, 0.3), X[rows]),
-        "texts": (lambda A, B: K[np.ix_(list(map(int, A)), list(map(int, B)))], list(map(str, rows))),
+    X, y = rng.normal(size=(400, 20)), rng.random(400) < 0.5
+    K, rows, new = rbf_kernel(X, gamma=0.05), np.arange(200).repeat(4), np.arange(200, 400)
+    kernel, given = {
+        "precomputed": ("precomputed", lambda some: K[np.ix_(some, rows)]),
+        "function": (lambda A, B: rbf_kernel(A, B, 0.05), X.__getitem__),
+        "texts": (
+            lambda A, B: K[np.ix_(list(map(int, A)), list(map(int, B)))],
+            lambda some: list(map(str, some)),
+        ),
     }[form]
-    model = SVC(kernel=kernel, probability=True).fit(X, y[rows])
-    f = model.decision_function(X)
-    # Held-out values of noise all but vanish; a copy left among the training rows would hold them at ±1.
-    assert np.ptp(model.predict_proba(X)[:, 1]) < 0.5 < np.ptp(f)
+    model = SVC(kernel=kernel, C=100, probability=True).fit(given(rows), y[rows])
+    # The labels are noise. A copy left among a fold's training rows would make f look informative.
+    assert np.ptp(model.predict_proba(given(new))[:, 1]) < 0.5 < np.ptp(model.decision_function(given(new)))
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -1,121 +1,169 @@
-"""Probabilities: a sigmoid for each class pair (Platt, 1999), coupled (Wu, Lin and Weng, 2004).
-
-As in LIBSVM, a pair's first class has the probability 1/(1 + exp(A f + B)). `sigmoids[pair]` is (A, B).
-"""
+"""Fitting probabilities on held-out decision values: a sigmoid for each pair, and one temperature for all."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.assembly import Fit
-from widemargin.dual import Dual, Solution
-from widemargin.folds import deal_folds, fitted_values, held_out
+from widemargin.dual import Dual, Fitted
+from widemargin.folds import Folds, fitted_values, held_out
 from widemargin.formulations import Examples, Formulation
-from widemargin.losses import LOSSES
+from widemargin.gram.matrix import take_rows
 from widemargin.model import AnyKernel, Model
+from widemargin.multiclass import class_pairs, elect
+from widemargin.probabilities import Odds, coupled
 from widemargin.problems import TrainingSet
-from widemargin.runtime.compiler import compiled, inner
-from widemargin.runtime.threads import parallel_map
+from widemargin.runtime.threads import thread_count
+from widemargin.sigmoids import PRICE_OF_LABELS, errs_more, fit_sigmoids
 from widemargin.solvers.control import Options
-from widemargin.training import Afterwards, RemoteSet, Solve, Start, train
+from widemargin.training import RemoteSet, Solve, Start, train
 
-FLATTEST = -1e-3  # The highest A, for standardised f. Being negative, it keeps the order of the margins.
-RIDGE = 1e-2  # A faint prior on that A, which counts only where the values say nothing.
-LEAST_PROBABILITY = 1e-7  # Of a class within a pair, when pairs are coupled.
-
-
-@inner
-def _cross_entropy(
-    f: np.ndarray, y: np.ndarray, weights: np.ndarray, sizes: np.ndarray, A: float, B: float
-) -> tuple[float, float, float, float, float, float]:
-    """The loss, its derivatives by A and B, and its second derivatives by AA, AB and BB."""
-    targets = 1 - 1 / (sizes[0] + 2), 1 / (sizes[1] + 2)
-    loss, dA, dB, dAA, dAB, dBB = RIDGE * A * A / 2, RIDGE * A, 0.0, RIDGE, 0.0, 1e-100
-    for t in range(len(f)):
-        z, target = A * f[t] + B, targets[0] if y[t] > 0 else targets[1]
-        odds = math.exp(-abs(z))
-        likelier = 1 / (1 + odds)
-        loss += weights[t] * (target * z + max(-z, 0.0) - math.log(likelier))
-        slope = weights[t] * (target - (odds * likelier if z > 0 else likelier))
-        curvature = weights[t] * odds * likelier**2
-        dA, dB = dA + slope * f[t], dB + slope
-        dAA, dAB, dBB = dAA + curvature * f[t] ** 2, dAB + curvature * f[t], dBB + curvature
-    return loss, dA, dB, dAA, dAB, dBB
+# Folds are solved to this share of the distance between the classes' mean values. A hundredth of it gave the
+# same log loss. A fixed gap of 0.2 gave a third more with a small C and a rare class.
+FOLD_GAP = 0.1
+MOST_LOOSENESS = 200.0  # Times `tol`.
+# The temperature is fitted on a sample of the rows. Coupling a row costs the square of the classes.
+MOST_SAMPLE_ROWS, MOST_SAMPLE_PROBABILITIES = 2000, 30_000
+SHARPNESS_STEP, MOST_SHARPNESS_STEPS = 1.5, 6
 
 
-@compiled
-def _newton(
-    f: np.ndarray, y: np.ndarray, weights: np.ndarray, edges: np.ndarray, sizes: np.ndarray, out: np.ndarray
-) -> None:
-    """Minimise each pair's cross-entropy over A ≤ FLATTEST and B. `sizes[pair]` is (N₊, N₋)."""
-    for p in range(len(out)):
-        own = slice(edges[p], edges[p + 1])
-        problem, A, B = (f[own], y[own], weights[own], sizes[p]), -2.0, 0.0
-        loss, dA, dB, dAA, dAB, dBB = _cross_entropy(*problem, A, B)
-        for _ in range(100):
-            step_A = min(FLATTEST - A, (dB * dAB / dBB - dA) / (dAA - dAB**2 / dBB))
-            step_B = -(dB + dAB * step_A) / dBB
-            gain, share, before = -(dA * step_A + dB * step_B), 1.0, loss
-            while gain > 1e-4 * before and share > 1e-100:
-                loss, dA, dB, dAA, dAB, dBB = _cross_entropy(*problem, A + share * step_A, B + share * step_B)
-                if loss < before - 1e-4 * share * gain:
-                    break
-                share /= 2
-            A, B = A + share * step_A, B + share * step_B
-            if not loss < before:
-                break
-        out[p, 0], out[p, 1] = A, B
+class Calibrated(NamedTuple):
+    """What the folds of some class pairs showed."""
+
+    some: slice
+    sigmoids: np.ndarray
+    # The held-out values of the sampled rows:
+    samples: np.ndarray
+    pairs: np.ndarray
+    values: np.ndarray
 
 
-def fit_sigmoids(values: np.ndarray, fitted: np.ndarray, examples: Examples) -> np.ndarray:
-    """The likeliest rising sigmoid for each pair, given its variables' held-out and fitted values."""
-    lengths, totals = np.diff(examples.edges), examples.sums(examples.weights)
-    weights = examples.weights * np.repeat(lengths / totals, lengths)
+class Calibration:
+    """Call it with each run of class pairs once that is solved, and then ask for the `odds`."""
 
-    def mean(f: np.ndarray) -> np.ndarray:
-        return np.repeat(examples.sums(weights * f) / lengths, lengths)
-
-    # Held-out values that hardly vary must not bring a steep sigmoid: the fitted values set the scale too.
-    centres = mean(values)
-    spreads = np.sqrt(mean((values - centres) ** 2 + (fitted - mean(fitted)) ** 2) / 2)
-    spreads += 1e-12 * abs(centres) + 1e-100
-    # A class's size softens its target. Weights count as copies, but a row is never less than one.
-    sides = examples.by_label(np.maximum(examples.weights, 1))
-    sizes, sigmoids = np.column_stack([examples.sums(side) for side in sides]), np.empty((len(lengths), 2))
-    _newton((values - centres) / spreads, examples.y, weights, examples.edges, sizes, sigmoids)
-    sigmoids[:, 0] /= spreads[examples.edges[:-1]]
-    sigmoids[:, 1] -= sigmoids[:, 0] * centres[examples.edges[:-1]]
-    return sigmoids
-
-
-def own_sigmoids(loss: str, pairs: int) -> np.ndarray | None:
-    """The sigmoids of a loss that has probabilities of its own."""
-    log_odds = LOSSES[loss].log_odds
-    return np.tile([-log_odds, 0.0], (pairs, 1)) if log_odds else None
-
-
-def _with_loose_tolerance(solve: Solve, options: Options, dual: Dual) -> Solution:
-    """Two numbers are read from the folds, and a gap of a fifth of the margin does not move them."""
-    looseness = min(200.0, max(1.0, 0.2 / options.tol))
-    return solve(replace(dual, tolerance_scale=dual.tolerance_scale * looseness))
-
-
-def calibrator(
-    formulation: Formulation, data: TrainingSet, options: Options, seed: int, sigmoids: np.ndarray
-) -> Afterwards:
-    """What fills in each pair's `sigmoids` once it is solved."""
-    folds = deal_folds(np.bincount(data.y), seed)
-
-    def calibrate(
-        some: slice, members: np.ndarray, examples: Examples, dual: Dual, full: Solution, solve: Solve
+    def __init__(
+        self,
+        formulation: Formulation,
+        data: TrainingSet,
+        options: Options,
+        class_weights: np.ndarray | None,
+        seed: int,
     ) -> None:
-        refit = partial(_with_loose_tolerance, solve, options)
-        values = held_out(formulation, examples, dual, full, folds[members], refit)
-        sigmoids[some] = fit_sigmoids(values, fitted_values(formulation, dual, full), examples)
+        self.formulation, self.data, self.options = formulation, data, options
+        self.folds, self.classes = Folds.deal(data, data.y, seed), int(data.y.max()) + 1
+        first, second = class_pairs(self.classes)
+        self.class_weights = class_weights
+        factors = np.ones(self.classes) if class_weights is None else class_weights
+        self.offsets = np.log(factors[first] / factors[second])  # Weighted odds are then even at f = 0.
+        self.parts: list[Calibrated] = []
+        self._draw_sample()
 
-    return calibrate
+    def _draw_sample(self) -> None:
+        """Held-out observations, as (distinct row, fold), in proportion to their weights."""
+        size = min(MOST_SAMPLE_ROWS, MOST_SAMPLE_PROBABILITIES // self.classes) * (self.classes > 2)
+        weights = (self.folds.shares * self.data.weights).T.ravel()
+        drawn = np.flatnonzero(weights)
+        if len(drawn) > size:
+            marks = (np.arange(size) + 0.5) / max(1, size) * weights.sum()
+            drawn, self.sample_weights = np.unique(
+                np.searchsorted(weights.cumsum(), marks), return_counts=True
+            )
+        else:
+            self.sample_weights = weights[drawn]
+        self.sample_rows, self.sample_folds = np.divmod(drawn, len(self.folds.shares))
+        self.sample_at = np.full(self.folds.shares.shape, -1, np.int16)
+        self.sample_at[self.sample_folds, self.sample_rows] = np.arange(len(drawn))
+
+    def __call__(
+        self, some: slice, members: np.ndarray, examples: Examples, dual: Dual, full: Fitted, solve: Solve
+    ) -> None:
+        fitted = fitted_values(self.formulation, dual, full)
+        plus, minus = (
+            examples.sums(own * fitted) / examples.sums(own) for own in examples.by_label(examples.weights)
+        )
+        looseness = min(max(FOLD_GAP * (plus - minus).min() / self.options.tol, 1.0), MOST_LOOSENESS)
+
+        def refit(rest: Dual) -> Fitted:
+            return solve(replace(rest, tolerance_scale=rest.tolerance_scale * looseness))
+
+        counts = self.folds.counts[:, members]
+        values = held_out(self.formulation, examples, dual, full, self.folds.shares[:, members], refit)
+        variables, folds = np.nonzero(counts.T)
+        rows, values, own_counts = members[variables], values[folds, variables], counts[folds, variables]
+        # Class weights are left out, so that the probabilities stay true to the classes' frequencies.
+        weights = self.data.weights[rows] * own_counts / counts.sum(axis=0)[variables]
+        scored = Examples(rows, examples.y[variables], weights, np.searchsorted(variables, examples.edges))
+        sigmoids = fit_sigmoids(values, fitted[variables], scored, own_counts, self.offsets[some])
+
+        samples = self.sample_at[folds, rows]
+        drawn = np.flatnonzero(samples >= 0)
+        pairs = some.start + np.searchsorted(scored.edges, drawn, "right") - 1
+        self.parts.append(Calibrated(some, sigmoids, samples[drawn], pairs, values[drawn]))
+
+    def odds(self, model: Model) -> Odds:
+        sigmoids, threads = np.empty((len(self.offsets), 2)), thread_count(self.options.n_jobs)
+        for part in self.parts:
+            sigmoids[part.some] = part.sigmoids
+        if not len(self.sample_rows):
+            return Odds(sigmoids, self.class_weights)
+        fitted = model.decision_values(take_rows(self.data.X, self.data.rows[self.sample_rows]), threads)
+        held = fitted.copy()  # A row is held out of the other classes' pairs already.
+        for part in self.parts:
+            held[part.samples, part.pairs] = part.values
+        odds = Odds(self._sharpened(sigmoids, held, threads), self.class_weights)
+        return odds._replace(follows_vote=self._is_vote_better(odds, fitted, held, threads))
+
+    def _loss(self, chances: np.ndarray) -> float:
+        return _log_loss(chances, self.data.y[self.sample_rows], self.sample_weights)
+
+    def _sharpened(self, sigmoids: np.ndarray, held: np.ndarray, threads: int) -> np.ndarray:
+        """All the sigmoids, steeper by one factor: the inverse of a temperature.
+
+        Coupling flattens the probabilities, since each pair that a row is in neither class of adds noise.
+        """
+        pivots = np.column_stack([0 * self.offsets, self.offsets])
+
+        def steeper(steps: float) -> np.ndarray:
+            return pivots + SHARPNESS_STEP**steps * (sigmoids - pivots)
+
+        def loss(steps: int) -> float:
+            return self._loss(coupled(held, steeper(steps), self.classes, threads))
+
+        return steeper(_minimum(loss, MOST_SHARPNESS_STEPS))
+
+    def _is_vote_better(self, odds: Odds, fitted: np.ndarray, held: np.ndarray, threads: int) -> bool:
+        """Whether the likeliest class is right less often than the vote, which costs little to follow."""
+        truth, costs = self.data.y[self.sample_rows], self.sample_weights
+        costs = costs if self.class_weights is None else costs * self.class_weights[truth]
+        is_right = odds.labels(odds.at(fitted, self.classes, threads)) == truth
+        changes = costs * ((elect(fitted, self.classes) == truth) * 1.0 - is_right)
+        counts = np.maximum(1, self.folds.counts[self.sample_folds, self.sample_rows])
+        if not errs_more(changes, counts, np.array([0, len(truth)]))[0]:
+            return False
+        chances = odds.at(held, self.classes, threads)
+        conceded = odds.conceded(chances, elect(held, self.classes))
+        return self._loss(conceded) < (1 + PRICE_OF_LABELS) * self._loss(chances)
+
+
+def _log_loss(chances: np.ndarray, classes: np.ndarray, weights: np.ndarray) -> float:
+    """With one more error than there was, as in Laplace's rule: rows that are all right prove no more."""
+    right, rows = chances[np.arange(len(classes)), classes].clip(1e-12, 1 - 1e-12), len(classes)
+    return float(-np.average(rows * np.log(right) + np.log1p(-right), weights=weights))
+
+
+def _minimum(function: Callable[[int], float], reach: int) -> float:
+    """Walk downhill from 0 in whole steps, and end at the vertex of a parabola through the last three."""
+    at, place = cache(function), 0
+    direction = 1 if at(1) < at(0) else -1
+    while abs(place) < reach and at(place + direction) < at(place):
+        place += direction
+    curvature = at(place - 1) - 2 * at(place) + at(place + 1)
+    shift = (at(place - 1) - at(place + 1)) / (2 * curvature) if curvature > 0 else 0.0
+    return place + math.copysign(min(abs(shift), 0.5), shift)
 
 
 def train_calibrated(
@@ -126,81 +174,26 @@ def train_calibrated(
     class_weights: np.ndarray | None = None,
     seed: int = 0,
     start: Start | None = None,
-) -> tuple[Fit, np.ndarray]:
-    """`train`, and sigmoids fitted on held-out decision values."""
+) -> tuple[Fit, Odds]:
+    """`train`, and odds fitted on held-out decision values."""
     if isinstance(data, RemoteSet):
         return data.train(formulation, kernel, options, class_weights, start, seed=seed)
-    sigmoids = np.empty((math.comb(data.y.max() + 1, 2), 2))
-    calibrate = calibrator(formulation, data, options, seed, sigmoids)
-    return train(formulation, kernel, data, options, class_weights, start, calibrate), sigmoids
+    calibration = Calibration(formulation, data, options, class_weights, seed)
+    fit = train(formulation, kernel, data, options, class_weights, start, calibration)
+    return fit, calibration.odds(fit.model)
 
 
 def train_with_held_out_values(
     formulation: Formulation, kernel: AnyKernel, data: TrainingSet, options: Options, seed: int = 0
-) -> tuple[Fit, np.ndarray]:
-    """`train` a lone function, such as a regression, and give its held-out value at each of `data.rows`."""
-    folds, values = deal_folds(np.array([len(data.rows)]), seed), np.empty(len(data.rows))
+) -> tuple[Fit, np.ndarray, np.ndarray]:
+    """`train` a lone function. Gives [fold, distinct row]: its held-out values, and the weights held out."""
+    folds = Folds.deal(data, np.zeros(len(data.rows), np.intp), seed)
+    values = np.empty(folds.shares.shape)
 
     def hold_out(
-        some: slice, members: np.ndarray, examples: Examples, dual: Dual, full: Solution, solve: Solve
+        some: slice, members: np.ndarray, examples: Examples, dual: Dual, full: Fitted, solve: Solve
     ) -> None:
-        values[members] = held_out(formulation, examples, dual, full, folds[members], solve)
+        values[:] = held_out(formulation, examples, dual, full, folds.shares, solve)
 
-    return train(formulation, kernel, data, options, afterwards=hold_out), values
-
-
-@compiled
-def _couple(pairwise: np.ndarray, out: np.ndarray, Q: np.ndarray, Qp: np.ndarray) -> None:
-    """For each row, minimise pᵀQp = Σ (r_ji p_i − r_ij p_j)² with Σp = 1, one coordinate at a time."""
-    classes = len(Q)
-    for row in range(len(out)):
-        p, pair = out[row], 0
-        for i in range(classes):
-            p[i], Q[i, i] = 1 / classes, 0.0
-        for i in range(classes):
-            for j in range(i + 1, classes):
-                r = min(max(pairwise[row, pair], LEAST_PROBABILITY), 1 - LEAST_PROBABILITY)
-                Q[i, i], Q[j, j], pair = Q[i, i] + (1 - r) ** 2, Q[j, j] + r**2, pair + 1
-                Q[i, j] = Q[j, i] = -r * (1 - r)
-        for _ in range(max(100, classes)):
-            pQp = error = 0.0
-            for i in range(classes):
-                Qp[i] = 0.0
-            for j in range(classes):
-                for i in range(classes):
-                    Qp[i] += Q[j, i] * p[j]
-            for i in range(classes):
-                pQp += p[i] * Qp[i]
-            for i in range(classes):
-                error = max(error, abs(Qp[i] - pQp))
-            if error < 0.005 / classes:  # LIBSVM's rule, so that its models give its probabilities.
-                break
-            for i in range(classes):
-                step = (pQp - Qp[i]) / Q[i, i]
-                p[i], shrink = p[i] + step, 1 / (1 + step)
-                pQp = (pQp + step * (step * Q[i, i] + 2 * Qp[i])) * shrink**2
-                for j in range(classes):
-                    p[j], Qp[j] = p[j] * shrink, (Qp[j] + step * Q[i, j]) * shrink
-
-
-def coupled(values: np.ndarray, sigmoids: np.ndarray, classes: int, threads: int = 1) -> np.ndarray:
-    """[row, class] probabilities from [row, pair] decision values."""
-    out, step = np.empty((len(values), classes)), 1 + 2**16 // len(sigmoids)
-
-    def part(first: int) -> None:
-        own = slice(first, first + step)
-        z = np.multiply(values[own], sigmoids[:, 0], order="C") + sigmoids[:, 1]
-        if classes == 2:
-            out[own] = 1 / (1 + np.exp(np.minimum(z * [1, -1], 700)))
-        else:
-            pairwise = 1 / (1 + np.exp(np.minimum(z, 700)))
-            _couple(pairwise, out[own], np.empty((classes, classes)), np.empty(classes))
-
-    parallel_map(threads, part, range(0, len(values), step))
-    return out
-
-
-def probabilities(model: Model, sigmoids: np.ndarray, X: object, threads: int = 1) -> np.ndarray:
-    """[row, class]."""
-    slices = model.decision_slices(X, threads)
-    return np.concatenate([coupled(values, sigmoids, len(model.counts), threads) for values in slices])
+    fit = train(formulation, kernel, data, options, afterwards=hold_out)
+    return fit, values, data.weights * folds.counts / folds.counts.sum(axis=0)

@@ -118,7 +118,10 @@ class Checkpoint:
 
     def _take_over(self, archive: zipfile.ZipFile, header: dict[str, Any], rows: int) -> None:
         problems = len(self.outcomes)
-        self.outcomes[:] = read_array(archive, "outcomes.npy", "V")
+        outcomes = read_array(archive, "outcomes.npy", "V")
+        self.outcomes["top"] = outcomes["plus_level"]  # The earliest files do not have it.
+        for name in outcomes.dtype.names or ():
+            self.outcomes[name] = outcomes[name]
         self.old = old = Coefficients(*_vectors(archive, Coefficients._fields, "iiff"))
         fits = len(set(map(len, old))) == 1 and np.isfinite(old.beta).all()
         if not (fits and _is_within(old.problem, 0, problems) and _is_within(old.member, 0, rows)):

@@ -147,9 +147,13 @@ class Reason(IntEnum):
     UNBOUNDED = 5
 
 
+STOPPED_SHORT = (Reason.PRECISION, Reason.MAX_ITER, Reason.MAX_TIME)  # Of an optimum that exists.
+
+
 # One record for each problem. A side's level is the common value of its free variables' slopes: the bias.
+# `top` is the highest rising slope. `primal` is the model's objective P, or 0 if the problem is solved.
 OUTCOME = np.dtype(
-    [(name, np.float64) for name in ("objective", "gap", "plus_level", "minus_level")]
+    [(name, np.float64) for name in ("objective", "gap", "plus_level", "minus_level", "top", "primal")]
     + [(name, np.intp) for name in ("steps", "reason")]
 )
 
@@ -158,6 +162,15 @@ class Solution(NamedTuple):
     multipliers: np.ndarray
     gradient: np.ndarray  # target − Kβ; far from the margin, only as exact as optimality requires.
     outcomes: np.ndarray
+
+
+class Fitted(NamedTuple):
+    """The models of some problems. Where a solver stopped short, that is the best one that it had passed."""
+
+    beta: np.ndarray
+    gradient: np.ndarray
+    outcomes: np.ndarray
+    latest: np.ndarray  # The β to go on from. It is `beta` itself if no solver stopped short.
 
 
 class Coefficients(NamedTuple):

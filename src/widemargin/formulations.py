@@ -9,6 +9,11 @@ import numpy as np
 from widemargin.dual import Dual, Rules, meet_sums, multipliers_at_zero
 from widemargin.losses import LEAST_C, LOSSES, MOST_C
 
+# Deviations from the median beyond this multiple of the usual one are clipped in the targets' spread. Real
+# skewed targets keep nearly all of their standard deviation, and one wild value cannot set it.
+FAR_OUTLIER = 50
+LEAST_SPREAD = 1e-9  # Of the targets' level. Less is rounding.
+
 
 class Examples(NamedTuple):
     """The rows of any number of problems, end to end. In classification y is ±1."""
@@ -27,6 +32,18 @@ class Examples(NamedTuple):
         return plus, costs - plus
 
 
+def target_spread(y: np.ndarray, weights: np.ndarray) -> float:
+    """The standard deviation of a regression's targets, with far outliers clipped. 0 if they are equal."""
+    level = np.sort(y)[len(y) // 2]
+    distances = np.sort(abs(y[y != level] - level))
+    if not len(distances):
+        return 0.0
+    reach = FAR_OUTLIER * distances[len(distances) // 2]
+    deviations, shares = (y - level).clip(-reach, reach), weights / weights.sum()
+    deviations -= (shares * deviations).sum()
+    return float(max(np.sqrt((shares * deviations**2).sum()), LEAST_SPREAD * abs(level)))
+
+
 def _with_sums(dual: Dual, plus: np.ndarray, minus: np.ndarray) -> Dual:
     meet_sums(dual.multipliers, dual.edges, np.column_stack([plus, minus]))
     return dual
@@ -41,9 +58,20 @@ class Formulation(ABC):
     def check(self, class_totals: np.ndarray) -> None:  # noqa: B027
         """Refuse parameters that classes of these total weights cannot meet."""
 
+    def unit(self, y: np.ndarray, weights: np.ndarray) -> float:
+        """What `tol` is multiplied by: the size of the solution's values, where that is below 1."""
+        return 1.0
+
+    def biases(self, outcomes: np.ndarray, tol: float) -> np.ndarray:
+        return (outcomes["plus_level"] + outcomes["minus_level"]) / 2 / self.margins(outcomes)
+
     def margins(self, outcomes: np.ndarray) -> np.ndarray:
         """What each problem's β and bias are divided by."""
         return np.ones(len(outcomes))
+
+    def gaps(self, outcomes: np.ndarray, tol: float) -> np.ndarray:
+        """The KKT gaps, before or after the division by the margins, whichever is larger."""
+        return outcomes["gap"] / np.minimum(1, self.margins(outcomes))
 
     def objectives(self, outcomes: np.ndarray) -> np.ndarray:
         """The dual objective, as LIBSVM prints it."""
@@ -87,6 +115,9 @@ class HardMargin(Rescaled):
         dual = Dual(examples.rows, 0 * examples.y, multipliers, examples.edges, rules, self.TOLERANCE_SCALE)
         return _with_sums(dual, ones, ones)
 
+    def gaps(self, outcomes: np.ndarray, tol: float) -> np.ndarray:
+        return outcomes["gap"] / self.margins(outcomes)
+
     def objectives(self, outcomes: np.ndarray) -> np.ndarray:
         return super().objectives(outcomes) - 2 / self.margins(outcomes)
 
@@ -121,8 +152,13 @@ class NuMargin(Rescaled):
         return _with_sums(dual, half, half)
 
 
+class Regression(Formulation):
+    def unit(self, y: np.ndarray, weights: np.ndarray) -> float:
+        return min(1.0, target_spread(y, weights) or 1.0)
+
+
 @dataclass(frozen=True)
-class EpsilonTube(Formulation):
+class EpsilonTube(Regression):
     """ε-SVR: min ½‖w‖² + C Σ max(0, |y − f(x)| − ε)."""
 
     C: float = 1.0
@@ -136,7 +172,7 @@ class EpsilonTube(Formulation):
 
 
 @dataclass(frozen=True)
-class NuTube(Formulation):
+class NuTube(Regression):
     """ν-SVR: the tube leaves a share ν of the rows outside. Its ε is half the levels' distance."""
 
     C: float = 1.0
@@ -155,14 +191,34 @@ class NuTube(Formulation):
 class OneClass(Formulation):
     """min ½‖w‖² with Σα = νn: the plane that parts all but a share ν of the rows from the origin."""
 
+    MOST_CLEARANCE = 0.01  # Times `tol`.
+
     nu: float = 0.5
+
+    def unit(self, y: np.ndarray, weights: np.ndarray) -> float:
+        """The whole solution shrinks with the weights and, below νn = 1, with ν."""
+        return min(1.0, float(weights.sum()) * min(self.nu, 1 / len(weights)))
 
     def dual(self, examples: Examples) -> Dual:
         zeros, total = np.zeros(len(examples.rows)), self.nu * examples.sums(examples.weights)
         multipliers = multipliers_at_zero(examples.weights, zeros)
-        # Below νn = 1 the whole solution shrinks with νn, so the tolerance must too.
-        dual = Dual(examples.rows, zeros, multipliers, examples.edges, Rules(), min(1.0, float(total.min())))
+        dual = Dual(examples.rows, zeros, multipliers, examples.edges, Rules(), 1 - self.MOST_CLEARANCE)
         return _with_sums(dual, total, 0 * total)
+
+    def biases(self, outcomes: np.ndarray, tol: float) -> np.ndarray:
+        """Rows on the boundary are inliers. Their values differ by up to `tol`, so it passes outside all.
+
+        Only rows with α at its bound are then outliers, and those are at most a share ν.
+        """
+        level = outcomes["plus_level"]
+        return outcomes["top"].clip(level, level + tol) + self._clearance(outcomes, tol)
+
+    def gaps(self, outcomes: np.ndarray, tol: float) -> np.ndarray:
+        return outcomes["gap"] + self._clearance(outcomes, tol) * (outcomes["gap"] > 0)
+
+    def _clearance(self, outcomes: np.ndarray, tol: float) -> np.ndarray:
+        """More than rounding can move a value in prediction."""
+        return np.clip(1e-10 * abs(outcomes["plus_level"]), 1e-5 * tol, self.MOST_CLEARANCE * tol)
 
 
 def c_svc(C: float, loss: str = "hinge") -> Formulation:

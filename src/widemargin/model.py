@@ -54,13 +54,18 @@ class Model:
             self.coefficients, np.repeat(np.arange(len(self.counts)), self.counts), len(self.counts)
         )
 
+    @property
+    def predicts_from_w(self) -> bool:
+        is_dense = isinstance(self.kernel, Linear) and not is_sparse(self.vectors)
+        return is_dense and len(self.biases) < self.counts.sum()
+
     def primal_weights(self) -> Any:
         """w for each function of a linear kernel; sparse if the support vectors are."""
         from scipy import sparse
 
         function, vector, beta = self.entries()
         betas = sparse.csr_matrix((beta, (function, vector)), (len(self.biases), self.counts.sum()))
-        return betas @ (near_zero(self.vectors) if _is_balanced(beta) else self.vectors)
+        return betas @ (near_zero(self.vectors) if is_balanced(beta) else self.vectors)
 
     def decision_slices(self, X: Any, threads: int = 1) -> Iterator[np.ndarray]:
         """`decision_values`, a bounded number of rows at a time."""
@@ -78,7 +83,7 @@ class Model:
         )
 
 
-def _is_balanced(beta: np.ndarray) -> bool:
+def is_balanced(beta: np.ndarray) -> bool:
     return bool(len(beta) and abs(beta.sum()) <= 1e-9 * abs(beta).sum())
 
 
@@ -98,10 +103,9 @@ class Expansion:
         self.vectors, coefficients = model.vectors, np.asarray(model.coefficients)
         own = np.repeat(np.arange(len(model.counts)), model.counts)
         self.gram: KernelGram | None = None
-        if isinstance(model.kernel, Linear) and not is_sparse(self.vectors) and functions < len(own):
-            self.vectors = np.asarray(
-                model.primal_weights()
-            )  # Each function is its own w, as a support vector.
+        if model.predicts_from_w:  # Each function is its own w, as a support vector.
+            self.vectors = model.primal_weights()
+            sparse_cost *= not is_sparse(self.vectors)  # Columns that are full in w are not so in X.
             function, vector, beta = np.arange(functions), np.arange(functions), np.ones(functions)
         else:
             if isinstance(model.kernel, Kernel) and len(own):
@@ -111,10 +115,16 @@ class Expansion:
                     own[copies.firsts],
                     copies.totals(coefficients),
                 )
-            function, vector, beta = _entries(coefficients, own, len(model.counts))
-            if isinstance(model.kernel, Linear) and _is_balanced(beta):
+            # With the classes taking turns, partial sums stay small and keep their digits.
+            sizes = np.bincount(own)
+            turns = np.argsort(
+                (np.arange(len(own)) - (sizes.cumsum() - sizes)[own]) / sizes[own], kind="stable"
+            )
+            function, vector, beta = _entries(coefficients[:, turns], own[turns], len(model.counts))
+            vector = turns[vector]
+            if isinstance(model.kernel, Linear) and is_balanced(beta):
                 self.vectors = near_zero(self.vectors)
-        if isinstance(model.kernel, Kernel) and len(own):
+        if isinstance(model.kernel, Kernel) and row_count(self.vectors):
             self.gram = kernel_gram(model.kernel.terms(), self.vectors, sparse_cost)
             self.can_overflow = not isinstance(model.kernel, Linear | RBF | Laplacian | Sigmoid)
         self.everyone = np.arange(row_count(self.vectors))
@@ -152,6 +162,9 @@ class Expansion:
             threads * 4 * WORK_BETWEEN_SIGNALS / (1 + work + 4 * len(self.function)),
         )
         step = whole_vectors(int(step) + 1, SINGLE)
+        step = min(
+            step, max(1, VALUES_AT_ONCE // outputs)
+        )  # A vector of rows may have too many pairs' values.
         for start in range(0, max(n, 1), step):
             some = X if step >= n else X[start : start + step]
             if self.gram is not None:

@@ -96,7 +96,7 @@ def vote(
 
     Every kernel value is computed once and serves all pairs. A tie goes to the earliest class.
     """
-    count, (sure, possible) = lanes(kernel), (tally[0], tally[1])
+    count, (sure, possible, spare) = lanes(kernel), (tally[0], tally[1], tally[2])
     classes, zero = len(sure), widen(filled(kernel, 0.0))
     while True:
         start = take_ticket(tickets) * count
@@ -112,8 +112,12 @@ def vote(
             for second in range(first + 1, classes):
                 own = slice(pairs.edges[p], pairs.edges[p + 1])
                 value = weighted_sum(kernel, pairs.places[own], pairs.weights[own]) + pairs.biases[p]
-                if len(values):
-                    store(values, p * values.shape[1] + start, value)
+                if len(values) and start + count <= len(lefts):
+                    store(values, p * len(lefts) + start, value)
+                elif len(values):  # The last rows may not fill a vector.
+                    store(spare, 0, value)
+                    for lane in range(len(lefts) - start):
+                        values[p, start + lane] = spare[0, lane]
                 doubt = own_rounding * pairs.doubts[p]
                 surely, possibly = if_above(value, doubt, 1.0, 0.0), if_above(value + doubt, 0.0, 1.0, 0.0)
                 add_to(sure, first * count, surely)
@@ -143,14 +147,14 @@ def poll(
     """`vote`, in the weights' precision: the winners, and values[row, pair] unless `functions` is 0."""
     dtype = pairs.weights.dtype
     length, count = whole_vectors(len(lefts), dtype), lanes_of(dtype)
-    rounding, values, winners = np.zeros(length), np.empty((functions, length)), np.empty(length, np.intp)
+    rounding, values, winners = np.zeros(length), np.empty((functions, len(lefts))), np.empty(length, np.intp)
     if dtype == SINGLE:
         rounding[: len(lefts)] = gram.left.rounding[lefts]
 
     def loop(*arguments: Any) -> None:
         kernel = aligned(len(rights) * count, dtype).reshape(-1, count)
-        tally = aligned(2 * classes * count, DOUBLE).reshape(2, -1, count)
+        tally = aligned(3 * classes * count, DOUBLE).reshape(3, -1, count)
         vote(*arguments, pairs, rounding, values, winners, kernel, tally)
 
     gram.sweep(loop, dtype, lefts, rights, threads=threads)
-    return winners[: len(lefts)], values[:, : len(lefts)].T
+    return winners[: len(lefts)], values.T

@@ -20,6 +20,9 @@ from widemargin.solvers.solve import SMALL_WORK, RemoteGram, is_small
 
 BATCH_VARIABLES, REMOTE_BATCH_VARIABLES = 2**14, 2**22
 MOST_CLASSES = 4096  # Eight million pairs, and 32 kB of coefficients for each support vector.
+# As shares of a row's largest value. The first is float32's rounding. Sampled and approximate kernels stay
+# below the second, and a matrix whose rows and columns are out of step does not.
+ROUNDING_ASYMMETRY, MOST_ASYMMETRY = 1e-6, 0.1
 
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -28,16 +31,19 @@ def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return np.repeat(starts - ends + lengths, lengths) + np.arange(lengths.sum())
 
 
-def _refuse_asymmetry(K: np.ndarray) -> None:
-    """Kv and Kᵀv differ most in the least symmetric row, and cost far less than a transpose."""
+def _symmetric(K: np.ndarray) -> np.ndarray:
+    """K's symmetric part, which is all that βᵀKβ depends on."""
+    # Kv and Kᵀv differ most in the least symmetric row, and cost far less than a transpose.
     v = np.sin(np.arange(1, len(K) + 1))
     i = abs(K @ v - v @ K).argmax()
     j = abs(K[i] - K[:, i]).argmax()
-    if abs(K[i, j] - K[j, i]) > 1e-4 * abs(K[i]).max():  # A matrix from float32 is symmetric enough.
+    difference, size = abs(K[i, j] - K[j, i]), abs(K[i]).max()
+    if difference > MOST_ASYMMETRY * size:
         raise ValueError(
             f"The kernel matrix must be symmetric, but K[{i}, {j}] is {K[i, j]:.6g} and K[{j}, {i}] is "
             f"{K[j, i]:.6g}. If its rows and columns are in the same order, use (K + K.T) / 2."
         )
+    return K if difference <= ROUNDING_ASYMMETRY * size else (K + K.T) / 2
 
 
 class TrainingSet:
@@ -73,13 +79,11 @@ class TrainingSet:
         if isinstance(kernel, Kernel):
             gram: Gram = kernel_gram(kernel.terms(), self.X, SPARSE_COSTS[options.device])
         elif not callable(kernel):
-            gram = StoredGram(self.X)
+            gram = StoredGram(_symmetric(self.X))
         elif 8 * row_count(self.X) ** 2 <= options.cache_bytes / 2:
-            gram = StoredGram(call_kernel(kernel, self.X, self.X))
+            gram = StoredGram(_symmetric(call_kernel(kernel, self.X, self.X)))
         else:
             gram = FunctionGram(kernel, self.X)
-        if isinstance(gram, StoredGram):
-            _refuse_asymmetry(gram.matrix)
         if not gram.sizes()[self.rows].max() < 1e60:
             raise ValueError(
                 "The kernel's values are too large for float64, so the dual coefficients or intercepts are "

@@ -10,13 +10,13 @@ import numpy as np
 
 from widemargin.assembly import (
     Fit,
+    Solved,
     assemble,
-    nonzero_coefficients,
 )
 from widemargin.checkpoint import LocalCheckpoint
 from widemargin.copies import find_copies
 from widemargin.cuda import placed
-from widemargin.dual import OUTCOME, Coefficients, Dual, Reason, Solution
+from widemargin.dual import Dual, Fitted, Reason
 from widemargin.formulations import Examples, Formulation, HardMargin, OneClass
 from widemargin.gram.linear import kernel_gram
 from widemargin.gram.matrix import Gram
@@ -45,7 +45,7 @@ class RemoteSet(TrainingSet, ABC):
         start: Any,
         seed: int | None = None,
     ) -> tuple["Fit", Any]:
-        """As `train`. With a seed, it also gives `train_calibrated`'s sigmoids."""
+        """As `train`. With a seed, it also gives `train_calibrated`'s odds."""
 
     @abstractmethod
     def start_from(self, model: Model, support: np.ndarray) -> Any:
@@ -55,8 +55,8 @@ class RemoteSet(TrainingSet, ABC):
 # β to start from, given a run of problems and their variables as `Problems.examples` lists them.
 Start = Callable[[slice, np.ndarray, Examples], np.ndarray]
 # More work on a run that has just been solved, such as its folds. It is handed the means to solve others.
-Solve = Callable[[Dual], Solution]
-Afterwards = Callable[[slice, np.ndarray, Examples, Dual, Solution, Solve], None]
+Solve = Callable[[Dual], Fitted]
+Afterwards = Callable[[slice, np.ndarray, Examples, Dual, Fitted, Solve], None]
 
 
 def solve_all(
@@ -68,8 +68,7 @@ def solve_all(
     start: Start | None = None,
     afterwards: Afterwards | None = None,
     checkpoint: LocalCheckpoint | None = None,
-) -> tuple[np.ndarray, Coefficients]:
-    """Each problem's outcome, and all their coefficients."""
+) -> Solved:
     gram = placed(gram, options)
     batches, threads = problems.batches(gram, options), thread_count(options.n_jobs)
     # Each of several problems may keep half of the cache, or its whole matrix if that is less.
@@ -77,32 +76,37 @@ def solve_all(
     if len(batches) > 1:
         options = replace(options, cache_size=options.cache_size / 2)
 
-    def solve_dual(dual: Dual) -> Solution:
+    def solve_dual(dual: Dual) -> Fitted:
         return solve(gram, dual, options, watch, threads // at_once)
 
-    def solve_some(some: slice) -> tuple[np.ndarray, Coefficients]:
-        if checkpoint and afterwards is None and (solved := checkpoint.solved(some)):
-            watch.report_solved(len(solved[0]))
-            return solved
+    def solve_some(some: slice) -> Solved:
+        if checkpoint and afterwards is None and (saved := checkpoint.solved(some)):
+            watch.report_solved(len(saved[0]))
+            return Solved(*saved)
         members, examples = problems.examples(some)
         dual = formulation.dual(examples)
         if start is not None:
             dual = dual.started_from(start(some, members, examples))
         dual, own_watch = checkpoint.resumed(some, members, dual, watch) if checkpoint else (dual, watch)
-        solution = solve(gram, dual, options, own_watch, threads // at_once)
-        refuse_unsolvable(formulation, solution.outcomes)
-        coefficients = nonzero_coefficients(some, members, dual, solution)
+        fitted = solve(gram, dual, options, own_watch, threads // at_once)
+        refuse_unsolvable(formulation, fitted.outcomes)
+        solved = Solved.of(some, members, dual, fitted)
         if checkpoint:
-            checkpoint.record(some, solution.outcomes, coefficients)
+            checkpoint.record(some, solved.outcomes, solved.latest or solved.coefficients)
         if afterwards is not None:
-            afterwards(some, members, examples, dual, solution, solve_dual)
+            afterwards(some, members, examples, dual, fitted, solve_dual)
         watch.report_solved(len(dual))
-        return solution.outcomes, coefficients
+        return solved
 
     if len(batches) == 1:
         return solve_some(batches[0])
-    outcomes, coefficients = zip(*parallel_map(at_once, solve_some, batches), strict=True)
-    return np.concatenate(outcomes, dtype=OUTCOME), Coefficients.joined(coefficients)
+    return Solved.joined(parallel_map(at_once, solve_some, batches))
+
+
+def in_units_of(formulation: Formulation, data: TrainingSet, options: Options) -> Options:
+    """With `tol` tightened for a solution that is small, so that a fit is as good in any unit."""
+    unit = formulation.unit(data.y, data.weights)
+    return options if unit == 1 else replace(options, tol=options.tol * unit)
 
 
 def train(
@@ -115,6 +119,7 @@ def train(
     afterwards: Afterwards | None = None,
 ) -> Fit:
     """Fit one model. Every class from 0 up must have rows, and any class weights must be positive."""
+    options = in_units_of(formulation, data, options)
     if isinstance(data, RemoteSet):
         return data.train(formulation, kernel, options, class_weights, start)[0]
     problems = Problems(data, formulation.is_classification, class_weights)
@@ -136,10 +141,7 @@ def train(
     with checkpoint or nullcontext(), Watch(options, len(problems.sizes)) as watch:
         watch.share_time(options.max_time if options.device == "cpu" else None)  # A card takes all at once.
         solved = solve_all(formulation, gram, problems, options, watch, start, afterwards, checkpoint)
-    fit = assemble(formulation, kernel, problems, *solved)
-    if origin is not None:
-        fit.model.biases[:] -= fit.model.primal_weights() @ origin
-    return fit
+    return assemble(formulation, kernel, problems, solved, options.tol, origin)
 
 
 def near_origin(data: TrainingSet) -> np.ndarray | None:

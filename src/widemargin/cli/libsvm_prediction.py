@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from widemargin.calibration import LEAST_PROBABILITY, probabilities
 from widemargin.cuda import predictor
 from widemargin.formats.libsvm_conversion import feature_matrix, kernel_matrix, to_model
 from widemargin.formats.libsvm_data import Rows
 from widemargin.formats.libsvm_model import LibsvmModel
+from widemargin.linear_model import with_own_weights
+from widemargin.probabilities import LEAST_PROBABILITY, Odds
 from widemargin.runtime.threads import thread_count
 
 
@@ -19,10 +20,10 @@ def predict(file: LibsvmModel, rows: Rows, with_probabilities: bool, device: str
     else:  # A feature that the model never saw still counts in the distance.
         features = np.union1d(file.rows.features(), rows.features())
         vectors, X = feature_matrix(file.rows, features), feature_matrix(rows, features)
-    model, threads = predictor(to_model(file, vectors), device), thread_count(None)
+    model, threads = predictor(with_own_weights(to_model(file, vectors)), device), thread_count(None)
 
     if file.label is not None and with_probabilities:
-        shares = probabilities(model, file.sigmoids, X, threads)
+        shares = Odds(file.sigmoids).probabilities(model, X, threads)
         if len(file.label) == 2:
             shares = shares.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
         return np.column_stack([file.label[shares.argmax(axis=1)], shares])

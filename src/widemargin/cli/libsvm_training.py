@@ -1,6 +1,7 @@
 """What `svm-train` makes of some rows: a LIBSVM model, and a report on each of its problems."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -81,16 +82,18 @@ def fit(settings: Settings, rows: Rows) -> LibsvmModel:
     options = Options(settings.tol, settings.cache_size, bool(settings.shrinking), device=settings.device)
     problem = _formulation(settings), kernel, data, options
     if settings.probability and settings.classifies:
-        fitted, sigmoids = train_calibrated(*problem, weights)
-        keys["probA"], keys["probB"] = sigmoids.T
+        fitted, odds = train_calibrated(*problem, weights)
+        keys["probA"], keys["probB"] = odds.sigmoids.T
     elif settings.probability and settings.regresses:
-        fitted, held_out = train_with_held_out_values(*problem)
-        keys["probA"] = np.array([_laplace_scale(data.y - held_out, data.weights)])
+        fitted, held_out, shares = train_with_held_out_values(*problem)
+        keys["probA"] = np.array([_laplace_scale(data.y - held_out, shares)])
         settings.say(laplace_note(keys["probA"][0], " "))
     else:
         fitted = train(*problem, weights)
         if settings.probability:
-            keys["prob_density_marks"] = _density_marks(fitted.model.decision_values(X, thread_count(None)))
+            # As in LIBSVM, rows on the boundary count on whichever side they fall of their mean.
+            model = replace(fitted.model, biases=fitted.outcomes["plus_level"])
+            keys["prob_density_marks"] = _density_marks(model.decision_values(X, thread_count(None)))
 
     if not settings.quiet:
         settings.say(

@@ -73,10 +73,10 @@ def _predict(svm: dict[str, Any], target: Target | None, X: Any, with_probabilit
         return pl.DataFrame({"prediction": target.decode(model.decision_values(X, threads)[:, 0])})
     columns = {}
     if with_probabilities or svm["is_calibrated_"]:
-        from widemargin.calibration import probabilities
+        from widemargin.probabilities import Odds
 
-        chances = probabilities(model, svm["sigmoids_"], X, threads)
+        chances = Odds.of(svm).probabilities(model, X, threads)
     if with_probabilities:
         columns = {f"probability_{label}": chances[:, code] for code, label in enumerate(target.texts)}
-    winners = chances.argmax(axis=1) if svm["is_calibrated_"] else model.winners(X, threads)
+    winners = Odds.of(svm).labels(chances) if svm["is_calibrated_"] else model.winners(X, threads)
     return pl.DataFrame({"prediction": pl.Series(target.texts)[winners], **columns})

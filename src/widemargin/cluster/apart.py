@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from distributed import as_completed, get_worker
 
-from widemargin.calibration import calibrator
+from widemargin.assembly import Solved
+from widemargin.calibration import Calibrated, Calibration
 from widemargin.cluster.partitions import Partitions
 from widemargin.cluster.shard import shifted
 from widemargin.dual import Coefficients, Reason
@@ -69,10 +70,8 @@ class Pairs:
         self.options = replace(options, n_jobs=1, verbose=False, checkpoint=None, random_state=None)
         self.class_weights, self.seed = class_weights, seed
 
-    def solve(
-        self, run: "Run", data: TrainingSet, deadline: float
-    ) -> tuple[np.ndarray, Coefficients, np.ndarray]:
-        """The run's outcomes, coefficients by the caller's rows, and sigmoids."""
+    def solve(self, run: "Run", data: TrainingSet, deadline: float) -> tuple[Solved, list[Calibrated]]:
+        """The run's solutions, by the caller's rows, and what its folds showed."""
         some, start = run.some, run.start
         problems = Problems(data, True, self.class_weights)
         problems.first, problems.second, problems.sizes = (
@@ -87,29 +86,17 @@ class Pairs:
         def started(own: slice, members: np.ndarray, examples: Examples) -> np.ndarray:
             return start.spread(own, members, examples.edges)
 
-        sigmoids, gram = (
-            np.empty((len(problems.sizes), 2)),
-            shifted(data, self.origin).gram(self.kernel, self.options),
-        )
-        calibrate = (
-            None
-            if self.seed is None
-            else calibrator(self.formulation, data, self.options, self.seed, sigmoids)
-        )
-        outcomes, found = solve_all(
-            self.formulation,
-            gram,
-            problems,
-            self.options,
-            TaskWatch(deadline),
-            started if len(start.beta) else None,
-            calibrate,
-        )
-        return (
-            outcomes,
-            found._replace(problem=found.problem + some.start, member=data.copies.earliest()[found.member]),
-            sigmoids,
-        )
+        gram, calibration = shifted(data, self.origin).gram(self.kernel, self.options), None
+        if self.seed is not None:
+            calibration = Calibration(self.formulation, data, self.options, self.class_weights, self.seed)
+
+        def calibrate(own: slice, *solved: Any) -> None:
+            if calibration:
+                calibration(slice(some.start + own.start, some.start + own.stop), *solved)
+
+        begin, watch = started if len(start.beta) else None, TaskWatch(deadline)
+        solved = solve_all(self.formulation, gram, problems, self.options, watch, begin, calibrate)
+        return solved.renumbered(some.start, data.copies.earliest()), calibration.parts if calibration else []
 
 
 class Run:

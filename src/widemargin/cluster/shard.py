@@ -86,11 +86,11 @@ class Shard:
         self.gram, self.options, self.threads = self.data.gram(kernel, options), options, threads
         return self.gram.suits_float32, self.gram.cost
 
-    def pose(self, beta: np.ndarray, is_held: np.ndarray | None, problem: Problem) -> np.ndarray | None:
+    def pose(self, beta: np.ndarray, kept: np.ndarray | None, problem: Problem) -> np.ndarray | None:
         """Set up its part of a problem, near `beta`. Returns each side's Σα and room, if it has a part."""
         data = self.data
         self.sources: list[Any] = []
-        weights = data.weights if is_held is None else data.weights * ~is_held[data.copies.earliest()]
+        weights = data.weights if kept is None else data.weights * kept[data.copies.earliest()]
         members, examples = problem.examples(data.rows, data.y, weights)
         if not len(members):
             return None
@@ -212,6 +212,10 @@ class ShardState(State):
         count = self._recompute(margin, self.is_exact)
         return self.report(), count
 
+    def noise_at(self, whole: np.ndarray) -> float:
+        self._set_ghost(whole)
+        return self.noise()
+
     def named_snapshot(self, with_betas: bool) -> tuple[np.ndarray, Snapshot]:
         snapshot = self.snapshot()
         return self.names, snapshot if with_betas else snapshot._replace(betas=[])
@@ -220,5 +224,5 @@ class ShardState(State):
         """Its outcome, how many free variables each group's level rests on, and its coefficients by name."""
         self._set_ghost(whole)
         solution, (_, _, up, down) = self.solution(), self.variables
-        coefficients = nonzero_coefficients(slice(0, 1), self.names, self.dual, solution)
+        coefficients = nonzero_coefficients(slice(0, 1), self.names, self.dual, beta_of(solution.multipliers))
         return solution.outcomes, (up == down)[:, :-1].sum(axis=1), coefficients

@@ -66,7 +66,7 @@ class ClusterState:
         problem: Problem,
         outline: Dual,
         beta: np.ndarray,
-        is_held: np.ndarray | None,
+        kept: np.ndarray | None,
         known: Snapshot | None,
     ) -> None:
         self.site, self.crew, self.options, self.rules, self.beta = (
@@ -79,13 +79,13 @@ class ClusterState:
         is_single = site.suits_float32 and outline.side_sums().max() < 1e30
         self.dtype, self.memory = SINGLE if is_single else DOUBLE, np.empty(0)
         self.asleep = self.may_shrink = False
-        self._pose(problem, outline, is_held)
+        self._pose(problem, outline, kept)
         self._start(known)
 
-    def _pose(self, problem: Problem, outline: Dual, is_held: np.ndarray | None) -> None:
+    def _pose(self, problem: Problem, outline: Dual, kept: np.ndarray | None) -> None:
         """Move `beta` to a feasible point. Each shard makes up its share of what the sums lack."""
         hands = self.crew.hands
-        own = [(self.beta[hand.rows], None if is_held is None else is_held[hand.rows]) for hand in hands]
+        own = [(self.beta[hand.rows], None if kept is None else kept[hand.rows]) for hand in hands]
         answers = self.crew.ask(hands, "pose", problem, own=own)
         self.hands = [hand for hand, answer in zip(hands, answers, strict=True) if answer is not None]
         both = np.array([answer for answer in answers if answer is not None])
@@ -131,8 +131,11 @@ class ClusterState:
         ghost = Variables(np.zeros((1, 2, 3)), vectors[0], vectors[1 : 1 + groups], vectors[1 + groups :])
         return gap_and_goal(ghost, self.rules, tol)  # type: ignore[no-any-return]
 
-    def resolution(self) -> float:
-        parts = self._ask("resolution")
+    def noise(self) -> float:
+        return float(max(self._ask("noise_at", self.extremes)))
+
+    def resolution(self, of_typical_row: bool = False) -> float:
+        parts = self._ask("resolution", of_typical_row)
         return math.hypot(*parts) if self.dtype == SINGLE else math.fsum(parts)
 
     def _quotas(self, kept: list[int]) -> list[tuple[int, int]]:

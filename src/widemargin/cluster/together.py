@@ -10,7 +10,7 @@ from widemargin.checkpoint import Listener
 from widemargin.cluster.crew import Crew, CrewChanged
 from widemargin.cluster.shard import Problem
 from widemargin.cluster.state import ClusterState, Site
-from widemargin.dual import Coefficients, Dual, Snapshot
+from widemargin.dual import STOPPED_SHORT, Coefficients, Dual, Snapshot
 from widemargin.kernels import Kernel
 from widemargin.problems import TrainingSet
 from widemargin.runtime.threads import thread_count
@@ -62,9 +62,9 @@ class Together:
         )
         return Site(crew, self.data.X, self.origin, self.kernel, self.options, all(suits), max(costs))
 
-    def _outline(self, problem: Problem, is_held: np.ndarray | None) -> Dual:
+    def _outline(self, problem: Problem, kept: np.ndarray | None) -> Dual:
         """The problem with each class merged into one row, which has the same sums of α."""
-        weights = self.data.row_weights if is_held is None else self.data.row_weights * ~is_held
+        weights = self.data.row_weights if kept is None else self.data.row_weights * kept
         totals = np.bincount(self.data.row_labels, weights) if problem.pair else weights.sum(keepdims=True)
         classes = np.arange(len(totals))
         return problem.formulation.dual(problem.examples(classes, classes, totals)[1])
@@ -76,12 +76,12 @@ class Together:
         watch: Watch,
         known: Snapshot | None = None,
         on_round: Callable[[ClusterState, bool], None] | None = None,
-        is_held: np.ndarray | None = None,
+        kept: np.ndarray | None = None,
         looseness: float = 1.0,
         keeps_snapshot: bool = False,
     ) -> Answer:
-        """Solve from `beta`, without the rows that are held out. Both have an entry for each caller's row."""
-        outline, steps, losses = self._outline(problem, is_held), 0, 0
+        """Solve from `beta`, with the share `kept` of the weights. Both go by the caller's rows."""
+        outline, steps, losses = self._outline(problem, kept), 0, 0
         tol = float(self.options.tol * outline.tolerance_scale * looseness)
 
         def report_state(state: ClusterState, so_far: int, is_last: bool = False) -> None:
@@ -95,9 +95,11 @@ class Together:
             state = None
             try:
                 self.site = self.site or self._hire()
-                state = ClusterState(self.site, problem, outline, beta, is_held, known)
+                state = ClusterState(self.site, problem, outline, beta, kept, known)
                 known, outcomes = None, block_smo(state, tol, self.options, listener, steps).outcomes
-                snapshot = state.snapshot() if keeps_snapshot else None
+                snapshot = (
+                    state.snapshot() if keeps_snapshot or outcomes["reason"][0] in STOPPED_SHORT else None
+                )
                 if any(hand.is_lost for hand in state.hands):
                     raise CrewChanged
                 return Answer(outcomes, state.coefficients, snapshot)

@@ -2,12 +2,13 @@
 
 from contextlib import nullcontext
 from copy import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from widemargin.assembly import Fit, assemble
-from widemargin.calibration import calibrator
+from widemargin.assembly import Fit, Solved, assemble
+from widemargin.calibration import Calibration
 from widemargin.checkpoint import NOTHING, Checkpoint, identity
 from widemargin.cluster.apart import COPIES, Pairs, Run, calendar_deadline, each_result, runs
 from widemargin.cluster.partitions import Partitions
@@ -15,13 +16,14 @@ from widemargin.cluster.shard import Problem
 from widemargin.cluster.state import ClusterState
 from widemargin.cluster.together import Answer, Together
 from widemargin.copies import find_copies
-from widemargin.dual import COST, OUTCOME, Coefficients, Dual, Solution, beta_of
+from widemargin.dual import COST, OUTCOME, STOPPED_SHORT, Coefficients, Dual, Fitted, Solution, beta_of
 from widemargin.formulations import Formulation, HardMargin, OneClass
 from widemargin.kernels import Kernel, Linear
 from widemargin.model import AnyKernel, Model
 from widemargin.problems import Problems, TrainingSet
 from widemargin.runtime.caching import cached_property
 from widemargin.solvers.control import Options, Watch
+from widemargin.solvers.primal import Primal
 from widemargin.solvers.solve import FAR_TARGET, far_level
 from widemargin.training import RemoteSet, near_origin, refuse_contradiction, refuse_unsolvable
 
@@ -69,7 +71,8 @@ class ClusterSet(RemoteSet):
                 job.solve_apart(watch)
             else:
                 job.solve_together(watch)
-        return job.fit(), job.sigmoids
+        fit = job.fit()
+        return fit, job.calibration and job.calibration.odds(fit.model)
 
 
 class Job:
@@ -95,11 +98,11 @@ class Job:
             refuse_contradiction(data.merged())
         can_move = isinstance(kernel, Linear) and not (isinstance(formulation, OneClass) or data.X.is_sparse)
         self.origin = near_origin(data) if can_move else None
-        self.outcomes, self.sigmoids = (
-            np.zeros(len(problems.sizes), OUTCOME),
-            np.empty((len(problems.sizes), 2)),
-        )
-        self.found: list[Coefficients] = []
+        self.outcomes = np.zeros(len(problems.sizes), OUTCOME)
+        self.found: list[Solved] = []
+        self.calibration = None
+        if seed is not None:
+            self.calibration = Calibration(formulation, self._merged.data, options, class_weights, seed)
         self.checkpoint = None
         if options.checkpoint is not None:
             own = identity(formulation, kernel, data, class_weights)
@@ -119,7 +122,7 @@ class Job:
     def _is_solved(self, some: slice, watch: Watch) -> bool:
         if solved := self.checkpoint and self.seed is None and self.checkpoint.solved(some):
             self.outcomes[some] = solved[0]
-            self.found.append(solved[1])
+            self.found.append(Solved(*solved))
             watch.report_solved(len(solved[0]))
         return bool(solved)
 
@@ -128,22 +131,23 @@ class Job:
             return saved
         return self.start.taken((self.start.problem >= some.start) & (self.start.problem < some.stop))
 
-    def _record(self, some: slice, outcomes: np.ndarray, coefficients: Coefficients, watch: Watch) -> None:
-        refuse_unsolvable(self.formulation, outcomes)
-        self.outcomes[some] = outcomes
-        self.found.append(coefficients)
+    def _record(self, some: slice, solved: Solved, watch: Watch) -> None:
+        refuse_unsolvable(self.formulation, solved.outcomes)
+        self.outcomes[some] = solved.outcomes
+        self.found.append(solved)
         if self.checkpoint:
-            self.checkpoint.record(some, outcomes, coefficients)
-        watch.report_solved(len(outcomes))
+            self.checkpoint.record(some, solved.outcomes, solved.latest or solved.coefficients)
+        watch.report_solved(len(solved.outcomes))
 
     def solve_apart(self, watch: Watch) -> None:
         X, everything = self.data.X, runs(self.problems.sizes, sum(self.threads))
         unsolved = [Run(some, self._start(some)) for some in everything if not self._is_solved(some, watch)]
         pairs = Pairs(self.formulation, self.kernel, self.origin, self.options, self.class_weights, self.seed)
         whole = X.submit(TrainingSet, X.whole(), self.data.row_labels, self.data.row_weights)
-        for run, result in each_result(X, pairs.solve, unsolved, whole, calendar_deadline(watch)):
-            outcomes, coefficients, self.sigmoids[run.some] = result
-            self._record(run.some, outcomes, coefficients, watch)
+        for run, (solved, parts) in each_result(X, pairs.solve, unsolved, whole, calendar_deadline(watch)):
+            self._record(run.some, solved, watch)
+            if self.calibration:
+                self.calibration.parts += parts
 
     def solve_together(self, watch: Watch) -> None:
         watch.share_time(self.options.max_time)
@@ -168,57 +172,71 @@ class Job:
 
         known = checkpoint.snapshots.get(p) if checkpoint else None
         answer = together.solve(problem, beta, watch, known, on_round, keeps_snapshot=self.seed is not None)
-        for side in "plus_level", "minus_level":
-            answer.outcomes[side] += problem.level
         coefficients = answer.coefficients._replace(problem=answer.coefficients.problem + p)
-        self._record(some, answer.outcomes, coefficients, watch)
-        if self.seed is not None:
-            self._calibrate(together, problem, some, answer, watch)
+        solved = Solved(answer.outcomes, coefficients)
+        if answer.snapshot is not None:
+            members, examples = self._merged.examples(some)
+            dual = self.formulation.dual(examples._replace(y=examples.y - problem.level))
+            fitted = self._fitted(dual, answer)
+            solved = Solved.of(some, examples.rows, dual, fitted)
+        for side in "plus_level", "minus_level":
+            solved.outcomes[side] += problem.level
+        self._record(some, solved, watch)
+        if self.calibration:
+            refit = partial(self._refit, together, problem, members, dual, answer, watch)
+            self.calibration(some, members, examples, dual, fitted, refit)
+            self.outcomes[some] = fitted.outcomes  # A fold that runs out of time says so there.
 
     @cached_property
     def _merged(self) -> Problems:
-        return Problems(self.data.merged(), True, self.class_weights)
+        return Problems(self.data.merged(), self.formulation.is_classification, self.class_weights)
 
-    def _calibrate(
-        self, together: Together, problem: Problem, some: slice, full: Answer, watch: Watch
-    ) -> None:
-        """The workers refit each fold. The rest is the local code, on vectors with a number a row."""
-        assert self.seed is not None
-        members, examples = self._merged.examples(some)
-        dual, rows, count = self.formulation.dual(examples), examples.rows, self.data.X.shape[0]
+    def _fitted(self, dual: Dual, answer: Answer) -> Fitted:
+        """The workers' answer, on vectors with a number for each distinct row."""
+        assert answer.snapshot is not None
+        groups, found = self._merged.data.copies.groups(self.data.X.shape[0]), answer.coefficients
+        beta = np.bincount(groups[found.member], found.beta, len(self._merged.data.rows))[groups[dual.rows]]
+        beta, gradient = beta.astype(float), answer.snapshot.gradient[dual.rows]
+        if answer.outcomes["reason"][0] not in STOPPED_SHORT:
+            return Fitted(beta, gradient, answer.outcomes, beta)
+        return Primal(dual).best(Solution(dual.clipped_to(beta).multipliers, gradient, answer.outcomes), None)
 
-        def as_solution(dual: Dual, answer: Answer) -> Solution:
-            assert answer.snapshot is not None
-            beta = np.bincount(answer.coefficients.member, answer.coefficients.beta, count)[rows]
-            return Solution(
-                dual.clipped_to(beta).multipliers, answer.snapshot.gradient[rows], answer.outcomes
-            )
-
-        def refit(rest: Dual) -> Solution:
-            beta, is_held = np.zeros(count), np.zeros(count, bool)
-            copies = self._merged.data.copies.groups(count)
-            beta[rows] = beta_of(rest.multipliers)
-            is_held[np.isin(copies, members[~rest.multipliers[:, :, COST].any(axis=1)])] = True
-            looseness = rest.tolerance_scale / dual.tolerance_scale
-            answer = together.solve(problem, beta, watch, full.snapshot, None, is_held, looseness, True)
-            return as_solution(rest, answer)
-
-        calibrate = calibrator(self.formulation, self._merged.data, self.options, self.seed, self.sigmoids)
-        calibrate(some, members, examples, dual, as_solution(dual, full), refit)
-        self.outcomes[some] = full.outcomes  # A fold that runs out of time says so there.
+    def _refit(
+        self,
+        together: Together,
+        problem: Problem,
+        members: np.ndarray,
+        dual: Dual,
+        full: Answer,
+        watch: Watch,
+        rest: Dual,
+    ) -> Fitted:
+        """The workers solve a fold of `dual`."""
+        data, count = self._merged.data, self.data.X.shape[0]
+        beta, kept = np.zeros(count), np.ones(len(data.rows))
+        beta[dual.rows] = beta_of(rest.multipliers)
+        kept[members] = rest.multipliers[:, :, COST].sum(axis=1) / dual.multipliers[:, :, COST].sum(axis=1)
+        kept, looseness = kept[data.copies.groups(count)], rest.tolerance_scale / dual.tolerance_scale
+        return self._fitted(
+            rest, together.solve(problem, beta, watch, full.snapshot, None, kept, looseness, True)
+        )
 
     def fit(self) -> Fit:
         """Fetch the support vectors with their copies, and lay the model out as a local fit would."""
-        data, found, hashes = self.data, Coefficients.joined(self.found), self.data.X.survey.hashes
-        wanted = np.sort(np.append(hashes[found.member], hashes[0]))
+        data, solved, hashes = self.data, Solved.joined(self.found), self.data.X.survey.hashes
+        members = np.concatenate([found.member for found in solved[1:] if found])
+        wanted = np.sort(np.append(hashes[members], hashes[0]))
         is_needed = (wanted.take(np.searchsorted(wanted, hashes), mode="clip") == hashes)[data.rows]
         classes = data.y if self.formulation.is_classification else data.y[:1]
         is_needed[np.unique(classes, return_index=True)[1]] = True  # Even a class that has no support vector.
         rows = data.rows[is_needed]
-        local = TrainingSet(data.X[rows], data.row_labels[rows], data.row_weights[rows])
-        found = found._replace(member=local.copies.groups(len(rows))[np.searchsorted(rows, found.member)])
+        local, groups = (
+            TrainingSet(data.X[rows], data.row_labels[rows], data.row_weights[rows]),
+            np.empty(len(hashes), np.intp),
+        )
+        groups[rows] = local.copies.groups(len(rows))
+        solved = solved.renumbered(0, groups)._replace(outcomes=self.outcomes)
         problems = Problems(local, self.formulation.is_classification, self.class_weights)
-        fit = assemble(self.formulation, self.kernel, problems, self.outcomes, found)
-        if self.origin is not None:
-            fit.model.biases[:] -= fit.model.primal_weights() @ self.origin
-        return fit._replace(support=rows[fit.support])
+        fit = assemble(self.formulation, self.kernel, problems, solved, self.options.tol, self.origin)
+        latest = fit.latest and (fit.latest[0], rows[fit.latest[1]])
+        return fit._replace(support=rows[fit.support], latest=latest)

@@ -130,7 +130,10 @@ class DeviceState:
         self.gap, goal = download(xp.concatenate([behind[worst], self.goals[worst]])).tolist()
         return (self.gap, goal) if self.gap else (0.0, tol)
 
-    def resolution(self) -> float:
+    def noise(self) -> float:
+        return 0.0  # Its goals leave room for the most that rounding can do.
+
+    def resolution(self, of_typical_row: bool = False) -> float:
         """A problem closes by itself at the limit of float64, so this speaks only of float32."""
         return math.inf if self.dtype == SINGLE and self.wakes > WAKES_IN_FLOAT32 else 0.0
 

@@ -93,6 +93,7 @@ class BaseSVM(BaseEstimator, ABC):
             fit.support.astype(np.int32),
             fit.convergence,
         )
+        self._latest = fit.latest
         self.shape_fit_ = X.shape if hasattr(X, "shape") else (len(X),)
         self.fit_status_ = int(fit.convergence.reason != "optimal")
         steps = fit.outcomes["steps"].copy()
@@ -101,7 +102,7 @@ class BaseSVM(BaseEstimator, ABC):
             if fit.convergence.reason == "max_iter":  # Programs filter warnings by scikit-learn's wording.
                 shortfall = (
                     f"Solver terminated early (max_iter={self.max_iter}).  Consider pre-processing your data "
-                    f"with StandardScaler or MinMaxScaler. The KKT gap is {fit.convergence.gap:.3g}."
+                    f"with StandardScaler or MinMaxScaler. {fit.convergence.distance()}"
                 )
             warnings.warn(shortfall, ConvergenceWarning, stacklevel=2)
         return self
@@ -151,9 +152,10 @@ class BaseSVM(BaseEstimator, ABC):
     def _start(self, data: TrainingSet) -> Start | None:
         if not (self.warm_start and hasattr(self, "support_")):  # A model from a LIBSVM file has none.
             return None
+        model, support = vars(self).get("_latest") or (self.model_, self.support_)
         if isinstance(data, RemoteSet):
-            return data.start_from(self.model_, self.support_)  # type: ignore[no-any-return]
-        return start_from(self.model_, self.support_, self._formulation(), data)
+            return data.start_from(model, support)  # type: ignore[no-any-return]
+        return start_from(model, support, self._formulation(), data)
 
     def _check_scales(self, kernel: AnyKernel, data: TrainingSet) -> None:
         if isinstance(kernel, RBF | Laplacian):

@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
 from widemargin.assembly import Fit
-from widemargin.calibration import own_sigmoids, probabilities, train_calibrated
+from widemargin.calibration import train_calibrated
 from widemargin.cuda import takes_cupy
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.docstrings import documented
@@ -21,6 +21,7 @@ from widemargin.estimators.on_cluster import ScoresCollections, lazy
 from widemargin.formulations import Formulation, NuMargin, c_svc
 from widemargin.model import AnyKernel
 from widemargin.multiclass import one_vs_rest
+from widemargin.probabilities import Odds, own_sigmoids
 from widemargin.problems import TrainingSet
 from widemargin.training import train
 
@@ -31,6 +32,7 @@ class BaseSVC(ScoresCollections, ClassifierMixin, BaseSVM):
     break_ties: bool
     probability: bool | str
     random_state: Any
+    decision_weights_: np.ndarray | None
     loss = "hinge"
     score = takes_cupy(ScoresCollections.score)
 
@@ -82,9 +84,11 @@ class BaseSVC(ScoresCollections, ClassifierMixin, BaseSVM):
         )
         self.is_calibrated_ = self._calibrates
         self.sigmoids_ = own_sigmoids(self.loss, math.comb(len(self.classes_), 2))
+        self.decision_weights_, self.follows_vote_ = None, False
         if not self._calibrates:
             return train(*problem, start)
-        fit, self.sigmoids_ = train_calibrated(*problem, self._seed(), start)
+        fit, odds = train_calibrated(*problem, self._seed(), start)
+        self.sigmoids_, self.decision_weights_, self.follows_vote_ = odds
         return fit
 
     def _weighted_formulation(self, kernel: AnyKernel, data: TrainingSet) -> Formulation:
@@ -122,12 +126,15 @@ class BaseSVC(ScoresCollections, ClassifierMixin, BaseSVM):
     @takes_cupy
     @lazy
     def predict(self, X: Any) -> np.ndarray:
-        """The class of each row, by the vote of the class pairs; with `probability=True`, the likeliest."""
+        """The class of each row, by the vote of the class pairs.
+
+        With `probability=True` it is the class with the highest class weight × probability.
+        """
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         classes = len(self._model.counts)
         if self.is_calibrated_:
-            winners = self._probabilities(X).argmax(axis=1)
+            winners = Odds.of(vars(self)).labels(self._probabilities(X))
         elif self.break_ties and classes > 2:
             winners = self.decision_function(X).argmax(axis=1)
         else:
@@ -143,7 +150,7 @@ class BaseSVC(ScoresCollections, ClassifierMixin, BaseSVM):
         query = self._query(X)
         if self.sigmoids_ is None:
             raise NotFittedError("predict_proba is not available when fitted with probability=False")
-        return probabilities(self._predictor, self.sigmoids_, *query)
+        return Odds.of(vars(self)).probabilities(self._predictor, *query)
 
     @available_if(_gives_probabilities)
     @takes_cupy

@@ -33,9 +33,11 @@ PARAMETERS = {
     "shrinking": """bool
         Whether to set aside rows that are far from the margin until the end. It changes only the speed.""",
     "probability": """bool
-        Whether to fit probabilities on held-out decision values. `predict` is then the likeliest class.""",
+        Whether to fit probabilities on held-out decision values. `predict` is then the class with the
+        highest class weight × probability.""",
     "tol": """float
-        The fit ends when the KKT gap, in float64, is at most this.""",
+        The fit ends when the KKT gap, in float64, is at most this. For targets whose standard deviation is
+        below 1, it is multiplied by that.""",
     "cache_size": """float
         The most megabytes of kernel values to keep.""",
     "verbose": """bool
@@ -75,7 +77,7 @@ ATTRIBUTES = {
     "class_weight_": """ndarray of shape (n_classes,)
         The factor that `class_weight` gave each class.""",
     "convergence_": """Convergence
-        How the fit ended: its `objective`, `gap` and `reason`.""",
+        How the fit ended: its `objective`, `gap`, `reason` and, if it stopped short, `duality_gap`.""",
     "gamma_": """float or None
         The γ that was used, with a named kernel.""",
     "support_": """ndarray of shape (n_SV,)

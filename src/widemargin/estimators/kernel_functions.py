@@ -66,27 +66,36 @@ def function_rows(estimator: BaseEstimator, function: object, X: Any, reset: boo
     return X
 
 
-def _contents(X: Any) -> Iterable[bytes] | None:
-    """Each row as bytes that only its copies share, or None if only the function can compare rows."""
-    if sparse.issparse(X):
-        columns = X.indices.astype(np.int64)
-        return (
-            columns[start:end].tobytes() + X.data[start:end].tobytes() for start, end in pairwise(X.indptr)
-        )
-    if type(X) is np.ndarray and not X.dtype.hasobject:
+def _row_bytes(X: Any) -> Iterable[bytes]:
+    if not sparse.issparse(X):
         return (row.tobytes() for row in X)
+    columns = X.indices.astype(np.int64)
+    return (columns[start:end].tobytes() + X.data[start:end].tobytes() for start, end in pairwise(X.indptr))
+
+
+def _is_exact_in_float64(values: np.ndarray) -> bool:
+    """With no NaN, and no −0, which would be merged with 0."""
+    if values.dtype.kind not in "biuf" or values.itemsize > 8 or not values.size:
+        return False
+    is_in_range = -(2**53) < float(values.min()) <= float(values.max()) < 2**53
+    return is_in_range and not np.signbit(values[values == 0]).any()
+
+
+def _stand_ins(X: Any) -> Any:
+    """Rows of float64 that are equal only where X's are, or None if only the function can compare those."""
     if len(getattr(X, "shape", ())) < 2 and all(type(row) is str for row in X):
-        return (row.encode(errors="surrogatepass") for row in X)
-    return None
+        return np.unique(np.array(X, object), return_inverse=True)[1][:, None] + 1.0
+    if not (sparse.issparse(X) or (type(X) is np.ndarray and not X.dtype.hasobject)):
+        return None
+    if X.ndim == 2 and _is_exact_in_float64(X.data if sparse.issparse(X) else X):
+        return X.astype(np.float64) if sparse.issparse(X) else np.ascontiguousarray(X, np.float64)
+    digests = b"".join(blake2b(row, digest_size=16).digest() for row in _row_bytes(X))
+    return np.frombuffer(digests, "<u4").reshape(X.shape[0], -1).astype(np.float64)
 
 
 def function_set(X: Any, y: np.ndarray, weights: np.ndarray) -> TrainingSet:
-    """Copies are found through digests of the rows, since float64 would round distinct rows together."""
-    contents = _contents(X)
-    if contents is None:
-        return TrainingSet(X, y, weights, is_opaque=True)
-    digests = b"".join(blake2b(row, digest_size=16).digest() for row in contents)
-    numbers = np.frombuffer(digests, "<u4").reshape(len(y), -1).astype(np.float64)
-    data = TrainingSet(numbers, y, weights)
+    """Copies are found through numbers that stand for the rows."""
+    numbers = _stand_ins(X)
+    data = TrainingSet(numbers, y, weights, is_opaque=numbers is None)
     data.X = X
     return data

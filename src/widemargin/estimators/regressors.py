@@ -1,5 +1,6 @@
 """ε-SVR and ν-SVR."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.docstrings import documented
 from widemargin.estimators.inputs import checked_targets
 from widemargin.estimators.on_cluster import ScoresCollections, lazy
+from widemargin.estimators.scales import ScaleWarning
 from widemargin.formulations import EpsilonTube, Formulation, NuTube
 
 HARD_TUBE = 1e12  # Stands for C = ∞, whose dual may be unbounded. They agree unless a multiplier reaches it.
@@ -79,6 +81,14 @@ class SVR(BaseSVR):
             raise ValueError(
                 "With C=inf every row must lie within epsilon of the function, and with this kernel there is "
                 "no such function, as far as float64 can tell. Use a finite C."
+            )
+        targets = checked_targets(self, y, len(weights))[weights > 0] if not len(fit.support) else None
+        if targets is not None and 0 < (spread := float(np.ptp(targets))) <= 2 * self.epsilon:
+            warnings.warn(
+                f"The targets span {spread:.3g}, so all of them lie within epsilon={self.epsilon:g} of a "
+                "constant, and that constant is the model. Lower epsilon, or scale the targets.",
+                ScaleWarning,
+                stacklevel=3,
             )
         return fit
 

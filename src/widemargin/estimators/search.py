@@ -23,7 +23,7 @@ from widemargin.estimators.scoring import Judge, estimator_at
 from widemargin.estimators.search_results import cv_results, report_failures
 from widemargin.gram.matrix import row_count
 from widemargin.problems import TrainingSet
-from widemargin.tuning.axes import Axis, target_spread, typical_c, typical_gamma
+from widemargin.tuning.axes import Axis, typical_c, typical_gamma, typical_target
 from widemargin.tuning.climb import Climb
 from widemargin.tuning.fold import Fold
 from widemargin.tuning.grams import Grams, gamma_name
@@ -192,7 +192,7 @@ class BaseSearch(BaseEstimator, ABC):
         middle = gamma.values[len(gamma.values) // 2]
         C = typical_c(grams.at(grams.typical if isinstance(middle, str) else middle), data)
         if not is_classifier(self):
-            spread = target_spread(data)
+            spread = typical_target(data)
             C, epsilon = C * spread, self._axis("epsilons", NOT_NEGATIVE, spread / 8)
         return self._axis("Cs", self._C_RULE, C), gamma, epsilon
 

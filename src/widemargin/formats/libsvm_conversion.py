@@ -11,6 +11,7 @@ from widemargin.formats.libsvm_data import Rows, positions
 from widemargin.formats.libsvm_model import LibsvmModel
 from widemargin.gram.layout import entries, is_sparse
 from widemargin.kernels import RBF, Linear, Polynomial, Sigmoid, by_name
+from widemargin.linear_model import with_own_weights
 from widemargin.model import AnyKernel, Model
 from widemargin.multiclass import class_pairs, coefficient_row, pair_number
 from widemargin.runtime.caching import cached_property
@@ -157,7 +158,7 @@ class ImportedModel(Model):
         if model is None or not (is_precomputed or model.vectors.shape[1] == width):
             vectors = self.vectors if is_precomputed else _widened(self.vectors, width)
             model = reordered(Model(self.kernel, vectors, self.coefficients, self.biases, self.counts), order)
-            self._variants[order.tobytes()] = model
+            model = self._variants[order.tobytes()] = with_own_weights(model)
         return model, _widened(X, width)
 
 

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from widemargin.gram.layout import is_sparse
-from widemargin.kernels import Kernel
+from widemargin.kernels import Kernel, Linear
+from widemargin.linear_model import LinearModel
 from widemargin.model import Model
 
 
@@ -33,13 +34,12 @@ def check_fitted(kind: str, attributes: dict[str, Any]) -> None:
     _require(np.isfinite(model.coefficients).all() and not np.isnan(model.biases).any(), "NaN in the model")
 
     vectors, width = model.vectors, attributes.get("n_features_in_")
+    is_imported = hasattr(model, "file_order")
     _require(width is None or np.isscalar(width), "n_features_in_ is no number")
     if isinstance(model.kernel, Kernel):
-        values = vectors.data if is_sparse(vectors) else vectors
-        _require(_is_array(values, "f", values.shape) and np.isfinite(values).all(), "bad support vectors")
-        _require(not is_sparse(vectors) or vectors.has_canonical_format, "unsorted support vectors")
+        _require(_is_matrix(vectors), "bad support vectors")
         _require(vectors.ndim == 2 and vectors.shape[0] == total, "the support vectors are miscounted")
-        _require(width == vectors.shape[1] or type(model) is not Model, "n_features_in_ is not their width")
+        _require(width == vectors.shape[1] or is_imported, "n_features_in_ is not their width")
         model.kernel.for_columns(vectors.shape[1]).terms()  # Refuses bad columns, and too many factors.
     else:
         _require(model.kernel == "precomputed" and _is_array(vectors, "i", (total,)), "bad kernel")
@@ -49,13 +49,25 @@ def check_fitted(kind: str, attributes: dict[str, Any]) -> None:
     _require(classes == 1 or attributes["classes_"].shape == (classes,), "classes_ is miscounted")
     if (sigmoids := attributes.get("sigmoids_")) is not None:
         _require(_is_array(sigmoids, "f", (functions, 2)) and np.isfinite(sigmoids).all(), "bad sigmoids")
-    if type(model) is not Model:
+    if (weights := attributes.get("decision_weights_")) is not None:
+        _require(_is_array(weights, "f", (classes,)), "bad class weights")
+    _require(attributes.get("follows_vote_", False) in (False, classes > 2), "follows_vote_ needs a vote")
+    if isinstance(model, LinearModel):
+        _require(isinstance(model.kernel, Linear), "w needs a linear kernel")
+        _require(_is_matrix(model.w) and model.w.shape == (functions, vectors.shape[1]), "bad w")
+    if is_imported:
         _require(np.array_equal(np.sort(model.file_order), np.arange(classes)), "bad order of classes")
 
 
 def _is_array(value: Any, kind: str, shape: tuple[int, ...]) -> bool:
     is_array = type(value) is np.ndarray and value.dtype.kind == kind and value.shape == shape
     return is_array and (kind != "f" or value.itemsize == 8)
+
+
+def _is_matrix(value: Any) -> bool:
+    values = value.data if is_sparse(value) else value
+    is_canonical = not is_sparse(value) or value.has_canonical_format
+    return bool(_is_array(values, "f", values.shape) and np.isfinite(values).all() and is_canonical)
 
 
 def _require(holds: Any, otherwise: str) -> None:

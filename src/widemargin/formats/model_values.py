@@ -24,6 +24,7 @@ from widemargin.runtime.arrays import check_shape
 ESTIMATORS = dict.fromkeys(["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "SVCCV", "SVRCV", "TableSVM"], "")
 CLASSES = {
     "Model": "model",
+    "LinearModel": "linear_model",
     "ImportedModel": "formats.libsvm_conversion",
     "Convergence": "assembly",
     **dict.fromkeys(["Linear", "Polynomial", "RBF", "Laplacian", "Sigmoid"], "kernels"),

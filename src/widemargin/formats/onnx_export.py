@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from widemargin import kernels
-from widemargin.calibration import LEAST_PROBABILITY
 from widemargin.formats.model_file import check_estimator, final_svm
 from widemargin.gram.layout import is_sparse
 from widemargin.kernels.columns import positions
 from widemargin.model import Model
 from widemargin.multiclass import class_pairs, coefficient_row, pair_number
+from widemargin.probabilities import LEAD, LEAST_PROBABILITY, Odds
+from widemargin.runtime.simd import EXP2_FLOOR
 
 if TYPE_CHECKING:
     from widemargin.formats.onnx_graph import Graph, Value
@@ -78,7 +79,9 @@ class _Expansion:
         model, classes = self.model, len(self.model.counts)
         if not model.counts.any():
             return X.reduce("Sum", 1, keep=True) * np.zeros(len(model.biases)) + model.biases
-        if isinstance(model.kernel, kernels.Linear) and len(model.biases) < model.counts.sum():
+        if model.predicts_from_w or (
+            isinstance(model.kernel, kernels.Linear) and len(model.biases) < model.counts.sum()
+        ):
             return X @ _dense(X.graph, model.primal_weights()).T + model.biases
         K = (
             X.take(model.vectors)
@@ -116,9 +119,9 @@ class _Expansion:
             case kernels.Sigmoid(gamma, coef0):
                 return (X @ Z.T * float(gamma) + float(coef0)).op("Tanh")
             case kernels.Laplacian(gamma, norm):
-                return (self.differences(X, Z).reduce(f"L{norm}", 2) * -float(gamma)).op("Exp")
+                return _decay(self.differences(X, Z).reduce(f"L{norm}", 2) * -float(gamma))
             case kernels.RBF(gamma):
-                return (self.squared_distances(X, Z, gamma) * -float(gamma)).op("Exp")
+                return _decay(self.squared_distances(X, Z, gamma) * -float(gamma))
         raise ValueError(f"ONNX cannot hold the kernel {kernel!r}, which calls a Python function.")
 
     def differences(self, X: Value, Z: np.ndarray) -> Value:
@@ -140,19 +143,23 @@ def _results(svm: Any, values: Value) -> dict[str, tuple[Value, Any, list[int]]]
     if not hasattr(svm, "decision_function"):
         return {"predict": (f, float, [])}
     shape: list[int]
+    # A value of 0 is a vote for the later class of its pair in this order, and equal votes elect the earlier.
+    order = getattr(svm.model_, "file_order", np.arange(max(2, classes)))
     if classes <= 2:
+        first_wins = f > 0.0 if order[0] == 0 else (f * -1.0 > 0.0).op("Not")
         winners, decision, shape = (
-            (f > 0.0).op("Not").astype(np.int64),
+            first_wins.op("Not").astype(np.int64),
             f * (-1.0 if classes == 2 else 1.0),
             [],
         )
     else:
-        pairs, is_first = _rivals(classes)
-        own = values.take(pairs)  # [row, class, rival]
-        votes = (own > 0.0).op("Equal", is_first).astype(float).reduce("Sum", 2)
-        sums = (own * np.where(is_first, 1.0, -1.0)).reduce("Sum", 2)
-        scores = votes + sums / (3.0 * (sums.op("Abs") + 1.0))
-        order = getattr(svm.model_, "file_order", np.arange(classes))  # A tie goes to the earliest of these.
+        (pairs, is_first), rank = _rivals(classes), np.argsort(order)
+        margins = values.take(pairs) * np.where(is_first, 1.0, -1.0)  # [row, class, rival]
+        rivals = np.arange(classes - 1) + is_first
+        votes = _wins(margins, wins_ties=rank[:, None] > rank[rivals])
+        sums = margins.reduce("Sum", 2)
+        # As in scikit-learn, the scores count a value of 0 for the pair's first class.
+        scores = _wins(margins, wins_ties=is_first) + sums / (3.0 * (sums.op("Abs") + 1.0))
         winners = (
             _argmax(scores)
             if svm.break_ties
@@ -163,10 +170,34 @@ def _results(svm: Any, values: Value) -> dict[str, tuple[Value, Any, list[int]]]
     results = {"predict": (winners, np.int64, []), "decision_function": (decision, float, shape)}
     if getattr(svm, "sigmoids_", None) is not None:
         shares = _probabilities(values * svm.sigmoids_[:, 0] + svm.sigmoids_[:, 1], classes)
+        odds = Odds.of(vars(svm))
+        weights = np.ones(classes) if odds.class_weights is None else odds.class_weights
+        if odds.follows_vote:
+            shares = _conceded(shares * weights, _argmax(votes), classes) * (1 / weights)
+            shares = shares / shares.reduce("Sum", 1, keep=True)
         results["predict_proba"] = shares, float, [classes]
         if svm.is_calibrated_:
-            results["predict"] = _argmax(shares), np.int64, []
+            results["predict"] = _argmax(shares * weights), np.int64, []
     return results
+
+
+def _conceded(stakes: Value, winners: Value, classes: int) -> Value:
+    """The weighted probabilities of `Odds.conceded`."""
+    is_winner = winners.expand(1).op("Equal", np.arange(classes)).astype(float)
+    level = ((stakes * is_winner).reduce("Sum", 1, keep=True) + stakes.reduce("Max", 1, keep=True)) * 0.5
+    return stakes.op("Min", level).op("Max", is_winner * level * (1 + LEAD))
+
+
+def _wins(margins: Value, wins_ties: np.ndarray) -> Value:
+    """[row, class]: how many of its rivals it beats."""
+    return (
+        (margins > 0.0).op("Or", margins.op("Equal", 0.0).op("And", wins_ties)).astype(float).reduce("Sum", 2)
+    )
+
+
+def _decay(exponent: Value) -> Value:
+    """exp, with the tiles' exact 0 far from every support vector, where a bias of 0 is a tie."""
+    return (exponent.op("Exp") - 2.0**EXP2_FLOOR).op("Max", 0.0)
 
 
 def _probabilities(z: Value, classes: int) -> Value:

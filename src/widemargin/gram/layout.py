@@ -16,7 +16,7 @@ from widemargin.runtime.compiler import compiled, frozen
 from widemargin.runtime.simd import element, filled, fma, lanes, load, total
 
 SPARSE_COST = 2.5  # A stored sparse value costs the tile as much as this many dense columns.
-DOMINANT_COST = 32  # And this many more if it dwarfs the others: distances between rows with it are redone.
+DOMINANT_COST = 13  # That many times more if it dwarfs the others: distances between rows with it are redone.
 SAMPLE = 256  # Rows that are enough to judge density and to find a centre.
 MEASURES = {LAPLACIAN_L1: tiles.ABSOLUTES, LAPLACIAN_L2: tiles.SQUARES}
 NO_VALUES, NO_COLUMNS = frozen(np.empty(0)), frozen(np.empty(0, np.int32))
@@ -102,9 +102,9 @@ class Split:
         if is_sparse(X) and width > 4 * len(columns) + 2**16:
             self.known, columns = np.unique(np.append(columns, width), return_inverse=True)
             columns, width = columns[:-1], len(self.known)
-        cost = sparse_cost * np.bincount(columns, minlength=width)
-        cost += DOMINANT_COST * np.bincount(columns[_is_dominant(values)], minlength=width)
-        is_full = cost > X.shape[0]
+        counts = np.bincount(columns, minlength=width)
+        counts += DOMINANT_COST * np.bincount(columns[_is_dominant(values)], minlength=width)
+        is_full = sparse_cost * counts > X.shape[0]
         self.place = np.where(is_full, np.cumsum(is_full) - 1, -np.cumsum(~is_full)).astype(np.int32)
         self.dense_width = int(is_full.sum())
         self.sparse_width = len(is_full) - self.dense_width

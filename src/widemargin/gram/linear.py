@@ -9,23 +9,61 @@ from widemargin.gram.layout import SPARSE_COST
 from widemargin.gram.matrix import DOUBLE, WORK_FOR_A_THREAD
 from widemargin.gram.tiled import KernelGram
 from widemargin.gram.tiles import Rows
-from widemargin.runtime.compiler import compiled
+from widemargin.runtime.compiler import compiled, inner
 from widemargin.runtime.simd import element, filled, fma, lanes, load, total
 from widemargin.runtime.threads import parallel_map
+
+SPLITTER = 2.0**27 + 1
+
+
+@inner
+def _halves(a: float) -> tuple[float, float]:
+    """Two numbers of 26 bits that add up to a, so that their products are exact (Dekker, 1971)."""
+    high = SPLITTER * a - (SPLITTER * a - a)
+    return high, a - high
+
+
+@inner
+def _add_product(total: float, error: float, a: float, b: float) -> tuple[float, float]:
+    """total + a·b, and `error` plus what rounding took from the product and from the sum."""
+    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
+    product = a * b
+    error += a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+    result = total + product
+    added = result - total
+    return result, error + ((total - (result - added)) + (product - added))
 
 
 @compiled
 def _add_rows(
-    rows: Rows, index: np.ndarray, weights: np.ndarray, dense: np.ndarray, sparse: np.ndarray
+    rows: Rows, index: np.ndarray, weights: np.ndarray, edges: np.ndarray, out: np.ndarray, errors: np.ndarray
 ) -> None:
-    for k in range(len(index)):
-        row, weight = index[k], weights[k]
-        x = rows.dense[row]
-        for column in range(len(dense)):
-            dense[column] += weight * x[column]
-        if len(rows.values):
-            for entry in range(rows.starts[0, row], rows.starts[0, row + 1]):
-                sparse[element(rows.columns, entry)] += weight * element(rows.values, entry)
+    width = rows.dense.shape[1]
+    for function in range(len(out)):
+        w = out[function]
+        for k in range(edges[function], edges[function + 1]):
+            row, weight = index[k], weights[k]
+            x = rows.dense[row]
+            for c in range(width):
+                w[c], errors[c] = _add_product(w[c], errors[c], weight, x[c])
+            if len(rows.values):
+                for entry in range(rows.starts[0, row], rows.starts[0, row + 1]):
+                    c = width + element(rows.columns, entry)
+                    w[c], errors[c] = _add_product(w[c], errors[c], weight, element(rows.values, entry))
+        for c in range(len(w)):
+            w[c], errors[c] = w[c] + errors[c], 0.0
+
+
+def weighted_sums(
+    rows: Rows, index: np.ndarray, weights: np.ndarray, edges: np.ndarray, width: int
+) -> np.ndarray:
+    """[function, column]: w = Σ weights[k] · row index[k] between two edges, dense columns first.
+
+    It is summed in twice float64's precision, so that it does not depend on the order of terms that cancel.
+    """
+    out = np.zeros((len(edges) - 1, width))
+    _add_rows(rows, index, weights, edges, out, np.zeros(width))
+    return out
 
 
 @compiled
@@ -63,8 +101,9 @@ class LinearGram(KernelGram):
         dtype: np.dtype = DOUBLE,
         threads: int = 1,
     ) -> np.ndarray:
-        w = np.zeros(self.right.double.dense.shape[1]), np.zeros(self.sparse_width)
-        _add_rows(self.right.double, rights, self.layout.terms[0].factor * weights, *w)
+        weights, edges = self.layout.terms[0].factor * weights, np.array([0, len(rights)])
+        (whole,) = weighted_sums(self.right.double, rights, weights, edges, self.width)
+        w = whole[: self.width - self.sparse_width], whole[self.width - self.sparse_width :]
         # Rows are read several times faster in the order in which they are stored.
         count = len(self.left.double.dense)
         rows = np.arange(count) if count < 6 * len(lefts) else lefts

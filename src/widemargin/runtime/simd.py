@@ -51,6 +51,7 @@ EXP2_SERIES = {
         0.6931471805599453,
     ),
 }
+EXP2_FLOOR = -512.0  # In float64, 2**x is exactly 0 from here down.
 I32 = ir.IntType(32)
 intrinsic: Any = extending.intrinsic
 
@@ -166,7 +167,9 @@ def _maximum(builder: Any, a: Any, b: Any) -> Any:
 
 def _exp2(builder: Any, x: Any) -> Any:
     """2**x = 2**whole · 2**fraction, for x ≤ 0. The result never falls into the slow subnormal range."""
-    bits, mantissa, floor = (32, 23, -64.0) if isinstance(x.type.element, ir.FloatType) else (64, 52, -512.0)
+    bits, mantissa, floor = (
+        (32, 23, -64.0) if isinstance(x.type.element, ir.FloatType) else (64, 52, EXP2_FLOOR)
+    )
     integers = ir.VectorType(ir.IntType(bits), x.type.count)
 
     def constant(number: float, kind: Any = x.type) -> Any:

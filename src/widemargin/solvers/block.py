@@ -50,6 +50,8 @@ VECTORS = 8
 
 # Once steps revisit the same variables, going past each minimum gets there sooner, as in SOR.
 OVER_RELAXATION = 1.5
+# Smaller steps, times a kernel value, would be subnormal numbers, which are slow.
+LEAST_SINGLE_STEP, LEAST_DOUBLE_STEP = 1e-30, 1e-150
 
 
 class Block(NamedTuple):
@@ -128,7 +130,7 @@ def smo(block: Block, rules: Rules, goal: float, most_steps: int) -> None:
     """Pair steps among the members until their gap is at most `goal`. Two groups take turns."""
     K, working, counters = block.kernel, block.working, block.counters
     group = idle = i = j = 0
-    step = 0.0
+    step, least_step = 0.0, LEAST_SINGLE_STEP if K.itemsize == 4 else LEAST_DOUBLE_STEP
     while True:
         first, top = update_and_find_first(block, group, i, j, step)
         if idle == rules.groups or counters[STEPS] >= most_steps:
@@ -146,7 +148,7 @@ def smo(block: Block, rules: Rules, goal: float, most_steps: int) -> None:
                 for t in i, j:
                     load_member(block, rules, t)
                 counters[STEPS] += 1
-                step = step if step > 1e-30 else 0.0  # Subnormal numbers are slow.
+                step = step if step > least_step else 0.0
         group = rules.groups - 1 - group
 
 

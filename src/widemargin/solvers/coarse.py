@@ -10,9 +10,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from widemargin.dual import COST, MINUS, PLUS, ROOM, Dual, Solution, beta_of, meet_sums, multipliers_at_zero
+from widemargin.dual import COST, MINUS, PLUS, ROOM, Dual, Fitted, meet_sums, multipliers_at_zero
 from widemargin.gram.matrix import Gram
 from widemargin.losses import HINGE
+from widemargin.solvers.primal import Candidate, Primal
 
 STRIDE = 3  # Rows are in hash order within each class, so every third one is a fair sample.
 
@@ -23,12 +24,15 @@ def is_tall(gram: Gram, dual: Dual) -> bool:
     return bool(np.isfinite(dual.multipliers[:, :, ROOM]).all())
 
 
-def coarse_start(gram: Gram, dual: Dual, solve: Callable[[Dual], Solution], threads: int) -> Dual:
-    """One problem, with each multiplier at the bound that the sample's solution implies."""
+def coarse_start(
+    gram: Gram, primal: Primal, solve: Callable[[Dual], Fitted], threads: int
+) -> tuple[Dual, int]:
+    """The problem with each multiplier at the bound that the sample's solution implies, and its steps."""
+    dual = primal.dual
     costs = dual.multipliers[:, :, COST]
     totals, sampled = costs.sum(axis=0), costs[::STRIDE].sum(axis=0)
     if (sampled < totals / (10 * STRIDE)).any():
-        return dual
+        return dual, 0
     multipliers = multipliers_at_zero(*(costs[::STRIDE] * (totals / np.where(sampled, sampled, 1))).T)
     rows, edges = dual.rows[::STRIDE].copy(), np.array([0, len(multipliers)])
     meet_sums(multipliers, edges, dual.side_sums())
@@ -36,10 +40,12 @@ def coarse_start(gram: Gram, dual: Dual, solve: Callable[[Dual], Solution], thre
         replace(dual, rows=rows, target=dual.target[::STRIDE].copy(), multipliers=multipliers, edges=edges)
     )
 
-    gradient, outcome = (
-        dual.target - gram.matvec(dual.rows, rows, beta_of(solution.multipliers), threads=threads),
-        solution.outcomes[0],
+    beta, (outcome,) = np.zeros(len(dual.rows)), solution.outcomes
+    beta[::STRIDE] = solution.beta
+    gradient = dual.target - gram.matvec(dual.rows, rows, solution.beta, threads=threads)
+    primal.offer(
+        coarse_start, Candidate(0.0, beta, gradient, (outcome["plus_level"], outcome["minus_level"]))
     )
     rises = gradient - dual.rules.epsilon > outcome["plus_level"]
     falls = gradient + dual.rules.epsilon < outcome["minus_level"]
-    return dual.started_from(costs[:, PLUS] * rises - costs[:, MINUS] * falls)
+    return dual.started_from(costs[:, PLUS] * rises - costs[:, MINUS] * falls), int(outcome["steps"])

@@ -28,6 +28,10 @@ class Options:
         return int(self.max_iter) if 0 <= self.max_iter < 2**62 else 2**62
 
     @property
+    def has_limit(self) -> bool:
+        return self.max_iter >= 0 or self.max_time is not None
+
+    @property
     def cache_bytes(self) -> int:
         return int(min(float(self.cache_size), 2**30) * 2**20)
 

@@ -20,6 +20,7 @@ from widemargin.losses import HINGE, LOSSES, SQUARED_HINGE, multiplier_at, penal
 from widemargin.runtime.compiler import compiled
 from widemargin.solvers.control import Options, Watch
 from widemargin.solvers.low_rank import LowRank
+from widemargin.solvers.primal import Primal
 
 PAIR_STEPS = 150  # As many for each row cost about as much as the finish.
 FIRST_RANK = 64
@@ -56,8 +57,9 @@ class Newton:
     """One problem's primal point (β, b), from zero. Variables with no cost take no part."""
 
     def __init__(
-        self, gram: Gram, dual: Dual, tol: float, options: Options, watch: Watch, threads: int
+        self, gram: Gram, primal: Primal, tol: float, options: Options, watch: Watch, threads: int
     ) -> None:
+        self.primal, dual = primal, primal.dual
         self.gram, self.dual, self.tol, self.watch, self.threads = gram, dual, tol, watch, threads
         self.loss = next(loss for loss in LOSSES.values() if loss.code == dual.rules.loss)
         costs = dual.multipliers[:, :, COST]
@@ -78,6 +80,8 @@ class Newton:
         best, least_gap, lowest, idle = None, 1.0, np.inf, 0
         while idle < MOST_IDLE_STEPS:
             implied, objective = self.implied(self.f), self.objective()
+            if objective < lowest:
+                self.offer()
             alpha, room, gap = self.dual_point(implied)
             idle = 0 if gap < least_gap / 2 or objective < lowest * (1 - 1e-13) else idle + 1
             if gap < least_gap:
@@ -94,6 +98,16 @@ class Newton:
                 np.bincount(self.members, self.beta, len(self.dual.rows))
             ).multipliers
         return best
+
+    def offer(self) -> None:
+        """Its steps pass good models long before they reach multipliers that are feasible."""
+        beta, residual = np.zeros(len(self.dual.rows)), self.dual.target.copy()
+        beta[self.members] = self.beta
+        residual[self.members] -= self.f - self.b
+        if len(self.members) < len(beta):  # Rows that are held out have values too.
+            others = np.setdiff1d(np.arange(len(beta)), self.members)
+            residual[others] -= self.times_K(self.dual.rows[others], self.rows, self.beta)
+        self.primal.offer(Newton, self.primal.candidate(beta, residual, (self.b, self.b)))
 
     def implied(self, f: np.ndarray) -> Implied:
         out = Implied(*np.empty((3, len(f))))

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.dual import ALPHA, COST, MINUS, PLUS, ROOM, Rules
+from widemargin.dual import ALPHA, COST, MINUS, OUTCOME, PLUS, ROOM, Dual, Rules
 from widemargin.losses import NEGLIGIBLE, is_logarithmic, penalty, penalty_slope
 from widemargin.runtime.compiler import compiled, inner
-from widemargin.runtime.simd import filled, lanes, largest, load, maximum
+from widemargin.runtime.simd import aligned, filled, lanes, largest, load, maximum, whole_vectors
 
 RISE, FALL = 1.0, -1.0
 
@@ -123,6 +123,18 @@ def summarise(variables: Variables, target: np.ndarray, rules: Rules, outcomes: 
                 free, slopes = free + 1, slopes + gradient[t] + up[t]
         outcome.minus_level = slopes / free if free else middle(top, bottom)
         if group == PLUS:
-            outcome.plus_level = outcome.minus_level
+            outcome.plus_level, outcome.top = outcome.minus_level, top
         gap = max(gap, top - bottom)
-    outcome.objective, outcome.gap = objective, gap
+    outcome.objective, outcome.gap, outcome.primal = objective, gap, 0.0
+
+
+def outcome_at(dual: Dual, multipliers: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+    """`summarise` for a lone problem at any point."""
+    groups, length = dual.rules.groups, whole_vectors(len(gradient), float)
+    vectors = aligned((1 + 2 * groups) * length, float).reshape(-1, length)
+    vectors[0, : len(gradient)], vectors[0, len(gradient) :] = gradient, 0
+    variables = Variables(multipliers, vectors[0], vectors[1 : 1 + groups], vectors[1 + groups :])
+    set_offsets(variables, dual.rules, np.arange(len(gradient)))
+    outcomes = np.zeros(1, OUTCOME)
+    summarise(variables, dual.target, dual.rules, outcomes, 0)
+    return outcomes

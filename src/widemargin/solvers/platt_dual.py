@@ -7,12 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from widemargin.dual import ALPHA, COST, MINUS, OUTCOME, PLUS, ROOM, Dual, Reason, Solution
-from widemargin.gram.matrix import DOUBLE, Gram
+from widemargin.dual import ALPHA, COST, MINUS, PLUS, ROOM, Dual, Reason, Solution
+from widemargin.gram.matrix import Gram
 from widemargin.losses import HINGE
-from widemargin.runtime.simd import aligned, whole_vectors
 from widemargin.solvers.control import Options, Watch
-from widemargin.solvers.optimality import Variables, set_offsets, summarise
+from widemargin.solvers.optimality import outcome_at
 from widemargin.solvers.platt import NO_ROW, Move, Platt, Rows, find_violator
 
 READ_AHEAD = 23
@@ -97,17 +96,6 @@ def solve_platt(gram: Gram, dual: Dual, tol: float, options: Options, watch: Wat
     multipliers[order, side, ROOM] = C - platt.rows.alpha
     gradient = dual.target.copy()
     gradient[order] -= (platt.rows.E + platt.rows.y - platt.b) / scale
-    solution = _summarised(dual, multipliers, gradient)
+    solution = Solution(multipliers, gradient, outcome_at(dual, multipliers, gradient))
     solution.outcomes["steps"], solution.outcomes["reason"] = steps, reason
     return solution
-
-
-def _summarised(dual: Dual, multipliers: np.ndarray, gradient: np.ndarray) -> Solution:
-    groups, length = dual.rules.groups, whole_vectors(len(gradient), DOUBLE)
-    vectors = aligned((1 + 2 * groups) * length, DOUBLE).reshape(-1, length)
-    vectors[0, : len(gradient)], vectors[0, len(gradient) :] = gradient, 0
-    variables = Variables(multipliers, vectors[0], vectors[1 : 1 + groups], vectors[1 + groups :])
-    set_offsets(variables, dual.rules, np.arange(len(gradient)))
-    outcomes = np.zeros(1, OUTCOME)
-    summarise(variables, dual.target, dual.rules, outcomes, 0)
-    return Solution(multipliers, gradient, outcomes)

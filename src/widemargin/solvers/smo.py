@@ -3,7 +3,7 @@
 import math
 
 from widemargin.dual import Reason, Solution
-from widemargin.gram.matrix import SINGLE
+from widemargin.gram.matrix import DOUBLE, SINGLE
 from widemargin.solvers.control import Options, Watch
 from widemargin.solvers.protocol import AnyState
 from widemargin.solvers.subproblem import Pace
@@ -12,6 +12,7 @@ AIM = 0.8  # Aim below the tolerance, so that rounding seldom undoes a finished 
 BLOCK_GOAL = 0.3  # A block is solved until its gap is this share of the whole problem's.
 WAKE_AT = 20  # Sleepers are checked once at this multiple of `tol`, before its last digits are paid for.
 MOST_FAILURES = 8
+NOISE_MARGIN = 30  # Noise was at most three times the resolution, which is only an estimate.
 LEAST_SINGLE_GAP = 1e-15  # Slopes are squared, and float32 would soon round that to zero.
 STEPS_AFTER_NEWTON = 2e6  # Where float64 defeats Newton's method, pair steps might crawl for ever.
 
@@ -54,8 +55,11 @@ def block_smo(state: AnyState, tol: float, options: Options, watch: Watch, steps
             state.verify(goal)
             gap, goal = state.gap_and_goal(tol)
             # Where float64's own noise nears the goal, leave it some room, if a few more rounds can.
-            has_room = gap <= goal / 3 or progress.failures > 2 or state.dtype == SINGLE
-            if gap <= goal and (has_room or state.resolution() < goal):
+            has_room = gap <= goal / 3 or progress.failures > 2
+            resolution = state.resolution() if state.dtype == DOUBLE else 0.0
+            # Prediction adds the same terms in another order, and the gap must hold for that too.
+            noise = state.noise() if NOISE_MARGIN * resolution > goal >= gap else 0.0
+            if gap + noise <= goal and (has_room or resolution < goal):
                 reason = Reason.OPTIMAL
                 break
             progress.failures += 1
@@ -94,7 +98,7 @@ def block_smo(state: AnyState, tol: float, options: Options, watch: Watch, steps
     outcome = solution.outcomes[0]
     if reason <= Reason.PRECISION and state.rules.margin_cap > 0:
         margin = (outcome["minus_level"] - outcome["plus_level"]) / 2
-        doubt = max(outcome["gap"] * (reason == Reason.PRECISION), state.resolution())
+        doubt = max(outcome["gap"] * (reason == Reason.PRECISION), state.resolution(of_typical_row=True))
         reason = reason if margin > 10 * doubt else Reason.NO_MARGIN
     if not math.isfinite(outcome["objective"]):
         reason = Reason.UNBOUNDED

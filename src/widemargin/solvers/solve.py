@@ -1,4 +1,4 @@
-"""The solvers' one door: a `Dual` and a `Gram` in, a `Solution` out."""
+"""The solvers' one door: a `Dual` and a `Gram` in, the `Fitted` models out."""
 
 from abc import abstractmethod
 from dataclasses import replace
@@ -6,13 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from widemargin.dual import OUTCOME, Dual, Reason, Solution
+from widemargin.dual import OUTCOME, STOPPED_SHORT, Dual, Fitted, Reason, Solution, beta_of
 from widemargin.gram.matrix import Gram
 from widemargin.gram.tiled import TileGram
 from widemargin.solvers.batch import UNFINISHED, solve_batch
 from widemargin.solvers.coarse import coarse_start, is_tall
 from widemargin.solvers.control import Options, Watch
 from widemargin.solvers.platt_dual import solve_platt
+from widemargin.solvers.primal import Primal
 from widemargin.solvers.smo import block_smo
 from widemargin.solvers.state import State
 
@@ -42,40 +43,65 @@ def far_level(target: np.ndarray) -> float:
     return median if abs(median) > FAR_TARGET else 0.0
 
 
-def solve(gram: Gram, dual: Dual, options: Options, watch: Watch, threads: int = 1) -> Solution:
+def solve(gram: Gram, dual: Dual, options: Options, watch: Watch, threads: int = 1) -> Fitted:
     """Solve each of the dual's problems in turn."""
     if level := far_level(dual.target):
-        solution = solve(gram, replace(dual, target=dual.target - level), options, watch, threads)
-        for values in solution.gradient, solution.outcomes["plus_level"], solution.outcomes["minus_level"]:
+        fitted = solve(gram, replace(dual, target=dual.target - level), options, watch, threads)
+        for values in fitted.gradient, fitted.outcomes["plus_level"], fitted.outcomes["minus_level"]:
             values += level
-        return solution
-    tol = float(options.tol * dual.tolerance_scale)
+        return fitted
+    tol, primals = float(options.tol * dual.tolerance_scale), dict[int, Primal]()
     if options.solver == "platt":
-        return _solve_by_platt(gram, dual, tol, options, watch, threads)
+        solution = _solve_by_platt(gram, dual, tol, options, watch, threads)
+    else:
+        solution = _solve_by_blocks(gram, dual, tol, options, watch, threads, primals)
+
+    latest = beta_of(solution.multipliers)
+    short = [p for p, reason in enumerate(solution.outcomes["reason"].tolist()) if reason in STOPPED_SHORT]
+    fitted = Fitted(latest.copy() if short else latest, solution.gradient, solution.outcomes, latest)
+    for p in short:
+        own = slice(*dual.edges[p : p + 2])
+        last = Solution(solution.multipliers[own], solution.gradient[own], solution.outcomes[p : p + 1])
+        best = (primals.get(p) or Primal(dual.problem(p))).best(last, gram)
+        fitted.beta[own], fitted.gradient[own], fitted.outcomes[p : p + 1], _ = best
+    return fitted
+
+
+def _solve_by_blocks(
+    gram: Gram,
+    dual: Dual,
+    tol: float,
+    options: Options,
+    watch: Watch,
+    threads: int,
+    primals: dict[int, Primal],
+) -> Solution:
+    """`primals` gains the models that each problem passes, if it stops short."""
     first_pass = None
     if isinstance(gram, RemoteGram):
         first_pass = partial(gram.solve, options=options, watch=watch)
     elif isinstance(gram, TileGram) and is_small(gram, int(np.diff(dual.edges).max()), options):
         first_pass = partial(solve_batch, gram)
-    if first_pass is not None:
-        most_steps = 0 if watch.is_late() else options.most_steps
-        solution = first_pass(dual, tol, most_steps)
-        unfinished = np.flatnonzero(solution.outcomes["reason"] == UNFINISHED).tolist()
-        if unfinished:
-            dual = replace(dual, multipliers=solution.multipliers, is_warm=True)
+    if first_pass is None:
+        solution = Solution(dual.multipliers.copy(), np.empty(len(dual.rows)), np.zeros(len(dual), OUTCOME))
+        solution.outcomes["reason"] = UNFINISHED
     else:
-        solution = Solution(
-            np.empty_like(dual.multipliers), np.empty(len(dual.rows)), np.zeros(len(dual), OUTCOME)
-        )
-        unfinished = list(range(len(dual)))
-    for p in unfinished:
+        solution = first_pass(dual, tol, 0 if watch.is_late() else options.most_steps)
+
+    for p in np.flatnonzero(solution.outcomes["reason"] == UNFINISHED).tolist():
         problem, own = dual.problem(p), slice(*dual.edges[p : p + 2])
-        if is_tall(gram, problem) and options.max_iter < 0:
+        primal, steps = Primal(problem), int(solution.outcomes["steps"][p])
+        if first_pass is not None:
+            if problem.is_warm and options.has_limit:
+                primal.offer_start(gram)
+            problem = replace(problem, multipliers=solution.multipliers[own], is_warm=True)
+        elif is_tall(gram, problem):
             roughly = partial(solve, gram, options=replace(options, tol=0.01), watch=watch, threads=threads)
-            problem = coarse_start(gram, problem, roughly, threads)
-        steps = int(solution.outcomes["steps"][p])
-        solved = block_smo(State(gram, problem, options, threads), tol, options, watch, steps)
+            problem, steps = coarse_start(gram, primal, roughly, threads)
+        solved = block_smo(State(gram, problem, options, threads, primal), tol, options, watch, steps)
         solution.multipliers[own], solution.gradient[own], solution.outcomes[p : p + 1] = solved
+        if solved.outcomes["reason"][0] in STOPPED_SHORT:
+            primals[p] = primal
     return solution
 
 
@@ -83,7 +109,8 @@ def _solve_by_platt(
     gram: Gram, dual: Dual, tol: float, options: Options, watch: Watch, threads: int
 ) -> Solution:
     if dual.rules.margin_cap > 0:  # With no margin its multipliers would rise for ever, so find out first.
-        nearest = solve(gram, dual, replace(options, solver="block", tol=1.0, max_iter=-1), watch, threads)
+        roughly = replace(options, max_iter=-1)
+        nearest = _solve_by_blocks(gram, dual, dual.tolerance_scale, roughly, watch, threads, {})
         if (nearest.outcomes["reason"] > Reason.MAX_TIME).any():
             return nearest
     parts = [solve_platt(gram, dual.problem(p), tol, options, watch, threads) for p in range(len(dual))]

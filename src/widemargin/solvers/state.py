@@ -18,6 +18,7 @@ from widemargin.solvers.optimality import (
     set_offsets,
     summarise,
 )
+from widemargin.solvers.primal import Primal
 from widemargin.solvers.selection import GOLDEN, sample_violators
 from widemargin.solvers.subproblem import Subproblem
 
@@ -64,8 +65,11 @@ class State:
 
     SPARE = 0  # Places in `variables` beyond the active ones.
 
-    def __init__(self, gram: Gram, dual: Dual, options: Options, threads: int = 1) -> None:
-        self.gram, self.dual, self.rules = gram, dual, dual.rules
+    def __init__(
+        self, gram: Gram, dual: Dual, options: Options, threads: int = 1, primal: Primal | None = None
+    ) -> None:
+        """`primal` is offered the models that it passes, in case the fit stops short."""
+        self.gram, self.dual, self.rules, self.primal = gram, dual, dual.rules, primal
         self.options, self.threads = options, threads
         # With more columns than rows most rows end up free, and verifying them would repeat all the work.
         is_all_free = gram.width > 2 * len(dual.rows) and 8 * len(dual.rows) ** 2 <= options.cache_bytes
@@ -104,11 +108,21 @@ class State:
         self._activate(self.everyone)
         self.kept = np.flatnonzero(np.equal(self.variables.up, self.variables.down).any(axis=0))
         self.support = int(np.count_nonzero(beta_of(self.multipliers)))
+        self._offer()
 
-    def _expansion(self, members: np.ndarray, beta: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    def _offer(self) -> None:
+        """A fit can stop short only at a limit, or in float64. P needs every variable's gradient."""
+        if self.primal and not self.asleep and (self.options.has_limit or self.dtype == DOUBLE):
+            multipliers, gradient, (outcome,) = self.solution()
+            levels = outcome["plus_level"], outcome["minus_level"]
+            self.primal.offer(
+                self.dtype, self.primal.candidate(beta_of(multipliers), gradient.copy(), levels)
+            )
+
+    def _expansion(self, members: np.ndarray, beta: np.ndarray, dtype: np.dtype, way: int = 1) -> np.ndarray:
         support = np.flatnonzero(beta != 0)
         if dtype == DOUBLE:  # Mix the classes, so that partial sums stay small and keep their digits.
-            support = support[np.argsort(support * GOLDEN & 0xFFFFFFFF)]
+            support = support[np.argsort(support * GOLDEN & 0xFFFFFFFF)[::way]]
         gram, rows = self._sources()
         return self._matvec(gram, self.dual.rows[members], rows[support], beta[support], dtype)
 
@@ -140,13 +154,16 @@ class State:
         """The active variables' KKT gap, and what it must fall to."""
         return gap_and_goal(self.variables, self.rules, tol)  # type: ignore[no-any-return]
 
-    def resolution(self) -> float:
-        """About the smallest gap that the precision in use can tell from zero."""
+    def resolution(self, of_typical_row: bool = False) -> float:
+        """About the smallest slope that the precision in use can tell from zero, at the largest row."""
         beta, rows = beta_of(self.multipliers), self.dual.rows
         if self.dtype == DOUBLE:
+            largest = typical = self.sizes.max()
+            if self.rules.margin_cap > 0 and largest > 0:
+                typical = np.median(self.sizes[self.sizes > 0])
             # Rows of zeros count a little, or a margin that drains into them would be chased for ever.
-            least = 1e-6 * self.sizes.max() * (self.rules.margin_cap > 0)
-            return UNIT_ROUNDOFF[DOUBLE] * float(self.sizes.max() * ((self.sizes + least) * abs(beta)).sum())
+            mass = ((self.sizes + 1e-6 * typical * (self.rules.margin_cap > 0)) * abs(beta)).sum()
+            return UNIT_ROUNDOFF[DOUBLE] * float((typical if of_typical_row else largest) * mass)
         # Errors add up like a random walk, and each is typically a tenth of its bound.
         errors = self.gram.rounding(SINGLE)[rows]
         noise = float(errors.mean() * np.sqrt(((errors * beta) ** 2).sum()) / 10)
@@ -192,6 +209,7 @@ class State:
         self.travel += float((abs(steps) * self.sizes[self.active[block[moved]]]).sum())
         self.kept = block[solved.is_free()]
         self.support += int(np.count_nonzero(beta_of(solved.multipliers)) - np.count_nonzero(solved.start))
+        self._offer()
 
     def _near_extremes(self, slack: np.ndarray | float) -> np.ndarray:
         """Which active variables are, give or take `slack`, free or part of a violating pair."""
@@ -209,7 +227,7 @@ class State:
         if not self.options.shrinking or len(self.active) <= 512:
             return
         stays = self._near_extremes(0.0)
-        if np.count_nonzero(stays) < SHRINK_BELOW * len(stays):
+        if 0 < np.count_nonzero(stays) < SHRINK_BELOW * len(stays):
             self._keep_awake(stays)
 
     def _as_of_now(self, members: np.ndarray) -> Sleepers:
@@ -277,6 +295,12 @@ class State:
         while self._recompute(tol, is_exact):
             tol = 0.0
 
+    def noise(self) -> float:
+        """With everyone awake: how far the slopes at the extremes move, if their sums run backwards."""
+        near, beta = np.flatnonzero(self._near_extremes(0.0)), self._beta()
+        forwards, backwards = (self._expansion(near, beta, DOUBLE, way) for way in (1, -1))
+        return float(abs(forwards - backwards).max(initial=0))
+
     def snapshot(self) -> Snapshot:
         """Enough for another state to go on from here. It wakes nobody."""
         groups, stamps = [*self.asleep, self._as_of_now(self.active)], np.empty(len(self.everyone), np.int32)
@@ -295,7 +319,7 @@ class State:
 
     def finish(self, tol: float, most_steps: int, watch: Watch) -> int:
         """Go on in float64 from where Newton's method ends. For smooth losses; returns its steps."""
-        newton = Newton(self.gram, self.dual, tol, self.options, watch, self.threads)
+        newton = Newton(self.gram, self.primal or Primal(self.dual), tol, self.options, watch, self.threads)
         if (multipliers := newton.run(most_steps)) is not None:
             self.multipliers = multipliers
         self.promote()

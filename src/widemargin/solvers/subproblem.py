@@ -67,7 +67,7 @@ class Subproblem:
         threads: int = 1,
     ) -> None:
         self.gram, self.rows, self.rules, self.threads = gram, rows, rules, threads
-        self.multipliers, self.start = multipliers, beta_of(multipliers)
+        self.multipliers, self.start, self.gain = multipliers, beta_of(multipliers), 0.0
         length = whole_vectors(len(rows), memory.dtype)
         slots = min(len(rows), len(memory) // length)
         exact, working = (
@@ -105,7 +105,7 @@ class Subproblem:
         return moved, change[moved]
 
     def solve(self, tol: float, enough: float, most_steps: int, watch: Watch, pace: Pace) -> bool:
-        """Lower the gap towards its goal under `tol`, or to `enough`. Returns False if nothing can move."""
+        """Lower the gap towards its goal under `tol`, or to `enough`. Returns False if it gets nowhere."""
         block, size = self.block, len(self.rows)
         at_least = int(max(self.gram.least_fill, FETCH_WORK / (size * self.gram.cost)))
         enough *= min(1, max(0.1, 50 / self.gram.cost))  # Costly rows should do more before they are dropped.
@@ -132,10 +132,13 @@ class Subproblem:
                 break
         restore_order(block)
         is_full = block.counters[FETCHED] == len(block.origins) < size
-        return bool(status != STUCK or (is_full and self.steps))
+        # Rounding can make steps go round in a circle.
+        is_circling = leaps == MOST_LEAPS and self.rules.loss == HINGE and not self.gain + block.gain[0] > 0
+        return bool(status != STUCK or (is_full and self.steps)) and not is_circling
 
     def _take_gain(self) -> float:
         gain, self.block.gain[0] = float(self.block.gain[0]), 0
+        self.gain += gain
         return gain
 
     def _leap(self, free: int, pace: Pace, watch: Watch) -> float:

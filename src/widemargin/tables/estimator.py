@@ -18,7 +18,7 @@ from widemargin.estimators.labels import exact_labels
 from widemargin.tables import wording
 from widemargin.tables.categories import category_codes
 from widemargin.tables.cells import ORDER, Spelling
-from widemargin.tables.frames import as_frame, as_series, counted, listed, usable_name
+from widemargin.tables.frames import as_frame, as_series, counted, listed, names_of, usable_name
 from widemargin.tables.leaks import leaking_columns
 from widemargin.tables.preparation import Preparation
 from widemargin.tables.scores import MAIN_SCORE, scores
@@ -218,6 +218,12 @@ class TableSVM(BaseEstimator):
     def feature_names_in_(self) -> np.ndarray:
         return np.array([column.name for column in self.preparation_.columns], dtype=object)
 
+    @feature_names_in_.setter
+    def feature_names_in_(self, names: None) -> None:
+        """shap sets this to None before it passes arrays, which are read by position anyway."""
+        if names is not None:
+            raise AttributeError("feature_names_in_ comes from the training table, and cannot be changed")
+
     @property
     def n_features_in_(self) -> int:
         return len(self.preparation_.columns)
@@ -262,6 +268,8 @@ class TableSVM(BaseEstimator):
     def _apply(self, method: str, X: Any) -> np.ndarray:
         check_is_fitted(self)
         frame = as_frame(X)
+        if not hasattr(X, "columns") and len(names_of(frame)) == self.n_features_in_:
+            frame = frame.rename(dict(zip(names_of(frame), self.feature_names_in_, strict=True)))
         if frame.is_empty():
             raise ValueError("the table has no rows")
         matrices = self.preparation_.matrices(frame, self._spelling(frame))

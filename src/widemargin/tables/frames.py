@@ -120,6 +120,8 @@ def as_series(cells: Any, name: str) -> pl.Series:
         return pl.Series(name, values, dtype=pl.String)
     values = [_plain(value) for value in values]
     kinds = {type(value) for value in values if value is not None}
+    if kinds == {int} and not all(-(2**63) <= value < 2**64 for value in values if value is not None):
+        raise ValueError(f"{name!r} holds integers beyond 64 bits: convert them to text or to floats")
     if len(kinds) == 1 and kinds <= {bool, int, float}:
         return pl.Series(name, values, strict=False)
     return pl.Series(name, [None if value is None else str(value) for value in values], dtype=pl.String)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from widemargin.formulations import target_spread
 from widemargin.gram.formulas import GAUSSIAN, LAPLACIAN_L1, LAPLACIAN_L2
 from widemargin.gram.layout import is_sparse
 from widemargin.gram.matrix import Gram
@@ -47,10 +48,9 @@ def typical_gamma(kernel: Kernel, data: TrainingSet) -> float:
     return 1 / _typical(pdist(X, METRICS[leaf.formula]) if leaf.formula in METRICS else (X * X).sum(axis=1))
 
 
-def target_spread(data: TrainingSet) -> float:
-    """The standard deviation of a regression's targets."""
-    mean = np.average(data.y, weights=data.weights)
-    return _typical(np.sqrt([np.average((data.y - mean) ** 2, weights=data.weights)]))
+def typical_target(data: TrainingSet) -> float:
+    """How far a regression's targets vary."""
+    return _typical(np.array([target_spread(data.y, data.weights)]))
 
 
 def typical_c(gram: Gram, data: TrainingSet) -> float:

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from widemargin.dual import Coefficients
 from widemargin.formulations import Examples, Formulation
 from widemargin.gram.matrix import Gram
 from widemargin.problems import Problems, TrainingSet
 from widemargin.solvers.control import Options, Watch
-from widemargin.training import Coefficients, solve_all
+from widemargin.training import solve_all
 
 # With more than this share of support vectors at their bound, those are likelier to follow it than to stay.
 FOLLOWING_SHARE = 0.25
@@ -57,7 +58,7 @@ class Fold:
     ) -> Solved:
         """Solve from `last`, which differs only in C. Where no bound binds, that is the answer already."""
         if last is None or np.inf in (C, last.C):
-            return Solved(C, *solve_all(formulation, gram, self.problems, options, watch))
+            return Solved(C, *solve_all(formulation, gram, self.problems, options, watch)[:2])
         old, outcomes, ratio = last.coefficients, last.outcomes.copy(), C / last.C
         is_open = outcomes["reason"] > 0
         is_open[old.problem[~(abs(old.beta) < old.bound * min(1, ratio))]] = True  # No bound: always open.
@@ -80,7 +81,7 @@ class Fold:
             spread[places[own] - edges[some.start]] = beta[own]
             return spread
 
-        outcomes[numbers], new = solve_all(formulation, gram, problems, options, watch, start)
+        outcomes[numbers], new, _ = solve_all(formulation, gram, problems, options, watch, start)
         new = new._replace(problem=numbers[new.problem])
         if len(settled.beta):
             new = Coefficients(*map(np.concatenate, zip(settled, new, strict=True)))

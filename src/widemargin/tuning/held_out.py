@@ -35,13 +35,11 @@ class HeldOut:
         """Each test row's class, as a position in the fold's `classes`."""
         return self._evaluate(0)[0]
 
-    def biases(self, outcomes: np.ndarray) -> np.ndarray:
-        return (outcomes["plus_level"] + outcomes["minus_level"]) / 2 / self.formulation.margins(outcomes)
-
     def _evaluate(self, functions: int) -> tuple[np.ndarray, np.ndarray]:
         outcomes, own = self.solved.outcomes, self.solved.coefficients
         problems, gram = self.fold.problems, self.gram
-        biases, beta = self.biases(outcomes), own.beta / self.formulation.margins(outcomes)[own.problem]
+        biases = self.formulation.biases(outcomes, self.options.tol)
+        beta = own.beta / self.formulation.margins(outcomes)[own.problem]
         tests, back = np.unique(self.fold.rows, return_inverse=True)
         threads = thread_count(self.options.n_jobs)
         if len(outcomes) == 1:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.dual import Reason, beta_of
+from widemargin.dual import Reason
 from widemargin.formulations import Examples
 from widemargin.multiclass import elect
 from widemargin.problems import BATCH_VARIABLES, spans
@@ -86,8 +86,10 @@ class LeftOut(HeldOut):
             self.reason = Reason.MAX_TIME
             return np.zeros(count)
         dual = self.formulation.dual(examples).started_from(np.tile(refits.beta, count))
-        multipliers, _, outcomes = solve(self.gram, dual, self.options, self.watch)
+        beta, _, outcomes, _ = solve(self.gram, dual, self.options, self.watch)
         if worst := Reason(outcomes["reason"].max()):
             self.reason = max(self.reason, worst)
-        sums = self.gram.block(one.rows[refits.variables], one.rows) * beta_of(multipliers).reshape(count, -1)
-        return sums.sum(axis=1) / self.formulation.margins(outcomes) + self.biases(outcomes)
+        sums = self.gram.block(one.rows[refits.variables], one.rows) * beta.reshape(count, -1)
+        return sums.sum(axis=1) / self.formulation.margins(outcomes) + self.formulation.biases(
+            outcomes, self.options.tol
+        )

@@ -15,6 +15,7 @@ from widemargin.cuda import convoy
 from widemargin.dual import Reason
 from widemargin.formulations import EpsilonTube, c_svc
 from widemargin.solvers.control import Options, Watch
+from widemargin.training import in_units_of
 from widemargin.tuning.fold import Fold, Solved
 from widemargin.tuning.grams import Grams
 from widemargin.tuning.held_out import HeldOut
@@ -84,7 +85,7 @@ class Study:
             formulation = (
                 c_svc(point.C, self.loss) if point.epsilon is None else EpsilonTube(point.C, point.epsilon)
             )
-            gram = self.grams.at(gamma)
+            gram, options = self.grams.at(gamma), in_units_of(formulation, fold.data, options)
             solved = fold.solve(formulation, point.C, gram, last.solved, options, watch)
         except ValueError as error:
             return Result(refusal=str(error))

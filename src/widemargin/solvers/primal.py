@@ -1,0 +1,158 @@
+"""The primal objective, by which a fit that stops short chooses the model to return.
+
+    P = ½ βᵀKβ + Σ C loss(row) + b⁺ Σα⁺ − b⁻ Σα⁻
+
+The last two terms are those of the dual's fixed sums, and cancel in C-SVC and ε-SVR. SMO lowers the dual
+objective Ψ at every step, but P, which measures the model, rises and falls. P ≥ −Ψ, with equality at the
+optimum, so P + Ψ bounds how far from optimal a model is.
+"""
+
+import math
+from bisect import bisect_left
+from typing import NamedTuple
+
+import numpy as np
+
+from widemargin.dual import ALPHA, COST, MINUS, PLUS, ROOM, Dual, Fitted, Rules, Solution, beta_of
+from widemargin.gram.matrix import DOUBLE, UNIT_ROUNDOFF, Gram
+from widemargin.losses import HINGE, LONGEST_MARGIN, multiplier_at, penalty
+from widemargin.runtime.compiler import compiled
+from widemargin.solvers.optimality import outcome_at, sign_of
+
+BISECTIONS = 24  # They find a bias to float32's precision.
+HALVINGS = 30  # Of a model that is worse than a constant. Then it is one.
+VISIBLE_NOISE = 1e-3  # In a residual. Beyond it a solver's running sums are not trusted to rank models.
+
+
+@compiled
+def _losses(
+    multipliers: np.ndarray, rules: Rules, target: np.ndarray, residual: np.ndarray, side: int, level: float
+) -> tuple[float, float]:
+    """One side's Σ C loss at this bias, and the Σα that the bias implies.
+
+    A loss is the conjugate of h: the most that α·excess − h(α) can be.
+    """
+    total = implied = 0.0
+    for t in range(len(residual)):
+        C, excess = multipliers[t, side, COST], sign_of(side) * (residual[t] - level)
+        if C == 0:
+            continue
+        if rules.loss == HINGE:
+            is_hard = multipliers[t, side, ROOM] == np.inf  # Its Σα is 1, so any larger C will do.
+            alpha, room = (2.0 if is_hard else C) * (excess > rules.epsilon), 0.0
+        else:
+            alpha, room = multiplier_at(rules.loss, sign_of(side) * target[t] - excess, C)
+        total += alpha * excess - penalty(rules.loss, rules.epsilon, alpha, room, C)
+        implied += alpha
+    return total, implied
+
+
+class Candidate(NamedTuple):
+    """A model that a solver has passed. Its β need not be feasible."""
+
+    objective: float
+    beta: np.ndarray
+    residual: np.ndarray  # target − Kβ
+    levels: tuple[float, float]
+
+
+class Primal:
+    """One problem's primal, and the best model of each solver that has worked on it."""
+
+    def __init__(self, dual: Dual) -> None:
+        self.dual, self.passed = dual, dict[object, Candidate]()
+        self.sums = dual.multipliers[:, :, ALPHA].sum(axis=0)
+        # Without targets, only the fixed sums keep β from zero.
+        self.admits_zero = bool(dual.target.any()) or dual.rules.loss != HINGE
+        if self.admits_zero and dual.rules.groups == 1:
+            self.sums[:] = 0
+
+    def _side(self, residual: np.ndarray, side: int, level: float) -> tuple[float, float]:
+        """A side's part of P, and its derivative by the level."""
+        dual, sign = self.dual, sign_of(side)
+        loss, implied = _losses(dual.multipliers, dual.rules, dual.target, residual, side, level)
+        return loss + sign * level * self.sums[side], sign * (self.sums[side] - implied)
+
+    def _best_level(self, residual: np.ndarray, sides: tuple[int, ...]) -> float:
+        """Bisect among the kinks of the hinge, whatever their range; for a smooth loss, go on between two."""
+        is_hinge = self.dual.rules.loss == HINGE
+        reach = self.dual.rules.epsilon if is_hinge else LONGEST_MARGIN
+        kinks = np.unique([residual - reach, residual + reach])
+
+        def is_too_high(level: float) -> bool:
+            return sum(self._side(residual, side, level)[1] for side in sides) >= 0
+
+        place = bisect_left((kinks[:-1] + kinks[1:]) / 2, True, key=is_too_high)
+        if is_hinge:
+            return float(kinks[place])
+        low, high = kinks.take([place - 1, place + 1], mode="clip")
+        for _ in range(BISECTIONS):
+            middle = (low + high) / 2
+            low, high = (low, middle) if is_too_high(middle) else (middle, high)
+        return float(high)
+
+    @np.errstate(all="ignore")
+    def candidate(
+        self, beta: np.ndarray, residual: np.ndarray, levels: tuple[float, float] | None = None
+    ) -> Candidate:
+        """The model with these levels, or else with the best ones."""
+        if levels is None and self.dual.rules.groups == 2:
+            levels = self._best_level(residual, (PLUS,)), self._best_level(residual, (MINUS,))
+        elif levels is None:
+            levels = (level := self._best_level(residual, (PLUS, MINUS))), level
+        # An indefinite kernel, or rounding, must not make a large model look cheap.
+        objective = abs((beta * (self.dual.target - residual)).sum()) / 2
+        objective += sum(self._side(residual, side, levels[side])[0] for side in (PLUS, MINUS))
+        return Candidate(objective if math.isfinite(objective) else math.inf, beta, residual, levels)
+
+    def offer(self, solver: object, candidate: Candidate) -> None:
+        if solver not in self.passed or candidate.objective < self.passed[solver].objective:
+            self.passed[solver] = candidate
+
+    def offer_start(self, gram: Gram) -> None:
+        beta = beta_of(self.dual.multipliers)
+        self.offer("start", self.candidate(beta, self._fresh_residual(gram, beta)))
+
+    def _fresh_residual(self, gram: Gram, beta: np.ndarray) -> np.ndarray:
+        rows, support = self.dual.rows, np.flatnonzero(beta)
+        return self.dual.target - gram.matvec(rows, rows[support], beta[support])
+
+    def _residual(self, gram: Gram | None, beta: np.ndarray, residual: np.ndarray) -> np.ndarray:
+        """A solver's residual, computed afresh if rounding may have carried it far from the truth."""
+        if gram is None:
+            return residual
+        sizes = gram.sizes()[self.dual.rows]
+        noise = UNIT_ROUNDOFF[DOUBLE] * sizes.max() * (sizes * abs(beta)).sum()
+        return residual if noise < VISIBLE_NOISE else self._fresh_residual(gram, beta)
+
+    def _no_worse_than_a_constant(self, best: Candidate) -> Candidate:
+        """If it is worse, shrink it towards zero for as long as that helps."""
+        target = self.dual.target
+        constant = self.candidate(0 * best.beta, target)
+        if best.objective <= constant.objective:
+            return best
+        for _ in range(HALVINGS):
+            half = self.candidate(best.beta / 2, (best.residual + target) / 2)
+            if best.objective <= min(half.objective, constant.objective):
+                return best
+            best = half
+        return constant
+
+    def best(self, last: Solution, gram: Gram | None) -> Fitted:
+        """The best of the models that were offered and the one at which the solver stopped."""
+        latest = beta_of(last.multipliers)
+        models = [(latest, last.gradient), *((each.beta, each.residual) for each in self.passed.values())]
+        candidates = [self.candidate(beta, self._residual(gram, beta, known)) for beta, known in models]
+        best = min(candidates, key=lambda candidate: candidate.objective)
+        if self.admits_zero:
+            best = self._no_worse_than_a_constant(best)
+
+        outcomes = last.outcomes.copy()
+        if best.beta is not latest:
+            own = outcome_at(self.dual, self.dual.clipped_to(best.beta).multipliers, best.residual)
+            outcomes["gap"], outcomes["top"] = own["gap"], own["top"]
+        outcomes["plus_level"], outcomes["minus_level"] = best.levels
+        outcomes["primal"] = best.objective
+        if self.admits_zero and not -best.objective <= outcomes["objective"][0] <= 0:
+            outcomes["objective"] = 0  # Rounding has spoilt the solver's Ψ, but that of β = 0 is a bound too.
+        return Fitted(best.beta, best.residual, outcomes, latest)
