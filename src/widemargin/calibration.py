@@ -29,6 +29,7 @@ MOST_LOOSENESS = 200.0  # Times `tol`.
 # The temperature is fitted on a sample of the rows. Coupling a row costs the square of the classes.
 MOST_SAMPLE_ROWS, MOST_SAMPLE_PROBABILITIES = 2000, 30_000
 SHARPNESS_STEP, MOST_SHARPNESS_STEPS = 1.5, 6
+LEAST_HARM = 0.002  # A smaller loss of accuracy is a few rows on a boundary, which `tol` could move.
 
 
 class Calibrated(NamedTuple):
@@ -142,7 +143,8 @@ class Calibration:
         is_right = odds.labels(odds.at(fitted, self.classes, threads)) == truth
         changes = costs * ((elect(fitted, self.classes) == truth) * 1.0 - is_right)
         counts = np.maximum(1, self.folds.counts[self.sample_folds, self.sample_rows])
-        if not errs_more(changes, counts, np.array([0, len(truth)]))[0]:
+        is_material = changes.sum() > LEAST_HARM * costs.sum()
+        if not (is_material and errs_more(changes, counts, np.array([0, len(truth)]))[0]):
             return False
         chances = odds.at(held, self.classes, threads)
         conceded = odds.conceded(chances, elect(held, self.classes))

@@ -98,7 +98,7 @@ class Odds(NamedTuple):
         return self.conceded(chances, elect(values, classes)) if self.follows_vote else chances
 
     def conceded(self, chances: np.ndarray, winners: np.ndarray) -> np.ndarray:
-        """Each row's winner meets the highest weighted probability halfway, and no other class stays above."""
+        """Each row's winner meets the highest weighted probability halfway, and no class stays above."""
         weights = 1.0 if self.class_weights is None else self.class_weights
         stakes, is_winner = chances * weights, winners[:, None] == np.arange(chances.shape[1])
         level = (stakes[is_winner] + stakes.max(axis=1))[:, None] / 2
