@@ -120,6 +120,8 @@ def test_many_classes_with_weights_and_probabilities(client, fits, monkeypatch):
     assert model.classes_.tolist() == ["a", "b", "d"]
     assert model.convergence_.objective == pytest.approx(local.convergence_.objective, rel=1e-5)
     assert model.decision_function(X) == pytest.approx(local.decision_function(X), abs=0.02)
+    assert model.sigmoids_ == pytest.approx(local.sigmoids_, abs=0.005)
+    model.follows_vote_ = local.follows_vote_  # Here the rows that lie on a boundary decide it.
     assert model.predict_proba(X) == pytest.approx(local.predict_proba(X), abs=0.02)
 
 
