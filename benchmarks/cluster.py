@@ -17,8 +17,8 @@ import numpy as np
 from distributed import Client, LocalCluster, get_worker, wait
 
 from widemargin import SVC
-from widemargin.cluster.crew import Crew, Hand, Post
-from widemargin.cluster.state import ClusterState
+from widemargin.backends.dask.crew import Crew, Hand, Post
+from widemargin.backends.dask.state import ClusterState
 from widemargin.gram.tiled import TileGram
 from widemargin.solvers.subproblem import Subproblem
 

@@ -17,7 +17,7 @@ import numpy as np
 from sklearn.datasets import load_svmlight_file, make_classification
 
 from widemargin import SVC
-from widemargin.cuda import placed, what_is_missing
+from widemargin.backends.cuda import placed, what_is_missing
 from widemargin.gram.linear import kernel_gram
 from widemargin.gram.matrix import DOUBLE, SINGLE
 from widemargin.kernels import RBF

@@ -17,7 +17,7 @@ import numpy as np
 import polars as pl
 
 import widemargin
-from widemargin.formats.table import Table
+from widemargin.formats.table.reader import Table
 
 COMMAND = [sys.executable, "-m", "widemargin.cli.main"]
 # A child inherits its parent's peak memory, so a small process starts the one that is measured.

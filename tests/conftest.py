@@ -14,7 +14,7 @@ def pytest_configure(config):
         os.environ["NUMBA_ENABLE_CUDASIM"] = "1"  # Numba reads it on import.
         return
     import widemargin
-    from widemargin.cuda import what_is_missing
+    from widemargin.backends.cuda import what_is_missing
 
     if missing := what_is_missing():
         raise pytest.UsageError(f"--device=cuda needs CUDA, but {missing}")

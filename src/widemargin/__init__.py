@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from widemargin.estimators.scales import ScaleWarning as ScaleWarning
     from widemargin.estimators.tuned import SVCCV as SVCCV
     from widemargin.estimators.tuned import SVRCV as SVRCV
-    from widemargin.formats.model_file import load as load
-    from widemargin.formats.model_file import save as save
-    from widemargin.formats.onnx_export import to_onnx as to_onnx
+    from widemargin.formats.native.file import load as load
+    from widemargin.formats.native.file import save as save
+    from widemargin.formats.onnx.export import to_onnx as to_onnx
     from widemargin.inspection.explain import explain as explain
     from widemargin.inspection.trace import trace as trace
     from widemargin.tables.estimator import TableSVM as TableSVM
@@ -35,9 +35,9 @@ _HOMES = {
     "trace": "inspection.trace",
     "ScaleWarning": "estimators.scales",
     "kernels": "kernels",
-    "load": "formats.model_file",
-    "save": "formats.model_file",
-    "to_onnx": "formats.onnx_export",
+    "load": "formats.native.file",
+    "save": "formats.native.file",
+    "to_onnx": "formats.onnx.export",
     "plot": "plot",
 }
 __all__ = [name for name in _HOMES if name != "plot"]  # `import *` must work without matplotlib.

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from widemargin.formats.model_file import load, read_stored
-from widemargin.formats.model_values import Stored
-from widemargin.formats.table import Table
+from widemargin.formats.native.file import load, read_stored
+from widemargin.formats.native.values import Stored
+from widemargin.formats.table.reader import Table
 from widemargin.tables.frames import name_key
 from widemargin.tables.preparation import Preparation
 
@@ -36,9 +36,9 @@ def read_model(path: str) -> Stored:
 
 
 def load_model(path: str, device: str = "cpu") -> Any:
-    from widemargin.cuda import require
+    from widemargin.backends import backend_for
 
-    require(device)
+    backend_for(device)
     model = load(path)
     _require_table_model(path, type(model).__name__)
     model.device = model.estimator_.device = device

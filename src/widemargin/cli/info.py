@@ -4,7 +4,7 @@ from argparse import Namespace
 from typing import Any
 
 from widemargin.cli.console import say, say_json
-from widemargin.formats.model_file import load
+from widemargin.formats.native.file import load
 from widemargin.tables.wording import summary_lines
 
 

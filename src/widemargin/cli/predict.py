@@ -11,9 +11,9 @@ import polars as pl
 
 from widemargin.cli.console import complain
 from widemargin.cli.files import check_output, column_list, read_model, table_of
-from widemargin.formats.model_values import Stored
-from widemargin.formats.table import Table
-from widemargin.formats.table_output import write_csv
+from widemargin.formats.native.values import Stored
+from widemargin.formats.table.reader import Table
+from widemargin.formats.table.output import write_csv
 from widemargin.runtime.atomic import atomic_open
 from widemargin.runtime.threads import thread_count
 from widemargin.tables.frames import find_columns, names_of
@@ -39,9 +39,9 @@ def run(arguments: Namespace) -> None:
 def _results(stored: Stored, table: Table, arguments: Namespace) -> Iterator[pl.DataFrame]:
     preparation, svm = stored.attributes["preparation_"], stored.attributes["estimator_"].attributes
     if arguments.device != "cpu":
-        from widemargin.cuda import predictor, require
+        from widemargin.backends import predictor, backend_for
 
-        require(arguments.device)
+        backend_for(arguments.device)
         svm["model_"] = predictor(svm["model_"], arguments.device)
 
     def prepared() -> Iterator[tuple[list[pl.Series], Any]]:
@@ -73,7 +73,7 @@ def _predict(svm: dict[str, Any], target: Target | None, X: Any, with_probabilit
         return pl.DataFrame({"prediction": target.decode(model.decision_values(X, threads)[:, 0])})
     columns = {}
     if with_probabilities or svm["is_calibrated_"]:
-        from widemargin.probabilities import Odds
+        from widemargin.model.probabilities import Odds
 
         chances = Odds.of(svm).probabilities(model, X, threads)
     if with_probabilities:

@@ -11,23 +11,23 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.assembly import Fit
-from widemargin.cluster import RemoteRows
-from widemargin.cuda import on_host, predictor
+from widemargin.training.assembly import Fit
+from widemargin.backends.dask import RemoteRows
+from widemargin.backends import on_host, predictor
 from widemargin.estimators.inputs import checked_rows, checked_weights
 from widemargin.estimators.kernel_functions import KernelFunction, function_rows, function_set, is_function
 from widemargin.estimators.on_cluster import cluster_set, computed, is_on_cluster, spread
 from widemargin.estimators.parameters import check_parameters
 from widemargin.estimators.scales import warn_of_unequal_scales
-from widemargin.formulations import Formulation
+from widemargin.problem.formulations import Formulation
 from widemargin.gram.matrix import row_count
 from widemargin.kernels import RBF, Kernel, Laplacian, Linear, by_name
-from widemargin.model import AnyKernel, Model
-from widemargin.problems import TrainingSet
+from widemargin.model.expansion import AnyKernel, Model
+from widemargin.training.data import TrainingSet
 from widemargin.runtime.threads import thread_count
 from widemargin.solvers.control import Options
-from widemargin.training import RemoteSet, Start, train
-from widemargin.warm_start import start_from
+from widemargin.training.train import RemoteSet, Start, train
+from widemargin.training.warm_start import start_from
 
 OPTIONS = [field.name for field in fields(Options)]
 

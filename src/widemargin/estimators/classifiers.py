@@ -10,20 +10,21 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
-from widemargin.assembly import Fit
-from widemargin.calibration import train_calibrated
-from widemargin.cuda import takes_cupy
+from widemargin.training.assembly import Fit
+from widemargin.training.calibration import train_calibrated
+from widemargin.backends import takes_cupy
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.docstrings import documented
 from widemargin.estimators.inputs import checked_labels
 from widemargin.estimators.labels import weights_of_classes
 from widemargin.estimators.on_cluster import ScoresCollections, lazy
-from widemargin.formulations import Formulation, NuMargin, c_svc
-from widemargin.model import AnyKernel
-from widemargin.multiclass import one_vs_rest
-from widemargin.probabilities import Odds, own_sigmoids
-from widemargin.problems import TrainingSet
-from widemargin.training import train
+from widemargin.problem.formulations import Formulation, c_svc
+from widemargin.problem import formulations
+from widemargin.model.expansion import AnyKernel
+from widemargin.model.multiclass import one_vs_rest
+from widemargin.model.probabilities import Odds, own_sigmoids
+from widemargin.training.data import TrainingSet
+from widemargin.training.train import train
 
 
 class BaseSVC(ScoresCollections, ClassifierMixin, BaseSVM):
@@ -273,13 +274,13 @@ class NuSVC(BaseSVC):
         self._keep(locals())
 
     def _formulation(self) -> Formulation:
-        return NuMargin(self.nu)
+        return formulations.NuSVC(self.nu)
 
     def _weighted_formulation(self, kernel: AnyKernel, data: TrainingSet) -> Formulation:
         """scikit-learn ignores NuSVC's class weights, so a program that ran there must not fail on them."""
         totals, formulation = np.bincount(data.y, data.weights), self._formulation()
-        most = NuMargin.highest_nu(totals * self.class_weight_)
-        if not most < self.nu <= NuMargin.highest_nu(totals):
+        most = formulations.NuSVC.highest_nu(totals * self.class_weight_)
+        if not most < self.nu <= formulations.NuSVC.highest_nu(totals):
             return formulation
         margins = formulation.margins(
             train(formulation, kernel, data, replace(self._options(), checkpoint=None)).outcomes

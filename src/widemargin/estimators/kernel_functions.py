@@ -16,7 +16,7 @@ from widemargin.estimators.columns import check_names, check_width, names_of
 from widemargin.estimators.inputs import canonical, checked_rows, is_numeric, with_valid_indices
 from widemargin.gram.matrix import row_count
 from widemargin.kernels import Kernel
-from widemargin.problems import TrainingSet
+from widemargin.training.data import TrainingSet
 
 
 def is_function(kernel: object) -> bool:

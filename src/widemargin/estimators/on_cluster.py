@@ -11,12 +11,12 @@ from scipy import sparse
 from sklearn.base import clone, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.cluster import active_client, is_collection
+from widemargin.backends.dask import active_client, is_collection
 from widemargin.estimators.inputs import checked_rows
 from widemargin.estimators.kernel_functions import KernelFunction, is_function
 from widemargin.estimators.labels import exact_labels
 from widemargin.kernels import Kernel
-from widemargin.problems import TrainingSet
+from widemargin.training.data import TrainingSet
 
 
 def is_on_cluster(X: Any) -> bool:
@@ -39,7 +39,7 @@ def _row_of_zeros(X: Any) -> Any:
 
 def spread(estimator: Any, X: Any, *columns: Any) -> tuple[Any, ...]:
     """Check X where it is. Returns its `Partitions`, and each of the `columns`, such as y, as a local one."""
-    from widemargin.cluster.partitions import Partitions, whole_rows
+    from widemargin.backends.dask.partitions import Partitions, whole_rows
 
     kernel, options = estimator.kernel, estimator._options()
     if not isinstance(kernel, str | Kernel) or kernel == "precomputed":
@@ -59,7 +59,7 @@ def spread(estimator: Any, X: Any, *columns: Any) -> tuple[Any, ...]:
 
 
 def cluster_set(X: Any, y: np.ndarray, weights: np.ndarray) -> TrainingSet:
-    from widemargin.cluster.training import ClusterSet
+    from widemargin.backends.dask.training import ClusterSet
 
     return ClusterSet(X, y, weights)
 
@@ -74,7 +74,7 @@ def _study_of(rows: Any, search: Any, names: Any, *columns: Any) -> tuple[Any, .
 
 def search_on_cluster(search: Any, X: Any, *columns: Any) -> tuple[Any, Any]:
     """A `Search` whose study is made and kept on the workers, and the rest of what `_study` returns."""
-    from widemargin.cluster.apart import search_of
+    from widemargin.backends.dask.apart import search_of
 
     rows, *local = spread(search._template(), X, *columns)
     here = copy(search)  # Not `clone`, which would use up or refuse a generator of splits.
@@ -119,7 +119,7 @@ def lazy(method: Callable[[Any, Any], np.ndarray]) -> Callable[[Any, Any], Any]:
             return method(self, X)
         import dask
 
-        from widemargin.cluster.partitions import whole_rows
+        from widemargin.backends.dask.partitions import whole_rows
 
         check_is_fitted(self)
         X, estimator = whole_rows(X), copy(self)  # A later fit must not change what is promised now.

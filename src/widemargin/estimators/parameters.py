@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.cuda import DEVICES, require
+from widemargin.backends import DEVICES, backend_for
 from widemargin.kernels import Kernel
-from widemargin.losses import LOSSES
+from widemargin.problem.losses import LOSSES
 
 Rule = tuple[Callable[[Any], bool], str]
 
@@ -85,4 +85,4 @@ def check_parameters(estimator: Any) -> None:
             raise ValueError(
                 f"The {name!r} parameter of {kind} must be {RULES[name][1]}. Got {value!r} instead."
             )
-    require(getattr(estimator, "device", "cpu"))
+    backend_for(getattr(estimator, "device", "cpu"))

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from widemargin.assembly import Fit
-from widemargin.cuda import takes_cupy
+from widemargin.training.assembly import Fit
+from widemargin.backends import takes_cupy
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.docstrings import documented
 from widemargin.estimators.inputs import checked_targets
 from widemargin.estimators.on_cluster import ScoresCollections, lazy
 from widemargin.estimators.scales import ScaleWarning
-from widemargin.formulations import EpsilonTube, Formulation, NuTube
+from widemargin.problem.formulations import Formulation
+from widemargin.problem import formulations
 
 HARD_TUBE = 1e12  # Stands for C = ∞, whose dual may be unbounded. They agree unless a multiplier reaches it.
 
@@ -70,7 +71,7 @@ class SVR(BaseSVR):
         self._keep(locals())
 
     def _formulation(self) -> Formulation:
-        return EpsilonTube(HARD_TUBE if np.isinf(self.C) else self.C, self.epsilon)
+        return formulations.EpsilonSVR(HARD_TUBE if np.isinf(self.C) else self.C, self.epsilon)
 
     def _train(self, X: Any, y: Any, weights: np.ndarray) -> Fit:
         fit = super()._train(X, y, weights)
@@ -133,4 +134,4 @@ class NuSVR(BaseSVR):
     def _formulation(self) -> Formulation:
         if np.isinf(self.C):
             raise ValueError("The 'C' parameter of NuSVR must be finite: its multipliers sum to C·nu·n.")
-        return NuTube(self.C, self.nu)
+        return formulations.NuSVR(self.C, self.nu)

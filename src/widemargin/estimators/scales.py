@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from widemargin.problems import TrainingSet
+from widemargin.training.data import TrainingSet
 
 SAMPLE = 64
 # A column is unseen if all of its range is this many times less than one deviation of another column.

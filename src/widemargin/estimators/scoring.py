@@ -11,7 +11,7 @@ from sklearn.metrics import get_scorer
 from sklearn.utils import _safe_indexing
 
 from widemargin.kernels import Kernel
-from widemargin.multiclass import one_vs_rest
+from widemargin.model.multiclass import one_vs_rest
 from widemargin.runtime.caching import cached_property
 from widemargin.tuning.grams import with_gamma
 from widemargin.tuning.held_out import HeldOut

@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import check_cv
 from sklearn.utils.validation import check_is_fitted, indexable
 
-from widemargin.cuda import moved, on_host
+from widemargin.backends import moved, on_host
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.inputs import checked_weights
 from widemargin.estimators.on_cluster import computed, is_on_cluster, search_on_cluster
@@ -22,7 +22,7 @@ from widemargin.estimators.parameters import NOT_NEGATIVE, RULES, Rule, check_pa
 from widemargin.estimators.scoring import Judge, estimator_at
 from widemargin.estimators.search_results import cv_results, report_failures
 from widemargin.gram.matrix import row_count
-from widemargin.problems import TrainingSet
+from widemargin.training.data import TrainingSet
 from widemargin.tuning.axes import Axis, typical_c, typical_gamma, typical_target
 from widemargin.tuning.climb import Climb
 from widemargin.tuning.fold import Fold

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 
-from widemargin.dual import Reason
+from widemargin.problem.dual import Reason
 from widemargin.tuning.search import Search, ranks
 from widemargin.tuning.study import Point
 

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
-from widemargin.cuda import takes_cupy
+from widemargin.backends import takes_cupy
 from widemargin.estimators.classifiers import SVC
 from widemargin.estimators.docstrings import documented
 from widemargin.estimators.inputs import checked_labels, checked_targets

@@ -46,6 +46,13 @@ class Gram(ABC):
     def sizes(self) -> np.ndarray:
         """s for each right row, with |K(x, z)| ≲ s(x) s(z)."""
 
+    def restricted(self, rows: np.ndarray) -> "tuple[Gram, np.ndarray]":
+        """A Gram that is quick to ask for values among these few rows, and their numbers in it."""
+        return self, rows
+
+    def close(self) -> None:  # noqa: B027
+        """Free whatever it holds outside this process."""
+
     def fill_square(self, rows: np.ndarray, first: int, last: int, out: np.ndarray, threads: int = 1) -> None:
         """Fill out[first:last] of the symmetric K(rows, rows), whose earlier rows are there already."""
         self.fill(rows[first:last], rows, out[first:last], threads)

@@ -10,7 +10,7 @@ from widemargin.estimators.classifiers import BaseSVC
 from widemargin.estimators.inputs import checked_labels
 from widemargin.gram.matrix import row_count, take_rows
 from widemargin.kernels import Kernel
-from widemargin.multiclass import pair_number
+from widemargin.model.multiclass import pair_number
 from widemargin.runtime.caching import cached_property
 
 OUTSIDE, ON_MARGIN, INSIDE, MISCLASSIFIED = range(4)

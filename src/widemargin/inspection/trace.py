@@ -12,11 +12,11 @@ from sklearn.exceptions import ConvergenceWarning
 
 from widemargin.estimators.classifiers import SVC
 from widemargin.estimators.inputs import checked_labels, checked_weights
-from widemargin.formulations import HardMargin
+from widemargin.problem.formulations import HardMargin
 from widemargin.gram.matrix import row_count, take_rows
-from widemargin.model import AnyKernel, Model
-from widemargin.problems import TrainingSet
-from widemargin.solvers.control import Watch
+from widemargin.model.expansion import AnyKernel, Model
+from widemargin.training.data import TrainingSet
+from widemargin.solvers.control import Monitor
 from widemargin.solvers.platt_dual import kkt_gap, run_verified, start
 
 
@@ -142,7 +142,7 @@ def _steps(problem: Problem, asked: SVC) -> Iterator[Step]:
     y, C, _, alpha, E = platt.rows
     tol = float(options.tol) * (HardMargin.TOLERANCE_SCALE if np.isinf(asked.C) else 1)
     moves = islice(filter(None, run_verified(platt, gram, rows, tol)), options.most_steps)
-    with Watch(options) as watch:
+    with Monitor(options) as monitor:
         for number, move in enumerate(moves, 1):
             yield Step(
                 number,
@@ -159,5 +159,5 @@ def _steps(problem: Problem, asked: SVC) -> Iterator[Step]:
                 alpha=np.bincount(rows, alpha, len(problem.y)),
                 problem=problem,
             )
-            if watch.is_late():
+            if monitor.is_late():
                 return

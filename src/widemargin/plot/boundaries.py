@@ -11,7 +11,7 @@ from sklearn.base import clone
 from widemargin.estimators.classifiers import SVC, BaseSVC
 from widemargin.inspection.margins import Margins, classifier_in, roles_of
 from widemargin.kernels import Kernel
-from widemargin.multiclass import class_pairs
+from widemargin.model.multiclass import class_pairs
 from widemargin.plot.plane import Plane, legend_handles
 from widemargin.plot.style import GREY, legend_below, short, tidied
 

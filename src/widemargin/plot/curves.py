@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from widemargin.inspection.trace import Step
-from widemargin.losses import LOSSES
+from widemargin.problem.losses import LOSSES
 from widemargin.plot.style import BLUE, GREY, INK, ORANGE, PALETTE, axes_for, tint
 
 DASHES = "-", (0, (5, 1.5)), (0, (5, 1.5, 1, 1.5)), (0, (1, 1.2))

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.dual import ALPHA, COST, MINUS, PLUS, ROOM, Rules
-from widemargin.losses import HINGE, penalty_curvature
+from widemargin.problem.dual import ALPHA, COST, MINUS, PLUS, ROOM, Rules
+from widemargin.problem.losses import HINGE, penalty_curvature
 from widemargin.runtime.compiler import compiled, inner
 from widemargin.runtime.simd import (
     DEPTH,

@@ -10,9 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from widemargin.dual import COST, MINUS, PLUS, ROOM, Dual, Fitted, meet_sums, multipliers_at_zero
+from widemargin.problem.dual import COST, MINUS, PLUS, ROOM, Dual, Fitted, meet_sums, multipliers_at_zero
 from widemargin.gram.matrix import Gram
-from widemargin.losses import HINGE
+from widemargin.problem.losses import HINGE
 from widemargin.solvers.primal import Candidate, Primal
 
 STRIDE = 3  # Rows are in hash order within each class, so every third one is a fair sample.

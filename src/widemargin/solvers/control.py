@@ -1,4 +1,4 @@
-"""What the user asks of a fit, and the watch that tells a running fit when to stop."""
+"""What the user asks of a fit, and the monitor that tells a running fit when to stop."""
 
 import math
 import threading
@@ -20,7 +20,6 @@ class Options:
     verbose: bool = False
     solver: str = "block"
     random_state: Any = None  # For the random starts of Platt's solver.
-    device: str = "cpu"
     checkpoint: Any = None  # The path of a file that keeps the fit's progress.
 
     @property
@@ -36,7 +35,7 @@ class Options:
         return int(min(float(self.cache_size), 2**30) * 2**20)
 
 
-class Watch:
+class Monitor:
     """The clock and the progress bar of one fit, shared by its threads. Use it in a `with` statement."""
 
     def __init__(self, options: Options, problems: int = 1) -> None:
@@ -56,7 +55,7 @@ class Watch:
         self.reserve = 0.0 if seconds is None or seconds == math.inf else seconds / 2 / self.problems
         self.deadline -= self.reserve * (self.problems - 1)
 
-    def __enter__(self) -> "Watch":
+    def __enter__(self) -> "Monitor":
         return self
 
     def __exit__(self, *exception: object) -> None:

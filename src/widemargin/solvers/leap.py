@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.dual import ALPHA, MINUS, PLUS, Rules
+from widemargin.problem.dual import ALPHA, MINUS, PLUS, Rules
 from widemargin.runtime.compiler import compiled, inner
 from widemargin.runtime.simd import DEPTH, aligned, lanes, reshaped, whole_vectors
 from widemargin.solvers.block import DOWN, FETCHED, GRADIENT, UP, Block, load_member, settle

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from widemargin.dual import ALPHA, MINUS, PLUS, Rules
+from widemargin.problem.dual import ALPHA, MINUS, PLUS, Rules
 from widemargin.runtime.compiler import compiled
 from widemargin.solvers.block import DOWN, FETCHED, SCORES, UP, WANTED, Block, load_member
 from widemargin.solvers.optimality import FALL, RISE, reach, sign_of

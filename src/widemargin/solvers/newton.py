@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.dual import ALPHA, COST, MINUS, PLUS, ROOM, Dual
+from widemargin.problem.dual import ALPHA, COST, MINUS, PLUS, ROOM, Dual
 from widemargin.gram.matrix import DOUBLE, Gram
-from widemargin.losses import HINGE, LOSSES, SQUARED_HINGE, multiplier_at, penalty_curvature
+from widemargin.problem.losses import HINGE, LOSSES, SQUARED_HINGE, multiplier_at, penalty_curvature
 from widemargin.runtime.compiler import compiled
-from widemargin.solvers.control import Options, Watch
+from widemargin.solvers.control import Options, Monitor
 from widemargin.solvers.low_rank import LowRank
 from widemargin.solvers.primal import Primal
 
@@ -57,10 +57,10 @@ class Newton:
     """One problem's primal point (β, b), from zero. Variables with no cost take no part."""
 
     def __init__(
-        self, gram: Gram, primal: Primal, tol: float, options: Options, watch: Watch, threads: int
+        self, gram: Gram, primal: Primal, tol: float, options: Options, monitor: Monitor, threads: int
     ) -> None:
         self.primal, dual = primal, primal.dual
-        self.gram, self.dual, self.tol, self.watch, self.threads = gram, dual, tol, watch, threads
+        self.gram, self.dual, self.tol, self.monitor, self.threads = gram, dual, tol, monitor, threads
         self.loss = next(loss for loss in LOSSES.values() if loss.code == dual.rules.loss)
         costs = dual.multipliers[:, :, COST]
         # With the classes mixed, partial sums of Kβ stay small and keep their digits.
@@ -89,7 +89,7 @@ class Newton:
                 own = self.members, np.where(self.y > 0, PLUS, MINUS)
                 best[*own, ALPHA], best[*own, ROOM] = alpha, room
             lowest, is_convex = min(lowest, objective), 0 <= objective < np.inf
-            if gap <= self.tol / 2 or self.steps >= most_steps or self.watch.is_late() or not is_convex:
+            if gap <= self.tol / 2 or self.steps >= most_steps or self.monitor.is_late() or not is_convex:
                 return best
             self.advance(*self.direction(implied), noise=1e-12 * objective)
             self.steps += 1
@@ -177,7 +177,7 @@ class Newton:
             shift, residual, change = shift + more, residual - more * s, change + more * s
             is_close = residual @ residual <= FORCING**2 * (change @ change)
             is_close |= (abs(residual) <= self.tol / 10 * s).all()
-            if (iteration and is_close) or self.watch.is_late():
+            if (iteration and is_close) or self.monitor.is_late():
                 break
             if iteration == iterations:
                 return shift, False

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.dual import ALPHA, COST, MINUS, OUTCOME, PLUS, ROOM, Dual, Rules
-from widemargin.losses import NEGLIGIBLE, is_logarithmic, penalty, penalty_slope
+from widemargin.problem.dual import ALPHA, COST, MINUS, OUTCOME, PLUS, ROOM, Dual, Rules
+from widemargin.problem.losses import NEGLIGIBLE, is_logarithmic, penalty, penalty_slope
 from widemargin.runtime.compiler import compiled, inner
 from widemargin.runtime.simd import aligned, filled, lanes, largest, load, maximum, whole_vectors
 

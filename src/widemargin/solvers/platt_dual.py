@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from widemargin.dual import ALPHA, COST, MINUS, PLUS, ROOM, Dual, Reason, Solution
+from widemargin.problem.dual import ALPHA, COST, MINUS, PLUS, ROOM, Dual, Reason, Solution
 from widemargin.gram.matrix import Gram
-from widemargin.losses import HINGE
-from widemargin.solvers.control import Options, Watch
+from widemargin.problem.losses import HINGE
+from widemargin.solvers.control import Options, Monitor
 from widemargin.solvers.optimality import outcome_at
 from widemargin.solvers.platt import NO_ROW, Move, Platt, Rows, find_violator
 
@@ -66,7 +66,7 @@ def run_verified(platt: Platt, gram: Gram, rows: np.ndarray, tol: float) -> Iter
         best_gap = gap
 
 
-def solve_platt(gram: Gram, dual: Dual, tol: float, options: Options, watch: Watch, threads: int) -> Solution:
+def solve_platt(gram: Gram, dual: Dual, tol: float, options: Options, monitor: Monitor, threads: int) -> Solution:
     """Solve a C-SVC problem, or a hard margin that is known to exist. Sweeps are in the caller's order."""
     if dual.rules.loss != HINGE:
         raise ValueError("solver='platt' is the textbook's algorithm, for loss='hinge'. Use solver='block'.")
@@ -75,18 +75,18 @@ def solve_platt(gram: Gram, dual: Dual, tol: float, options: Options, watch: Wat
     side = np.where(multipliers[order, PLUS, COST] > 0, PLUS, MINUS)
     C = multipliers[order, side, COST]
     C[is_hard & (C > 0)] = np.inf
-    if watch.problems > 1:  # Two may run at once.
+    if monitor.problems > 1:  # Two may run at once.
         options = replace(options, cache_size=options.cache_size / 2)
     platt = start(gram, rows, np.where(side == PLUS, 1.0, -1.0), C, options, threads)
 
     steps, reason, moves = 0, None, run_verified(platt, gram, rows, tol)
     while reason is None:
-        if steps >= options.most_steps or watch.is_late():
+        if steps >= options.most_steps or monitor.is_late():
             reason = Reason.MAX_ITER if steps >= options.most_steps else Reason.MAX_TIME
         elif (move := next(moves, False)) is False:
             reason = Reason.PRECISION
         elif move and (steps := steps + 1) % STEPS_BETWEEN_REPORTS == 1:
-            watch.report_gap(kkt_gap(platt.rows), tol)
+            monitor.report_gap(kkt_gap(platt.rows), tol)
     if kkt_gap(platt.rows) <= tol:
         reason = Reason.OPTIMAL
 

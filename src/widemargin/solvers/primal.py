@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.dual import ALPHA, COST, MINUS, PLUS, ROOM, Dual, Fitted, Rules, Solution, beta_of
+from widemargin.problem.dual import ALPHA, COST, MINUS, PLUS, ROOM, Dual, Fitted, Rules, Solution, beta_of
 from widemargin.gram.matrix import DOUBLE, UNIT_ROUNDOFF, Gram
-from widemargin.losses import HINGE, LONGEST_MARGIN, multiplier_at, penalty
+from widemargin.problem.losses import HINGE, LONGEST_MARGIN, multiplier_at, penalty
 from widemargin.runtime.compiler import compiled
 from widemargin.solvers.optimality import outcome_at, sign_of
 

@@ -1,11 +1,11 @@
-"""Block SMO: the outer loop. It sees a state only through a few methods, and never a vector of length n."""
+"""Block SMO: the outer loop. Each round solves a working set, and updates the other gradients."""
 
 import math
 
-from widemargin.dual import Reason, Solution
+from widemargin.problem.dual import Reason, Solution
 from widemargin.gram.matrix import DOUBLE, SINGLE
-from widemargin.solvers.control import Options, Watch
-from widemargin.solvers.protocol import AnyState
+from widemargin.solvers.control import Options, Monitor
+from widemargin.solvers.state import State
 from widemargin.solvers.subproblem import Pace
 
 AIM = 0.8  # Aim below the tolerance, so that rounding seldom undoes a finished fit.
@@ -23,7 +23,7 @@ class Progress:
     def __init__(self) -> None:
         self.failures, self.rounds, self.idle, self.best_gap, self.resolution = 0, 0, 0, math.inf, 0.0
 
-    def observe(self, gap: float, state: AnyState) -> float:
+    def observe(self, gap: float, state: State) -> float:
         """Note a round's gap, and return the state's resolution, which is costly and changes slowly."""
         self.rounds += 1
         if self.rounds % 4 == 0:
@@ -36,7 +36,7 @@ class Progress:
         return self.resolution
 
 
-def block_smo(state: AnyState, tol: float, options: Options, watch: Watch, steps: int = 0) -> Solution:
+def block_smo(state: State, tol: float, options: Options, monitor: Monitor, steps: int = 0) -> Solution:
     """Solve until the float64 KKT gap is within `tol`, a limit is met, or nothing more can be gained.
 
     When rounding ends all progress, float32 gives way to float64; when that fails too, the fit says so.
@@ -46,7 +46,7 @@ def block_smo(state: AnyState, tol: float, options: Options, watch: Watch, steps
     reason: Reason | None
     while True:
         gap, goal = state.gap_and_goal(tol)
-        watch.report_gap(gap, tol)
+        monitor.report_gap(gap, tol)
         if gap <= goal or (not has_woken and gap <= WAKE_AT * goal):
             has_woken = True
             state.wake()
@@ -68,10 +68,10 @@ def block_smo(state: AnyState, tol: float, options: Options, watch: Watch, steps
             state.promote()
             progress = Progress()
             continue
-        if (reason := _reason_to_stop(state, gap, progress.failures, steps, options, watch)) is not None:
+        if (reason := _reason_to_stop(state, gap, progress.failures, steps, options, monitor)) is not None:
             break
         if steps >= newton_at or (progress.failures > 2 and newton_at < math.inf):
-            steps, newton_at = steps + state.finish(tol, options.most_steps - steps, watch), math.inf
+            steps, newton_at = steps + state.finish(tol, options.most_steps - steps, monitor), math.inf
             progress, give_up_at = Progress(), steps + STEPS_AFTER_NEWTON
             continue
         progress.failures += steps >= give_up_at
@@ -83,14 +83,14 @@ def block_smo(state: AnyState, tol: float, options: Options, watch: Watch, steps
             enough = max(1e-4 * gap, AIM * WAKE_AT * goal if state.asleep and not has_woken else 0.0)
             enough = max(enough, min(AIM * resolution, BLOCK_GOAL * gap))
         aim, most_steps = AIM / (1 + progress.failures), int(min(options.most_steps, newton_at)) - steps
-        progress.failures += not subproblem.solve(aim * tol, enough, most_steps, watch, pace)
+        progress.failures += not subproblem.solve(aim * tol, enough, most_steps, monitor, pace)
         state.apply(block, subproblem)
         state.shrink()
         steps += subproblem.steps
-        watch.report_state(state, steps)
+        monitor.report_state(state, steps)
 
     if reason in (Reason.MAX_ITER, Reason.MAX_TIME):
-        watch.report_state(state, steps, is_last=True)
+        monitor.report_state(state, steps, is_last=True)
     if reason == Reason.PRECISION:
         state.wake()
         state.verify(gap)
@@ -107,7 +107,7 @@ def block_smo(state: AnyState, tol: float, options: Options, watch: Watch, steps
 
 
 def _reason_to_stop(
-    state: AnyState, gap: float, failures: int, steps: int, options: Options, watch: Watch
+    state: State, gap: float, failures: int, steps: int, options: Options, monitor: Monitor
 ) -> Reason | None:
     if not gap < 1e150:
         return Reason.UNBOUNDED
@@ -115,4 +115,4 @@ def _reason_to_stop(
         return Reason.PRECISION
     if steps >= options.most_steps:
         return Reason.MAX_ITER
-    return Reason.MAX_TIME if watch.is_late(state.seconds_to_wake()) else None
+    return Reason.MAX_TIME if monitor.is_late(state.seconds_to_wake()) else None

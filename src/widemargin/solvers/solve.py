@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from widemargin.dual import OUTCOME, STOPPED_SHORT, Dual, Fitted, Reason, Solution, beta_of
+from widemargin.problem.dual import OUTCOME, STOPPED_SHORT, Dual, Fitted, Reason, Solution, beta_of
 from widemargin.gram.matrix import Gram
 from widemargin.gram.tiled import TileGram
 from widemargin.solvers.batch import UNFINISHED, solve_batch
 from widemargin.solvers.coarse import coarse_start, is_tall
-from widemargin.solvers.control import Options, Watch
+from widemargin.solvers.control import Options, Monitor
 from widemargin.solvers.platt_dual import solve_platt
 from widemargin.solvers.primal import Primal
 from widemargin.solvers.smo import block_smo
@@ -21,14 +21,6 @@ SMALL_ROWS = 2048
 SMALL_WORK = 2e9  # Multiply-adds for the whole kernel matrix: a small share of a second, on one thread.
 # Beside targets like timestamps, a step's change to the gradient is rounded away. The bias can carry them.
 FAR_TARGET = 1e7
-
-
-class RemoteGram(Gram):
-    """A kernel matrix whose rows are elsewhere. It brings a state of its own, which lives beside them."""
-
-    @abstractmethod
-    def solve(self, dual: Dual, tol: float, most_steps: int, options: Options, watch: Watch) -> Solution:
-        """A problem that it leaves UNFINISHED goes on in a plain `State`, through `fill` and `matvec`."""
 
 
 def is_small(gram: Gram, size: int, options: Options) -> bool:
@@ -43,18 +35,18 @@ def far_level(target: np.ndarray) -> float:
     return median if abs(median) > FAR_TARGET else 0.0
 
 
-def solve(gram: Gram, dual: Dual, options: Options, watch: Watch, threads: int = 1) -> Fitted:
+def solve(gram: Gram, dual: Dual, options: Options, monitor: Monitor, threads: int = 1) -> Fitted:
     """Solve each of the dual's problems in turn."""
     if level := far_level(dual.target):
-        fitted = solve(gram, replace(dual, target=dual.target - level), options, watch, threads)
+        fitted = solve(gram, replace(dual, target=dual.target - level), options, monitor, threads)
         for values in fitted.gradient, fitted.outcomes["plus_level"], fitted.outcomes["minus_level"]:
             values += level
         return fitted
     tol, primals = float(options.tol * dual.tolerance_scale), dict[int, Primal]()
     if options.solver == "platt":
-        solution = _solve_by_platt(gram, dual, tol, options, watch, threads)
+        solution = _solve_by_platt(gram, dual, tol, options, monitor, threads)
     else:
-        solution = _solve_by_blocks(gram, dual, tol, options, watch, threads, primals)
+        solution = _solve_by_blocks(gram, dual, tol, options, monitor, threads, primals)
 
     latest = beta_of(solution.multipliers)
     short = [p for p, reason in enumerate(solution.outcomes["reason"].tolist()) if reason in STOPPED_SHORT]
@@ -72,33 +64,30 @@ def _solve_by_blocks(
     dual: Dual,
     tol: float,
     options: Options,
-    watch: Watch,
+    monitor: Monitor,
     threads: int,
     primals: dict[int, Primal],
 ) -> Solution:
     """`primals` gains the models that each problem passes, if it stops short."""
-    first_pass = None
-    if isinstance(gram, RemoteGram):
-        first_pass = partial(gram.solve, options=options, watch=watch)
-    elif isinstance(gram, TileGram) and is_small(gram, int(np.diff(dual.edges).max()), options):
-        first_pass = partial(solve_batch, gram)
-    if first_pass is None:
-        solution = Solution(dual.multipliers.copy(), np.empty(len(dual.rows)), np.zeros(len(dual), OUTCOME))
-        solution.outcomes["reason"] = UNFINISHED
+    is_batch = isinstance(gram, TileGram) and is_small(gram, int(np.diff(dual.edges).max()), options)
+    if is_batch:
+        assert isinstance(gram, TileGram)
+        solution = solve_batch(gram, dual, tol, 0 if monitor.is_late() else options.most_steps)
     else:
-        solution = first_pass(dual, tol, 0 if watch.is_late() else options.most_steps)
+        solution = Solution(np.empty_like(dual.multipliers), np.empty(len(dual.rows)), np.zeros(len(dual), OUTCOME))
+        solution.outcomes["reason"] = UNFINISHED
 
     for p in np.flatnonzero(solution.outcomes["reason"] == UNFINISHED).tolist():
         problem, own = dual.problem(p), slice(*dual.edges[p : p + 2])
         primal, steps = Primal(problem), int(solution.outcomes["steps"][p])
-        if first_pass is not None:
+        if is_batch:
             if problem.is_warm and options.has_limit:
                 primal.offer_start(gram)
             problem = replace(problem, multipliers=solution.multipliers[own], is_warm=True)
         elif is_tall(gram, problem):
-            roughly = partial(solve, gram, options=replace(options, tol=0.01), watch=watch, threads=threads)
+            roughly = partial(solve, gram, options=replace(options, tol=0.01), monitor=monitor, threads=threads)
             problem, steps = coarse_start(gram, primal, roughly, threads)
-        solved = block_smo(State(gram, problem, options, threads, primal), tol, options, watch, steps)
+        solved = block_smo(State(gram, problem, options, threads, primal), tol, options, monitor, steps)
         solution.multipliers[own], solution.gradient[own], solution.outcomes[p : p + 1] = solved
         if solved.outcomes["reason"][0] in STOPPED_SHORT:
             primals[p] = primal
@@ -106,12 +95,12 @@ def _solve_by_blocks(
 
 
 def _solve_by_platt(
-    gram: Gram, dual: Dual, tol: float, options: Options, watch: Watch, threads: int
+    gram: Gram, dual: Dual, tol: float, options: Options, monitor: Monitor, threads: int
 ) -> Solution:
     if dual.rules.margin_cap > 0:  # With no margin its multipliers would rise for ever, so find out first.
         roughly = replace(options, max_iter=-1)
-        nearest = _solve_by_blocks(gram, dual, dual.tolerance_scale, roughly, watch, threads, {})
+        nearest = _solve_by_blocks(gram, dual, dual.tolerance_scale, roughly, monitor, threads, {})
         if (nearest.outcomes["reason"] > Reason.MAX_TIME).any():
             return nearest
-    parts = [solve_platt(gram, dual.problem(p), tol, options, watch, threads) for p in range(len(dual))]
+    parts = [solve_platt(gram, dual.problem(p), tol, options, monitor, threads) for p in range(len(dual))]
     return Solution(*map(np.concatenate, zip(*parts, strict=True)))

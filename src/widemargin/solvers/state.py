@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.dual import OUTCOME, Dual, Snapshot, Solution, beta_of
+from widemargin.problem.dual import OUTCOME, Dual, Snapshot, Solution, beta_of
 from widemargin.gram.matrix import DOUBLE, SINGLE, SUM_ROUNDINGS, UNIT_ROUNDOFF, Gram
-from widemargin.losses import HINGE
+from widemargin.problem.losses import HINGE
 from widemargin.runtime.simd import aligned, whole_vectors
-from widemargin.solvers.control import Options, Watch
+from widemargin.solvers.control import Options, Monitor
 from widemargin.solvers.newton import Newton, patience
 from widemargin.solvers.optimality import (
     Variables,
@@ -63,8 +63,6 @@ def block_memory(memory: np.ndarray, size: int, dtype: np.dtype, options: Option
 class State:
     """Shrunk variables stay in `gradient`; the active ones are compacted into `variables`."""
 
-    SPARE = 0  # Places in `variables` beyond the active ones.
-
     def __init__(
         self, gram: Gram, dual: Dual, options: Options, threads: int = 1, primal: Primal | None = None
     ) -> None:
@@ -84,12 +82,7 @@ class State:
         self._restart(dual.known)
 
     def _beta(self) -> np.ndarray:
-        """The β that the gradient reflects. A state that holds a part of a problem has others' β here too."""
         return beta_of(self.multipliers)
-
-    def _sources(self) -> tuple[Gram, np.ndarray]:
-        """A Gram, and the right row of it that each of `_beta` belongs to."""
-        return self.gram, self.dual.rows
 
     def _restart(self, known: Snapshot | None = None) -> None:
         """Make everyone active, with a gradient computed from nothing but what is `known`."""
@@ -123,23 +116,22 @@ class State:
         support = np.flatnonzero(beta != 0)
         if dtype == DOUBLE:  # Mix the classes, so that partial sums stay small and keep their digits.
             support = support[np.argsort(support * GOLDEN & 0xFFFFFFFF)[::way]]
-        gram, rows = self._sources()
-        return self._matvec(gram, self.dual.rows[members], rows[support], beta[support], dtype)
+        return self._matvec(self.dual.rows[members], self.dual.rows[support], beta[support], dtype)
 
     def _matvec(
-        self, gram: Gram, lefts: np.ndarray, rights: np.ndarray, weights: np.ndarray, dtype: np.dtype
+        self, lefts: np.ndarray, rights: np.ndarray, weights: np.ndarray, dtype: np.dtype
     ) -> np.ndarray:
         if not (len(lefts) and len(rights)):
             return np.zeros(len(lefts))
         started = time.monotonic()
-        result = gram.matvec(lefts, rights, weights, dtype, self.threads)
+        result = self.gram.matvec(lefts, rights, weights, dtype, self.threads)
         # The best pace so far: a small product is all overhead, and would end a timed fit far too early.
         pace = (time.monotonic() - started) / (len(lefts) * len(rights))
         self.seconds_for_a_value = min(pace, self.seconds_for_a_value or pace)
         return result
 
     def _activate(self, active: np.ndarray) -> None:
-        length, groups = whole_vectors(len(active) + self.SPARE, DOUBLE), self.rules.groups
+        length, groups = whole_vectors(len(active), DOUBLE), self.rules.groups
         vectors = aligned((4 + 2 * groups) * length, DOUBLE).reshape(-1, length)
         gradient, self.scratch = vectors[0], vectors[1:4]
         gradient[: len(active)], gradient[len(active) :] = self.gradient[active], 0
@@ -171,11 +163,7 @@ class State:
 
     def violators(self) -> np.ndarray:
         """The next block, as positions in the active set: the last block's free variables, and the worst."""
-        return self._draw(
-            *block_quotas(len(self.active), len(self.kept), self.gram.cost, self.dtype, self.options)
-        )
-
-    def _draw(self, fresh: int, keep: int) -> np.ndarray:
+        fresh, keep = block_quotas(len(self.active), len(self.kept), self.gram.cost, self.dtype, self.options)
         kept = self.kept[:keep]
         if not fresh:
             return self.everyone[: len(self.active)]
@@ -193,9 +181,8 @@ class State:
         self.memory = block_memory(self.memory, len(block), self.dtype, self.options)
         multipliers = self.multipliers.take(self.active[block], axis=0)
         gradient = self.variables.gradient[block]
-        return Subproblem(
-            self.gram, self.rows[block], multipliers, gradient, self.rules, self.memory, self.threads
-        )
+        gram, rows = self.gram.restricted(self.rows[block])
+        return Subproblem(gram, rows, multipliers, gradient, self.rules, self.memory, self.threads)
 
     def apply(self, block: np.ndarray, solved: Subproblem) -> None:
         """Take over a block's multipliers, and update the other active variables' gradient."""
@@ -205,7 +192,7 @@ class State:
         is_outside = np.ones(len(self.active), bool)
         is_outside[block] = False
         others = np.flatnonzero(is_outside)
-        gradient[others] -= self._matvec(self.gram, self.rows[others], solved.rows[moved], steps, self.dtype)
+        gradient[others] -= self._matvec(self.rows[others], self.rows[block[moved]], steps, self.dtype)
         self.travel += float((abs(steps) * self.sizes[self.active[block[moved]]]).sum())
         self.kept = block[solved.is_free()]
         self.support += int(np.count_nonzero(beta_of(solved.multipliers)) - np.count_nonzero(solved.start))
@@ -268,10 +255,10 @@ class State:
         A kernel value's error is the same each time, so its effect is bounded by the extent of β since the
         last recomputation. The errors of sums pile up with every step taken.
         """
-        gram, rows = self._sources()
-        spread = (gram.rounding(self.dtype)[rows] * np.maximum(self.extent, abs(self._beta()))).sum()
+        errors = self.gram.rounding(self.dtype)[self.dual.rows]
+        spread = (errors * np.maximum(self.extent, abs(self._beta()))).sum()
         of_sums = SUM_ROUNDINGS * UNIT_ROUNDOFF[self.dtype] * self.travel * self.sizes
-        return self.gram.rounding(self.dtype)[self.dual.rows] * spread + of_sums + self.old_doubt
+        return errors * spread + of_sums + self.old_doubt
 
     def _recompute(self, margin: float, is_exact: np.ndarray) -> int:
         """Make exact each gradient that rounding could bring within `margin` of an extreme. Counts them."""
@@ -317,9 +304,9 @@ class State:
         """The pair steps after which `finish` takes over."""
         return patience(self.gram, self.dual)
 
-    def finish(self, tol: float, most_steps: int, watch: Watch) -> int:
+    def finish(self, tol: float, most_steps: int, monitor: Monitor) -> int:
         """Go on in float64 from where Newton's method ends. For smooth losses; returns its steps."""
-        newton = Newton(self.gram, self.primal or Primal(self.dual), tol, self.options, watch, self.threads)
+        newton = Newton(self.gram, self.primal or Primal(self.dual), tol, self.options, monitor, self.threads)
         if (multipliers := newton.run(most_steps)) is not None:
             self.multipliers = multipliers
         self.promote()

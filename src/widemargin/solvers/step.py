@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from widemargin.dual import ALPHA, COST, ROOM, Rules
-from widemargin.losses import HINGE, is_logarithmic, penalty_curvature, penalty_slope
+from widemargin.problem.dual import ALPHA, COST, ROOM, Rules
+from widemargin.problem.losses import HINGE, is_logarithmic, penalty_curvature, penalty_slope
 from widemargin.runtime.compiler import inner
 from widemargin.solvers.optimality import FALL, RISE, moving_side, reach, sign_of
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from widemargin.dual import Rules, beta_of
+from widemargin.problem.dual import Rules, beta_of
 from widemargin.gram.matrix import Gram
-from widemargin.losses import HINGE
+from widemargin.problem.losses import HINGE
 from widemargin.runtime.simd import aligned, whole_vectors
 from widemargin.solvers.block import (
     DOWN,
@@ -22,7 +22,7 @@ from widemargin.solvers.block import (
     begin,
     restore_order,
 )
-from widemargin.solvers.control import Watch
+from widemargin.solvers.control import Monitor
 from widemargin.solvers.leap import leap, workspace
 from widemargin.solvers.momentum import Momentum
 
@@ -104,7 +104,7 @@ class Subproblem:
         moved = np.flatnonzero(change)
         return moved, change[moved]
 
-    def solve(self, tol: float, enough: float, most_steps: int, watch: Watch, pace: Pace) -> bool:
+    def solve(self, tol: float, enough: float, most_steps: int, monitor: Monitor, pace: Pace) -> bool:
         """Lower the gap towards its goal under `tol`, or to `enough`. Returns False if it gets nowhere."""
         block, size = self.block, len(self.rows)
         at_least = int(max(self.gram.least_fill, FETCH_WORK / (size * self.gram.cost)))
@@ -121,14 +121,14 @@ class Subproblem:
             )
             if self.steps >= since + burst:
                 if self.rules.loss == HINGE:
-                    gain_of_steps, cost = self._take_gain(), self._leap(free, pace, watch)
+                    gain_of_steps, cost = self._take_gain(), self._leap(free, pace, monitor)
                     pace.adapt(gain_of_steps / (burst * step_cost), self._take_gain() / cost)
                 since, leaps, momentum = self.steps, leaps + 1, Momentum(block, self.rules)
             limit = min(most_steps, since + burst, self.steps + int(COST_BETWEEN_SIGNALS / step_cost))
             if self.rules.loss == HINGE:
                 limit = min(limit, momentum.push_if_due(self.steps, free))
             status = advance(block, self.rules, tol, enough, limit, at_least)
-            if status in (SOLVED, STUCK) or self.steps >= most_steps or watch.is_late():
+            if status in (SOLVED, STUCK) or self.steps >= most_steps or monitor.is_late():
                 break
         restore_order(block)
         is_full = block.counters[FETCHED] == len(block.origins) < size
@@ -141,13 +141,13 @@ class Subproblem:
         self.gain += gain
         return gain
 
-    def _leap(self, free: int, pace: Pace, watch: Watch) -> float:
+    def _leap(self, free: int, pace: Pace, monitor: Monitor) -> float:
         """Leap until the free variables are at their minimum. Returns the cost."""
         ridge = 2 * float(np.finfo(self.block.kernel.dtype).eps) * (2 + free**0.5)
         cost, is_done, first, all_bounds = 0.0, False, max(free, 1), 0
         if len(pace.workspace.free) < free:
             pace.workspace = workspace(min(MOST_FREE, free * 5 // 4))
-        while not (is_done or watch.is_late()):
+        while not (is_done or monitor.is_late()):
             bounds, is_done = leap(self.block, self.rules, pace.workspace, ridge)
             cost += leap_cost(free, len(self.rows), bounds / max(free, 1))
             free, all_bounds = free - bounds, all_bounds + bounds

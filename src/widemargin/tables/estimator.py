@@ -13,7 +13,7 @@ from sklearn.utils import ClassifierTags, RegressorTags, Tags, check_random_stat
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.cuda import DEVICES, moved, require
+from widemargin.backends import DEVICES, moved, backend_for
 from widemargin.estimators.labels import exact_labels
 from widemargin.tables import wording
 from widemargin.tables.categories import category_codes
@@ -164,7 +164,7 @@ class TableSVM(BaseEstimator):
         for name, choices in CHOICES.items():
             if getattr(self, name) not in choices:
                 raise ValueError(f"`{name}` must be one of {listed(choices)}, not {getattr(self, name)!r}")
-        require(self.device)
+        backend_for(self.device)
         for name in ("C", "gamma", "max_time"):
             if (value := getattr(self, name)) is not None and not (
                 isinstance(value, Real) and float(value) > 0

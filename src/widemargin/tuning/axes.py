@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.formulations import target_spread
+from widemargin.problem.formulations import target_spread
 from widemargin.gram.formulas import GAUSSIAN, LAPLACIAN_L1, LAPLACIAN_L2
 from widemargin.gram.layout import is_sparse
 from widemargin.gram.matrix import Gram
 from widemargin.kernels import Kernel
-from widemargin.problems import TrainingSet
+from widemargin.training.data import TrainingSet
 from widemargin.tuning.grams import with_gamma
 
 SAMPLE = 128

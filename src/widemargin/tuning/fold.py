@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.dual import Coefficients
-from widemargin.formulations import Examples, Formulation
+from widemargin.problem.dual import Coefficients
+from widemargin.problem.formulations import Examples, Formulation
 from widemargin.gram.matrix import Gram
-from widemargin.problems import Problems, TrainingSet
-from widemargin.solvers.control import Options, Watch
-from widemargin.training import solve_all
+from widemargin.training.problems import Problems, TrainingSet
+from widemargin.solvers.control import Options, Monitor
+from widemargin.training.train import solve_all
 
 # With more than this share of support vectors at their bound, those are likelier to follow it than to stay.
 FOLLOWING_SHARE = 0.25
@@ -54,11 +54,11 @@ class Fold:
         gram: Gram,
         last: Solved | None,
         options: Options,
-        watch: Watch,
+        monitor: Monitor,
     ) -> Solved:
         """Solve from `last`, which differs only in C. Where no bound binds, that is the answer already."""
         if last is None or np.inf in (C, last.C):
-            return Solved(C, *solve_all(formulation, gram, self.problems, options, watch)[:2])
+            return Solved(C, *solve_all(formulation, gram, self.problems, options, monitor)[:2])
         old, outcomes, ratio = last.coefficients, last.outcomes.copy(), C / last.C
         is_open = outcomes["reason"] > 0
         is_open[old.problem[~(abs(old.beta) < old.bound * min(1, ratio))]] = True  # No bound: always open.
@@ -81,7 +81,7 @@ class Fold:
             spread[places[own] - edges[some.start]] = beta[own]
             return spread
 
-        outcomes[numbers], new, _ = solve_all(formulation, gram, problems, options, watch, start)
+        outcomes[numbers], new, _ = solve_all(formulation, gram, problems, options, monitor, start)
         new = new._replace(problem=numbers[new.problem])
         if len(settled.beta):
             new = Coefficients(*map(np.concatenate, zip(settled, new, strict=True)))

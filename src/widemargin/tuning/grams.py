@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.cuda import placed
+from widemargin.backends import placed
 from widemargin.gram.formulas import GAUSSIAN, LAPLACIAN_L2, LINEAR, Leaf, Term
 from widemargin.gram.given import StoredGram
 from widemargin.gram.linear import LinearGram, kernel_gram
 from widemargin.gram.matrix import DOUBLE, Gram, row_count
 from widemargin.kernels import Kernel, Linear
-from widemargin.origin import moved
-from widemargin.problems import TrainingSet
+from widemargin.gram.origin import moved
+from widemargin.training.data import TrainingSet
 from widemargin.runtime.simd import whole_vectors
 from widemargin.runtime.threads import thread_count
 from widemargin.solvers.control import Options
-from widemargin.training import near_origin
+from widemargin.training.train import near_origin
 
 SHARING_COST = 700  # A kernel value that costs fewer multiply-adds is as quickly computed as looked up.
 

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from widemargin.dual import Reason
-from widemargin.formulations import Formulation
+from widemargin.problem.dual import Reason
+from widemargin.problem.formulations import Formulation
 from widemargin.gram.given import StoredGram
 from widemargin.gram.matrix import DOUBLE, Gram
 from widemargin.gram.tiled import TileGram
-from widemargin.multiclass import Pairs, poll
+from widemargin.model.multiclass import Pairs, poll
 from widemargin.runtime.threads import thread_count
-from widemargin.solvers.control import Options, Watch
+from widemargin.solvers.control import Options, Monitor
 from widemargin.tuning.fold import Fold, Solved
 
 
@@ -24,7 +24,7 @@ class HeldOut:
     gram: Gram
     solved: Solved
     options: Options
-    watch: Watch
+    monitor: Monitor
     reason: Reason = Reason.OPTIMAL  # The worst among the fits that the answers rest on.
 
     def values(self) -> np.ndarray:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.dual import Reason
-from widemargin.formulations import Examples
-from widemargin.multiclass import elect
-from widemargin.problems import BATCH_VARIABLES, spans
+from widemargin.problem.dual import Reason
+from widemargin.problem.formulations import Examples
+from widemargin.model.multiclass import elect
+from widemargin.training.problems import BATCH_VARIABLES, spans
 from widemargin.runtime.threads import parallel_map, thread_count
 from widemargin.solvers.solve import SMALL_WORK, solve
 from widemargin.tuning.held_out import HeldOut
@@ -82,11 +82,11 @@ class LeftOut(HeldOut):
             np.tile(one.rows, count), np.tile(one.y, count), np.tile(one.weights, count), edges
         )
         examples.weights[edges[:-1] + refits.variables] = refits.weights
-        if self.watch.is_late():
+        if self.monitor.is_late():
             self.reason = Reason.MAX_TIME
             return np.zeros(count)
         dual = self.formulation.dual(examples).started_from(np.tile(refits.beta, count))
-        beta, _, outcomes, _ = solve(self.gram, dual, self.options, self.watch)
+        beta, _, outcomes, _ = solve(self.gram, dual, self.options, self.monitor)
         if worst := Reason(outcomes["reason"].max()):
             self.reason = max(self.reason, worst)
         sums = self.gram.block(one.rows[refits.variables], one.rows) * beta.reshape(count, -1)

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.cuda.convoy import in_convoys
-from widemargin.dual import Reason
+from widemargin.backends.cuda.convoy import in_convoys
+from widemargin.problem.dual import Reason
 from widemargin.runtime.forks import no_fork
 from widemargin.runtime.threads import parallel_map, thread_count
-from widemargin.solvers.control import Options, Watch
+from widemargin.solvers.control import Options, Monitor
 from widemargin.tuning.study import Point, Result, Study, Trial
 
 
@@ -26,7 +26,7 @@ class Search:
         self.rows, self.variables = rows, variables
         self.results: dict[Point, dict[int, Result]] = {}
         self.latest: dict[tuple[Any, int], Result] = {}  # For each line and fold.
-        self.watch = Watch(replace(options, verbose=False))
+        self.monitor = Monitor(replace(options, verbose=False))
         self.bar: Any = None
 
     def follow(self, strategy: Callable[["Search"], None]) -> str | None:
@@ -37,7 +37,7 @@ class Search:
 
             self.bar = tqdm(total=0, desc="widemargin", unit="fit")
         try:
-            with self.watch:
+            with self.monitor:
                 strategy(self)
         except OutOfTime:
             return "max_time"
@@ -85,9 +85,9 @@ class Search:
         threads = thread_count(self.options.n_jobs)
 
         def run_one(trial: Trial) -> None:
-            if self.watch.is_late():
+            if self.monitor.is_late():
                 raise OutOfTime
-            self.record(trial, self.study.run(trial, self.watch, max(1, threads // len(trials))))
+            self.record(trial, self.study.run(trial, self.monitor, max(1, threads // len(trials))))
 
         if self.options.device == "cuda":
             in_convoys(run_one, trials)

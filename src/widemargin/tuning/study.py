@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.cuda import convoy
-from widemargin.dual import Reason
-from widemargin.formulations import EpsilonTube, c_svc
-from widemargin.solvers.control import Options, Watch
-from widemargin.training import in_units_of
+from widemargin.backends import convoy
+from widemargin.problem.dual import Reason
+from widemargin.problem.formulations import EpsilonSVR, c_svc
+from widemargin.solvers.control import Options, Monitor
+from widemargin.training.train import in_units_of
 from widemargin.tuning.fold import Fold, Solved
 from widemargin.tuning.grams import Grams
 from widemargin.tuning.held_out import HeldOut
@@ -77,21 +77,21 @@ class Study:
         problems = self.folds[0].problems
         return self.options, len(self.folds), int(problems.counts.sum()), int(problems.sizes.sum())
 
-    def run(self, trial: Trial, watch: Watch, threads: int = 1) -> Result:
+    def run(self, trial: Trial, monitor: Monitor, threads: int = 1) -> Result:
         started, (point, number, last) = time.perf_counter(), trial
         fold, options = self.folds[number], replace(self.options, n_jobs=threads)
         gamma = fold.named_gammas[point.gamma] if isinstance(point.gamma, str) else point.gamma
         try:
             formulation = (
-                c_svc(point.C, self.loss) if point.epsilon is None else EpsilonTube(point.C, point.epsilon)
+                c_svc(point.C, self.loss) if point.epsilon is None else EpsilonSVR(point.C, point.epsilon)
             )
             gram, options = self.grams.at(gamma), in_units_of(formulation, fold.data, options)
-            solved = fold.solve(formulation, point.C, gram, last.solved, options, watch)
+            solved = fold.solve(formulation, point.C, gram, last.solved, options, monitor)
         except ValueError as error:
             return Result(refusal=str(error))
         convoy.leave()  # A scorer may fit models of its own.
         fitted, reason = time.perf_counter(), Reason(solved.outcomes["reason"].max())
-        held_out = self.held_out(fold, formulation, gram, solved, options, watch, reason)
+        held_out = self.held_out(fold, formulation, gram, solved, options, monitor, reason)
         if reason == Reason.MAX_TIME:
             return Result(reason=reason)
         score = last.score if self.reuses_scores and solved.is_unchanged else self.score(point, held_out)

@@ -1,0 +1,1 @@
+"""Kernel values on an NVIDIA GPU, under the host's solver."""

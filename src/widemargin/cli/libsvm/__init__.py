@@ -1,0 +1,1 @@
+"""wm-train, wm-predict and wm-scale."""

@@ -1,0 +1,160 @@
+"""What `svm-train` makes of some rows: a LIBSVM model, and a report on each of its problems."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from widemargin.problem import formulations
+from widemargin.training.assembly import Fit
+from widemargin.training.calibration import train_calibrated, train_with_held_out_values
+from widemargin.cli.libsvm.command import warn
+from widemargin.cli.libsvm.prediction import laplace_note
+from widemargin.cli.libsvm.settings import Settings
+from widemargin.formats.libsvm.conversion import (
+    feature_matrix,
+    from_model,
+    is_int32,
+    kernel_matrix,
+    kernel_of,
+    serial_rows,
+)
+from widemargin.formats.libsvm.data import Rows
+from widemargin.formats.libsvm.model import LibsvmModel
+from widemargin.model.expansion import Model
+from widemargin.model.multiclass import class_pairs
+from widemargin.training.data import TrainingSet
+from widemargin.runtime.threads import thread_count
+from widemargin.solvers.control import Options
+from widemargin.training.train import train
+
+
+def check_rows(settings: Settings, rows: Rows) -> None:
+    """Refuse what LIBSVM refuses in a training file, or would silently misread."""
+    if not len(rows):
+        raise ValueError(f"{rows.name} holds no rows")
+    if settings.classifies:
+        cause = "a class label must be a 32-bit integer; for regression, use -s 3 or -s 4"
+        rows.refuse(~is_int32(rows.labels), cause)
+        labels, codes = number_classes(rows.labels)
+        for label in sorted(settings.weights.keys() - set(labels.tolist())):
+            warn(f"class label {label} specified in weight is not found")
+        if settings.svm_type == "nu_svc":
+            try:
+                formulations.NuSVC(settings.nu).check(np.bincount(codes))
+            except ValueError as error:  # Scripts look for LIBSVM's words.
+                raise ValueError(str(error).removeprefix("The ")) from None
+    if settings.kernel_type == "precomputed":
+        has_serial = np.diff(rows.indptr) > 0
+        has_serial[has_serial] = rows.indices[rows.indptr[:-1][has_serial]] == 0
+        rows.refuse(~has_serial, "first column must be 0:sample_serial_number")
+        serials = rows.values[rows.indptr[:-1]]
+        is_serial = (serials >= 1) & (serials <= rows.indices.max()) & (serials % 1 == 0)
+        rows.refuse(~is_serial, "sample_serial_number out of range")
+
+
+def number_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The classes by first appearance, but +1 always before −1; and each row's number among them."""
+    classes, firsts, codes = np.unique(labels.astype(np.int64), return_index=True, return_inverse=True)
+    order = np.array([1, 0]) if classes.tolist() == [-1, 1] else np.argsort(firsts)
+    return classes[order], np.argsort(order)[codes]
+
+
+def fit(settings: Settings, rows: Rows) -> LibsvmModel:
+    kernel = kernel_of(settings.kernel_type, settings.gamma, settings.degree, settings.coef0)
+    keys: dict[str, Any] = {}
+    y, weights = np.zeros(len(rows), np.intp) if settings.svm_type == "one_class" else rows.labels, None
+    if settings.classifies:
+        keys["label"], y = number_classes(rows.labels)
+        if settings.svm_type == "c_svc":
+            weights = np.array([settings.weights.get(label, 1.0) for label in keys["label"].tolist()])
+        if len(keys["label"]) == 1:
+            warn("training data in only one class, so the model always predicts it")
+            settings.say("Total nSV = 0")
+            keys |= dict.fromkeys(["probA", "probB"] if settings.probability else [], np.empty(0))
+            nothing = Model(kernel, None, np.empty((0, 0)), np.empty(0), np.zeros(1, int))
+            return from_model(settings.svm_type, nothing, serial_rows(np.empty(0)), **keys)
+
+    serials = rows.values[rows.indptr[:-1]].astype(np.intp) if kernel == "precomputed" else None
+    X = feature_matrix(rows, rows.features()) if serials is None else kernel_matrix(rows, serials)
+    data = TrainingSet(X, y, is_opaque=serials is not None, threads=thread_count(None))
+    options = Options(settings.tol, settings.cache_size, bool(settings.shrinking), device=settings.device)
+    problem = _formulation(settings), kernel, data, options
+    if settings.probability and settings.classifies:
+        fitted, odds = train_calibrated(*problem, weights)
+        keys["probA"], keys["probB"] = odds.sigmoids.T
+    elif settings.probability and settings.regresses:
+        fitted, held_out, shares = train_with_held_out_values(*problem)
+        keys["probA"] = np.array([_laplace_scale(data.y - held_out, shares)])
+        settings.say(laplace_note(keys["probA"][0], " "))
+    else:
+        fitted = train(*problem, weights)
+        if settings.probability:
+            # As in LIBSVM, rows on the boundary count on whichever side they fall of their mean.
+            model = replace(fitted.model, biases=fitted.outcomes["plus_level"])
+            keys["prob_density_marks"] = _density_marks(model.decision_values(X, thread_count(None)))
+
+    if not settings.quiet:
+        settings.say(
+            "\n".join(_report(settings, fitted, np.bincount(y) if settings.classifies else y, weights))
+        )
+    if shortfall := fitted.convergence.shortfall(settings.tol):
+        warn(shortfall)
+    vectors = rows.take(fitted.support) if serials is None else serial_rows(serials[fitted.support])
+    return from_model(settings.svm_type, fitted.model, vectors, **keys)
+
+
+def _formulation(settings: Settings) -> formulations.Formulation:
+    return {
+        "c_svc": formulations.SoftMargin(settings.C),
+        "nu_svc": formulations.NuSVC(settings.nu, is_capped=True),
+        "one_class": formulations.OneClass(settings.nu),
+        "epsilon_svr": formulations.EpsilonSVR(settings.C, settings.epsilon),
+        "nu_svr": formulations.NuSVR(settings.C, settings.nu),
+    }[settings.svm_type]
+
+
+def _laplace_scale(residuals: np.ndarray, weights: np.ndarray) -> float:
+    """The mean absolute residual, without those beyond five standard deviations, each √2 times that mean."""
+    sizes = abs(residuals)
+    is_usual = sizes <= 5 * np.sqrt(2) * np.average(sizes, weights=weights)
+    return float(np.average(sizes[is_usual], weights=weights[is_usual]))
+
+
+def _density_marks(values: np.ndarray) -> np.ndarray | None:
+    """The middles of five equally full intervals of decision values below zero, and of five above."""
+    values = np.sort(values, axis=None)
+    below = int(np.searchsorted(values, 0))
+    above, fifths = len(values) - below, np.arange(6)
+    if min(below, above) < 5:
+        warn("the model has no probabilities: they need five rows on each side of the boundary")
+        return None
+    edges = np.r_[values[fifths[:-1] * below // 5], 0, values[below - 1 + fifths[1:] * above // 5]]
+    return (edges[:-1] + edges[1:]) / 2
+
+
+def _report(settings: Settings, fitted: Fit, sizes: np.ndarray, weights: np.ndarray | None) -> Iterator[str]:
+    """svm-train's lines about each problem. `sizes` are those of the classes, or else one item a row."""
+    formulation, model, outcomes = _formulation(settings), fitted.model, fitted.outcomes
+    function, vector, beta = model.entries()
+    margins, objectives = formulation.margins(outcomes), formulation.objectives(outcomes)
+    costs = np.full(len(model.counts), 1.0 if settings.svm_type in ("nu_svc", "one_class") else settings.C)
+    costs *= 1 if weights is None else weights
+    shares = abs(beta) * margins[function] / np.repeat(costs, model.counts)[vector]  # α/C
+    n_sv, n_bound, sums = (np.bincount(function, w, len(outcomes)) for w in (None, shares > 1 - 1e-9, shares))
+    pairs = zip(*class_pairs(len(sizes)), strict=True) if settings.classifies else [(0, 0)]
+    for p, (first, second) in enumerate(pairs):
+        yield f"*\noptimization finished, #iter = {outcomes['steps'][p]}"
+        if settings.svm_type == "c_svc" and costs[first] == costs[second]:
+            yield f"nu = {sums[p] / (sizes[first] + sizes[second]):f}"
+        elif settings.svm_type == "epsilon_svr":
+            yield f"nu = {sums[p] / len(sizes):f}"
+        elif settings.svm_type == "nu_svc":
+            yield f"C = {1 / margins[p]:f}"
+        elif settings.svm_type == "nu_svr":
+            yield f"epsilon = {(outcomes['plus_level'][p] - outcomes['minus_level'][p]) / 2:f}"
+        yield f"obj = {objectives[p]:f}, rho = {0.0 - model.biases[p]:f}"
+        yield f"nSV = {n_sv[p]}, nBSV = {n_bound[p]:.0f}"
+    if settings.classifies:
+        yield f"Total nSV = {len(fitted.support)}"

@@ -1,0 +1,1 @@
+"""widemargin's own model files."""

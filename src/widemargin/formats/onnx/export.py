@@ -1,0 +1,253 @@
+"""A fitted estimator as an ONNX graph of standard operators, in float64.
+
+ONNX's own SVM operators are float32, and know neither the Laplacian kernel nor sums and products.
+"""
+
+from __future__ import annotations
+
+import operator
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from widemargin import kernels
+from widemargin.formats.native.file import check_estimator, final_svm
+from widemargin.gram.layout import is_sparse
+from widemargin.kernels.columns import positions
+from widemargin.model.expansion import Model
+from widemargin.model.multiclass import class_pairs, coefficient_row, pair_number
+from widemargin.model.probabilities import LEAD, LEAST_PROBABILITY, Odds
+from widemargin.runtime.simd import EXP2_FLOOR
+
+if TYPE_CHECKING:
+    from widemargin.formats.onnx.graph import Graph, Value
+
+VALUES_AT_ONCE = 2**21
+
+
+def to_onnx(model: Any, input_dtype: Any = np.float64) -> Any:
+    """Convert a fitted estimator to an `onnx.ModelProto`.
+
+    Its input `X` is a dense matrix. Its outputs are those of `predict`, `decision_function` and
+    `predict_proba` that the estimator has, under those names and in that order.
+
+    Parameters
+    ----------
+    model : a fitted widemargin estimator
+        Its kernel may be a named one, or any sum, product, multiple or choice of columns of those.
+    input_dtype : numpy.float64 or numpy.float32
+        The type of `X`. The arithmetic is float64 either way.
+    """
+    from widemargin.formats.onnx.graph import Graph  # Only a call needs the package onnx.
+
+    check_estimator(model)
+    svm, graph = final_svm(model, "ONNX"), Graph()
+    fitted, X = svm.model_, graph.value("X")
+    if not isinstance(fitted.kernel, str | kernels.Kernel):
+        raise ValueError("ONNX cannot hold this model, whose kernel calls a Python function.")
+    if np.dtype(input_dtype) not in (np.float64, np.float32):
+        raise ValueError(f"input_dtype must be float64 or float32. Got {input_dtype!r}.")
+    width = getattr(svm, "n_features_in_", fitted.vectors.shape[1] if fitted.vectors.ndim == 2 else "columns")
+
+    with graph.body() as body:  # A block of rows at a time, so that memory does not grow with rows × vectors.
+        block, expansion = graph.value(), _Expansion(fitted)
+        results = _results(svm, expansion.values(block))
+        each_block = body([block.info(float)], [value.info(dtype) for value, dtype, _ in results.values()])
+    height = np.int64(max(1, VALUES_AT_ONCE // expansion.row_size))
+    blocks = [graph.value() for _ in results]
+    graph.node("SequenceMap", [X.astype(float).op("SplitToSequence", height)], blocks, body=each_block)
+
+    outputs = []
+    for pieces, (name, (_, dtype, shape)) in zip(blocks, results.items(), strict=True):
+        whole = pieces.op("ConcatFromSequence", axis=0)
+        if dtype is np.int64:
+            labels = _labels(getattr(svm, "classes_", np.array([1, -1], np.int64)))
+            whole, dtype = graph.op("Gather", labels, whole), labels.dtype
+        graph.node("Identity", [whole], [output := graph.value(name)])
+        outputs.append(output.info(dtype, ["rows", *shape]))
+    return graph.model(type(svm).__name__, [X.info(input_dtype, ["rows", width])], outputs)
+
+
+class _Expansion:
+    """f(x) = Σ β K(support vector, x) + b for each function, and the most numbers held for one row."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, self.row_size = model, max(model.coefficients.shape[1], len(model.counts) ** 2)
+
+    def values(self, X: Value) -> Value:
+        model, classes = self.model, len(self.model.counts)
+        if not model.counts.any():
+            return X.reduce("Sum", 1, keep=True) * np.zeros(len(model.biases)) + model.biases
+        if model.predicts_from_w or (
+            isinstance(model.kernel, kernels.Linear) and len(model.biases) < model.counts.sum()
+        ):
+            return X @ _dense(X.graph, model.primal_weights()).T + model.biases
+        K = (
+            X.take(model.vectors)
+            if isinstance(model.kernel, str)
+            else self.kernel(model.kernel, X, model.vectors)
+        )
+        if classes <= 2:
+            return K @ model.coefficients.T + model.biases
+        # Each class's vectors give a partial sum against every other class, and each pair adds two of those.
+        owners = np.split(np.arange(model.counts.sum()), np.cumsum(model.counts)[:-1])
+        sums = X.graph.op("Concat", *(K.take(own) @ model.coefficients[:, own].T for own in owners), axis=1)
+        first, second = class_pairs(classes)
+        halves = (
+            sums.take(a * (classes - 1) + coefficient_row(a, b))
+            for a, b in [(first, second), (second, first)]
+        )
+        return reduce(operator.add, halves) + model.biases
+
+    def kernel(self, kernel: Any, X: Value, vectors: Any) -> Value:
+        match kernel:
+            case kernels.Sum(parts) | kernels.Product(parts):
+                combine = operator.add if isinstance(kernel, kernels.Sum) else operator.mul
+                return reduce(combine, (self.kernel(part, X, vectors) for part in parts))
+            case kernels.Scaled(weight, inner):
+                return float(weight) * self.kernel(inner, X, vectors)
+            case kernels.OnColumns(inner, columns):
+                chosen = positions(columns, vectors.shape[1], None)
+                return self.kernel(inner, X.take(chosen), vectors[:, chosen])
+        Z = _dense(X.graph, vectors)
+        match kernel:
+            case kernels.Linear():
+                return X @ Z.T
+            case kernels.Polynomial(degree, gamma, coef0):
+                return (X @ Z.T * float(gamma) + float(coef0)) ** float(degree)
+            case kernels.Sigmoid(gamma, coef0):
+                return (X @ Z.T * float(gamma) + float(coef0)).op("Tanh")
+            case kernels.Laplacian(gamma, norm):
+                return _decay(self.differences(X, Z).reduce(f"L{norm}", 2) * -float(gamma))
+            case kernels.RBF(gamma):
+                return _decay(self.squared_distances(X, Z, gamma) * -float(gamma))
+        raise ValueError(f"ONNX cannot hold the kernel {kernel!r}, which calls a Python function.")
+
+    def differences(self, X: Value, Z: np.ndarray) -> Value:
+        self.row_size = max(self.row_size, Z.size)
+        return X.expand(1) - Z
+
+    def squared_distances(self, X: Value, Z: np.ndarray, gamma: float) -> Value:
+        centre = Z.mean(axis=0)
+        norms = ((Z - centre) ** 2).sum(axis=1)
+        if gamma * norms.max() > 1e4:  # ‖x‖² + ‖z‖² − 2x·z would lose digits that matter.
+            return self.differences(X, Z).reduce("SumSquare", 2)
+        X = X - centre
+        return X @ (-2 * (Z - centre).T) + norms + X.reduce("SumSquare", 1, keep=True)
+
+
+def _results(svm: Any, values: Value) -> dict[str, tuple[Value, Any, list[int]]]:
+    """Each output with its type and the shape of one row. `predict` of a label is still its number."""
+    classes, f = len(svm.model_.counts), values.take(0)
+    if not hasattr(svm, "decision_function"):
+        return {"predict": (f, float, [])}
+    shape: list[int]
+    # A value of 0 is a vote for the later class of its pair in this order, and equal votes elect the earlier.
+    order = getattr(svm.model_, "file_order", np.arange(max(2, classes)))
+    if classes <= 2:
+        first_wins = f > 0.0 if order[0] == 0 else (f * -1.0 > 0.0).op("Not")
+        winners, decision, shape = (
+            first_wins.op("Not").astype(np.int64),
+            f * (-1.0 if classes == 2 else 1.0),
+            [],
+        )
+    else:
+        (pairs, is_first), rank = _rivals(classes), np.argsort(order)
+        margins = values.take(pairs) * np.where(is_first, 1.0, -1.0)  # [row, class, rival]
+        rivals = np.arange(classes - 1) + is_first
+        votes = _wins(margins, wins_ties=rank[:, None] > rank[rivals])
+        sums = margins.reduce("Sum", 2)
+        # As in scikit-learn, the scores count a value of 0 for the pair's first class.
+        scores = _wins(margins, wins_ties=is_first) + sums / (3.0 * (sums.op("Abs") + 1.0))
+        winners = (
+            _argmax(scores)
+            if svm.break_ties
+            else values.graph.op("Gather", order, _argmax(votes.take(order)))
+        )
+        is_ovo = svm.decision_function_shape == "ovo"
+        decision, shape = (values, [len(svm.model_.biases)]) if is_ovo else (scores, [classes])
+    results = {"predict": (winners, np.int64, []), "decision_function": (decision, float, shape)}
+    if getattr(svm, "sigmoids_", None) is not None:
+        shares = _probabilities(values * svm.sigmoids_[:, 0] + svm.sigmoids_[:, 1], classes)
+        odds = Odds.of(vars(svm))
+        weights = np.ones(classes) if odds.class_weights is None else odds.class_weights
+        if odds.follows_vote:
+            shares = _conceded(shares * weights, _argmax(votes), classes) * (1 / weights)
+            shares = shares / shares.reduce("Sum", 1, keep=True)
+        results["predict_proba"] = shares, float, [classes]
+        if svm.is_calibrated_:
+            results["predict"] = _argmax(shares * weights), np.int64, []
+    return results
+
+
+def _conceded(stakes: Value, winners: Value, classes: int) -> Value:
+    """The weighted probabilities of `Odds.conceded`."""
+    is_winner = winners.expand(1).op("Equal", np.arange(classes)).astype(float)
+    level = ((stakes * is_winner).reduce("Sum", 1, keep=True) + stakes.reduce("Max", 1, keep=True)) * 0.5
+    return stakes.op("Min", level).op("Max", is_winner * level * (1 + LEAD))
+
+
+def _wins(margins: Value, wins_ties: np.ndarray) -> Value:
+    """[row, class]: how many of its rivals it beats."""
+    return (
+        (margins > 0.0).op("Or", margins.op("Equal", 0.0).op("And", wins_ties)).astype(float).reduce("Sum", 2)
+    )
+
+
+def _decay(exponent: Value) -> Value:
+    """exp, with the tiles' exact 0 far from every support vector, where a bias of 0 is a tie."""
+    return (exponent.op("Exp") - 2.0**EXP2_FLOOR).op("Max", 0.0)
+
+
+def _probabilities(z: Value, classes: int) -> Value:
+    """`calibration.coupled`, step for step, on all rows at once. A row that has settled takes steps of 0."""
+    if classes == 2:
+        return 1.0 / (1.0 + (z * np.array([1.0, -1.0])).op("Exp"))
+    graph, (pairs, is_first) = z.graph, _rivals(classes)
+    firsts = (1.0 / (1.0 + z.op("Exp"))).op("Max", LEAST_PROBABILITY).op("Min", 1 - LEAST_PROBABILITY)
+    losses = firsts.take(pairs) * np.where(is_first, -1.0, 1.0) + 1.0 * is_first  # r_ji at [row, i, rival j]
+    diagonal = losses.reduce("SumSquare", 2)
+    entries = graph.op("Concat", firsts * (firsts - 1.0), diagonal, axis=1)
+    places = np.diag(len(pairs.flat) // 2 + np.arange(classes))
+    places[~np.eye(classes, dtype=bool)] = pairs.ravel()
+    Q = entries.take(places)
+
+    with graph.body() as body:
+        sweep, goes_on, start = (graph.value() for _ in range(3))
+        p, Qp = start, (Q @ start.expand(2)).take(0, axis=2)
+        pQp = (p * Qp).reduce("Sum", 1, keep=True)
+        is_active = ((Qp - pQp).op("Abs").reduce("Max", 1, keep=True) > 0.005 / classes).astype(float)
+        for i in range(classes):
+            step = is_active * (pQp - Qp.take([i])) / diagonal.take([i])
+            p = (p + step * np.eye(1, classes, i)) / (1.0 + step)
+            Qp = (Qp + step * Q.take(i)) / (1.0 + step)
+            pQp = (p * Qp).reduce("Sum", 1, keep=True)
+        inputs = [sweep.info(np.int64, []), goes_on.info(bool, []), start.info(float)]
+        each_sweep = body(
+            inputs, [(is_active.op("ReduceMax", keepdims=0) > 0.0).info(bool, []), p.info(float)]
+        )
+    return graph.op("Loop", np.int64(max(100, classes)), True, diagonal * 0.0 + 1 / classes, body=each_sweep)
+
+
+def _rivals(classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """[class, rival]: the number of their pair, and whether the class is its first."""
+    own, row = np.arange(classes)[:, None], np.arange(classes - 1)
+    return pair_number(own, row, classes), row >= own
+
+
+def _argmax(scores: Value) -> Value:
+    return scores.op("ArgMax", axis=1, keepdims=0)
+
+
+def _dense(graph: Graph, matrix: Any) -> np.ndarray:
+    graph.check_room(8 * int(matrix.shape[0]) * int(matrix.shape[1]))
+    return matrix.toarray() if is_sparse(matrix) else np.asarray(matrix)
+
+
+def _labels(classes: np.ndarray) -> np.ndarray:
+    if all(isinstance(label, str) for label in classes):
+        return classes.astype(object)
+    if classes.dtype.kind not in "biuf":
+        raise ValueError(f"ONNX cannot hold labels such as {classes[0]!r}: it has numbers and strings.")
+    return classes

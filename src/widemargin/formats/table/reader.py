@@ -1,0 +1,167 @@
+"""Read a table from a CSV, TSV, Excel, Parquet or LIBSVM file, a batch of rows at a time."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import polars as pl
+
+from widemargin.formats.table import grid as table_grid
+from widemargin.formats.table import text as table_text
+from widemargin.formats.table.heading import Heading
+from widemargin.formats.table.sheets import require_results, sheet_batches
+from widemargin.tables.cells import Spelling
+from widemargin.tables.frames import LINE, counted, name_key, names_of, quoted
+from widemargin.tables.preparation import Preparation
+
+ROWS_AT_ONCE = 100_000
+MOST_CELLS = 300_000_000
+SPREADSHEET_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+TOTAL = re.compile(r"(?i)(grand |sub)?totals?:?|sum(me)?:?|gesamt:?")
+
+
+@dataclass
+class Table:
+    """A file of rows. Options left at None are worked out from the file or, failing that, from `trained`.
+
+    Cells stay as they are written; `spelling` reads them. `notes` tells of all that was passed over.
+    """
+
+    path: str | os.PathLike[str]
+    separator: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    header: int | None = None  # The line of the column names; 0 if there is none.
+    decimal: str | None = None
+    dates: str | None = None
+    missing: Sequence[str] = ()
+    trained: Preparation | None = None
+    unused: Sequence[str] = ()  # Columns whose cells do not matter.
+    heading: Heading = field(init=False)
+    format: str = field(init=False, default="")
+    notes: list[str] = field(init=False, default_factory=list)
+    spelling: Spelling = field(init=False, default_factory=Spelling)
+
+    def __post_init__(self) -> None:
+        missing = (*self.missing, *(self.trained.missing if self.trained else ()))
+        self.heading = Heading(self.header, self.trained, Spelling(missing=missing).is_missing, self.notes)
+
+    def read(self) -> pl.DataFrame:
+        """All the rows."""
+        batches, cells = [], 0
+        for batch in self.batches():
+            batches.append(batch)
+            if (cells := cells + batch.height * batch.width) > MOST_CELLS:
+                raise ValueError(f"it has more than {MOST_CELLS:,} cells, the most that are read at once")
+        frame = pl.concat(batches, rechunk=True)
+        if frame.is_empty():
+            raise ValueError("it has no rows below the column names")
+        unnamed = [name for name in names_of(frame) if table_grid.UNNAMED.fullmatch(name)]
+        return frame.drop(name for name in unnamed if _blank(frame[name]).all())
+
+    def batches(self, *, verbatim: bool = True) -> Iterator[pl.DataFrame]:
+        """At least one batch. Unless `verbatim`, columns trained as numbers may come parsed, for speed."""
+        for batch in self._batches(verbatim):
+            if self.format == "spreadsheet":
+                require_results(batch, self._needed(names_of(batch), with_target=verbatim))
+            yield batch
+
+    def column(self, name: str) -> str:
+        """Where the first line is a row, a column can also be called by its cell in that row."""
+        return self.heading.columns_by_cell.get(name_key(name), name)
+
+    def _needed(self, names: list[str], *, with_target: bool) -> list[str]:
+        if self.trained is None:
+            unused = set(map(name_key, self.unused))
+            return [name for name in names if name_key(name) not in unused]
+        keys = {name_key(column.name) for column in self.trained.used}
+        if with_target and self.trained.target:
+            keys.add(name_key(self.trained.target.name))
+        return [name for name in names if name_key(name) in keys]
+
+    def _batches(self, verbatim: bool) -> Iterator[pl.DataFrame]:
+        self.notes.clear()
+        self.heading.guesses.clear()
+        numbers: set[str] = set()  # The source consults it for each batch.
+        source = self._source(numbers)
+        tally: Counter[str] = Counter()
+        batch = self._without_empty_rows(next(source), tally)
+        while batch.is_empty() and (following := next(source, None)) is not None:
+            batch = self._without_empty_rows(following, tally)
+        separator = self.separator if self.format == "text" else None
+        given = Spelling(self.decimal, self.dates, tuple(self.missing), separator)
+        self.spelling = given.completed(batch, self.trained.spelling if self.trained else None)
+        if self.trained and not verbatim and self.spelling.decimal == ".":
+            keys = {name_key(column.name) for column in self.trained.used if column.kind == "number"}
+            numbers.update(name for name in names_of(batch) if name_key(name) in keys)
+        for following in source:  # One batch is held back, since only the last can have a footer.
+            if not (following := self._without_empty_rows(following, tally)).is_empty():
+                yield batch
+                batch = following
+        yield batch if self.format in ("parquet", "libsvm") else self._without_footer(batch)
+        if tally["empty"]:
+            self.notes.append(f"passed over {counted(tally['empty'], 'empty row')}")
+
+    def _source(self, numbers: set[str]) -> Iterator[pl.DataFrame]:
+        path = Path(self.path)
+        if path.exists() and not path.is_file() and not path.is_dir():
+            raise ValueError("it is a pipe or a device; save the table to a file first")
+        with open(path, "rb") as file:
+            start = file.read(4)
+        if start == b"PAR1":
+            self.format = "parquet"
+            return _parquet_batches(path)
+        if start in SPREADSHEET_STARTS:
+            self.format = "spreadsheet"
+            return sheet_batches(path, self.sheet, self.heading)
+        text = table_text.TextFile(path, self.encoding)
+        if self.separator is None and text.is_libsvm():
+            from widemargin.formats.table.libsvm import libsvm_batches
+
+            self.format = "libsvm"
+            return libsvm_batches(path, self.trained)
+        self.format = "text"
+        self.separator = self.separator or text.separator(self.heading)
+        return text.batches(self.separator, self.heading, numbers)
+
+    def _without_empty_rows(self, batch: pl.DataFrame, tally: Counter[str]) -> pl.DataFrame:
+        if self.format in ("parquet", "libsvm"):
+            return batch
+        empty = pl.repeat(True, len(batch), eager=True)
+        for name in names_of(batch):
+            if not (empty := empty & _blank(batch[name])).any():
+                return batch
+        tally["empty"] += int(empty.sum())
+        return batch.filter(~empty)
+
+    def _without_footer(self, batch: pl.DataFrame) -> pl.DataFrame:
+        """Without a row of totals or a remark below the table."""
+        names = names_of(batch)
+        while len(batch) > 1 and len(names) > 1:
+            row = batch.row(-1, named=True)
+            filled = [name for name in names if row[name] is not None and str(row[name]).strip()]
+            text = str(row[filled[0]]).strip()
+            remark = len(names) > 2 and filled == names[:1] and re.search(r"[^\W\d]:? \S|```|^#", text)
+            if not (remark or TOTAL.fullmatch(text)) or (batch[filled[0]] == row[filled[0]]).sum() > 1:
+                break
+            self.notes.append(
+                f"passed over {self.spelling.place} {row[LINE]}, below the table: {quoted(text)}"
+            )
+            batch = batch.head(-1)
+        return batch
+
+
+def _blank(cells: pl.Series) -> pl.Series:
+    return ~cells.str.contains(r"\S").fill_null(False) if cells.dtype == pl.String else cells.is_null()
+
+
+def _parquet_batches(path: Path) -> Iterator[pl.DataFrame]:
+    try:
+        rows = pl.scan_parquet(path.resolve(), glob=False).with_row_index(LINE, offset=1)
+        for start in range(0, max(rows.select(pl.len()).collect().item(), 1), ROWS_AT_ONCE):
+            yield rows.slice(start, ROWS_AT_ONCE).collect()
+    except pl.exceptions.PolarsError as error:
+        raise ValueError(f"it cannot be read as Parquet: {error}") from None

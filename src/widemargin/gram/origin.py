@@ -1,0 +1,45 @@
+"""Moving the origin of a linear model's rows.
+
+Where Σβ = 0, any origin gives the same w. A near one keeps the digits of a column like a timestamp.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from widemargin.gram.layout import is_sparse
+
+FAR = 1e3  # Times a column's range.
+SAMPLE = 32  # Rows.
+
+
+def far_origin(X: Any, among: np.ndarray) -> np.ndarray | None:
+    """A point among these rows, in the columns that are far from zero for their range, if there are any."""
+    rows = X[among[:: 1 + len(among) // SAMPLE]]
+    columns: Any = slice(None)
+    if is_sparse(rows):
+        if abs(rows.data).max(initial=0) <= FAR:
+            return None
+        columns, places = np.unique(rows.indices, return_inverse=True)
+        rows = type(rows)((rows.data, places, rows.indptr), (rows.shape[0], len(columns))).toarray()
+    is_far = abs(rows[0]) > FAR * np.maximum(1, abs(rows - rows[0]).max(axis=0))
+    if not is_far.any():
+        return None
+    origin = np.zeros(X.shape[1])
+    origin[columns] = rows[0] * is_far
+    return origin
+
+
+def moved(X: Any, origin: np.ndarray | None) -> Any:
+    """X − origin, sparse if X is."""
+    if origin is None:
+        return X
+    return X - (type(X)(origin[None])[np.zeros(X.shape[0], np.intp)] if is_sparse(X) else origin)
+
+
+def near_zero(vectors: Any) -> Any:
+    """Support vectors, from an origin that is near them and leaves their zeros alone."""
+    if not is_sparse(vectors):
+        return vectors - np.clip(0, vectors.min(axis=0), vectors.max(axis=0))
+    origin = far_origin(vectors, np.arange(vectors.shape[0]))
+    return moved(vectors, origin)

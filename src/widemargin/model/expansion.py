@@ -1,0 +1,223 @@
+"""The fitted expansion f(x) = Σ β K(support vector, x) + b, and prediction with it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from widemargin.gram.duplicates import find_copies, survey
+from widemargin.gram.given import StoredGram, call_kernel
+from widemargin.gram.layout import SPARSE_COST, is_sparse
+from widemargin.gram.linear import LinearGram, kernel_gram
+from widemargin.gram.matrix import DOUBLE, SINGLE, WORK_BETWEEN_SIGNALS, row_count
+from widemargin.gram.tiled import KernelGram, TileGram
+from widemargin.kernels import RBF, Kernel, Laplacian, Linear, Sigmoid
+from widemargin.model.multiclass import IN_DOUBT, Pairs, pair_number, poll
+from widemargin.gram.origin import near_zero
+from widemargin.runtime.caching import cached_property
+from widemargin.runtime.simd import whole_vectors
+
+AnyKernel = Kernel | Literal["precomputed"] | Callable[[Any, Any], Any]
+
+WORK_FOR_FLOAT32 = 1e7  # Less work than this does not repay the copy and the second look at close calls.
+VALUES_AT_ONCE = 2**23  # What one slice of rows may take in memory.
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """One function or, with k classes, one for each pair of them, laid out as in LIBSVM.
+
+    Support vectors are grouped by class. One of class c keeps its coefficient against class o in row
+    `multiclass.coefficient_row(c, o)`. A positive value is a vote for the pair's first class.
+    """
+
+    kernel: AnyKernel
+    vectors: (
+        Any  # float64 rows, dense or CSR. With a precomputed kernel, their numbers among the training rows.
+    )
+    coefficients: np.ndarray  # [k − 1 or 1, support vector]
+    biases: np.ndarray
+    counts: np.ndarray  # Support vectors in each class. Regression and one-class have one count.
+    device: ClassVar[str] = "cpu"  # Where it predicts. `cuda.predictor` makes a twin on the card.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
+    def _expansion(self) -> "Expansion":
+        return Expansion(self)
+
+    def entries(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The nonzero coefficients, as (function, support vector, β)."""
+        return _entries(
+            self.coefficients, np.repeat(np.arange(len(self.counts)), self.counts), len(self.counts)
+        )
+
+    @property
+    def predicts_from_w(self) -> bool:
+        is_dense = isinstance(self.kernel, Linear) and not is_sparse(self.vectors)
+        return is_dense and len(self.biases) < self.counts.sum()
+
+    def primal_weights(self) -> Any:
+        """w for each function of a linear kernel; sparse if the support vectors are."""
+        from scipy import sparse
+
+        function, vector, beta = self.entries()
+        betas = sparse.csr_matrix((beta, (function, vector)), (len(self.biases), self.counts.sum()))
+        return betas @ (near_zero(self.vectors) if is_balanced(beta) else self.vectors)
+
+    def decision_slices(self, X: Any, threads: int = 1) -> Iterator[np.ndarray]:
+        """`decision_values`, a bounded number of rows at a time."""
+        for gram in self._expansion.grams(X, len(self.biases), threads):
+            yield self._expansion.values(gram, np.arange(len(gram.left.double.dense)), DOUBLE, threads)
+
+    def decision_values(self, X: Any, threads: int = 1) -> np.ndarray:
+        """[row, function], in float64."""
+        return np.concatenate(list(self.decision_slices(X, threads)))
+
+    def winners(self, X: Any, threads: int = 1) -> np.ndarray:
+        """The class that the float64 model votes for. A lone function gives 0 where positive, else 1."""
+        return np.concatenate(
+            [self._expansion.winners(gram, threads) for gram in self._expansion.grams(X, 1, threads)]
+        )
+
+
+def is_balanced(beta: np.ndarray) -> bool:
+    return bool(len(beta) and abs(beta.sum()) <= 1e-9 * abs(beta).sum())
+
+
+def _entries(
+    coefficients: np.ndarray, own: np.ndarray, classes: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    vector, row = np.nonzero(coefficients.T)
+    function = pair_number(own[vector], row, classes) if classes > 2 else row
+    return function, vector, coefficients[row, vector]
+
+
+class Expansion:
+    """A model arranged for prediction: copies of a vector merged, and each function's terms listed."""
+
+    def __init__(self, model: Model, sparse_cost: float = SPARSE_COST) -> None:
+        self.kernel, self.classes, functions = model.kernel, max(2, len(model.counts)), len(model.biases)
+        self.vectors, coefficients = model.vectors, np.asarray(model.coefficients)
+        own = np.repeat(np.arange(len(model.counts)), model.counts)
+        self.gram: KernelGram | None = None
+        if model.predicts_from_w:  # Each function is its own w, as a support vector.
+            self.vectors = model.primal_weights()
+            sparse_cost *= not is_sparse(self.vectors)  # Columns that are full in w are not so in X.
+            function, vector, beta = np.arange(functions), np.arange(functions), np.ones(functions)
+        else:
+            if isinstance(model.kernel, Kernel) and len(own):
+                copies = find_copies(survey(self.vectors), own, np.arange(len(own)))
+                self.vectors, own, coefficients = (
+                    self.vectors[copies.firsts],
+                    own[copies.firsts],
+                    copies.totals(coefficients),
+                )
+            # With the classes taking turns, partial sums stay small and keep their digits.
+            sizes = np.bincount(own)
+            turns = np.argsort(
+                (np.arange(len(own)) - (sizes.cumsum() - sizes)[own]) / sizes[own], kind="stable"
+            )
+            function, vector, beta = _entries(coefficients[:, turns], own[turns], len(model.counts))
+            vector = turns[vector]
+            if isinstance(model.kernel, Linear) and is_balanced(beta):
+                self.vectors = near_zero(self.vectors)
+        if isinstance(model.kernel, Kernel) and row_count(self.vectors):
+            self.gram = kernel_gram(model.kernel.terms(), self.vectors, sparse_cost)
+            self.can_overflow = not isinstance(model.kernel, Linear | RBF | Laplacian | Sigmoid)
+        self.everyone = np.arange(row_count(self.vectors))
+        order = np.argsort(function.astype(np.min_scalar_type(functions)), kind="stable")
+        self.function = function[order]
+        edges = np.searchsorted(self.function, np.arange(functions + 1))
+        self.double = Pairs(edges, vector[order], beta[order], np.array(model.biases), np.zeros(functions))
+
+    @cached_property
+    def single(self) -> Pairs:
+        assert self.gram is not None
+        pairs = self.double
+        terms = abs(pairs.weights) * self.gram.rounding(SINGLE)[pairs.places]
+        return pairs._replace(
+            weights=pairs.weights.astype(SINGLE),
+            doubts=np.bincount(self.function, terms, len(pairs.biases)) + 1e-300,
+        )
+
+    @cached_property
+    def suits_float32(self) -> bool:
+        """Whether float32 decides most rows: the margins are at ±1, so its doubt must be less than that."""
+        if self.gram is None or not self.gram.suits_float32:
+            return False
+        scale = 1 + abs(self.double.biases).max()
+        return bool(np.median(self.single.doubts) * np.median(self.gram.rounding(SINGLE)) < scale)
+
+    def grams(self, X: Any, outputs: int, threads: int) -> Iterator[TileGram]:
+        """K(X, support vectors), in slices that bound both memory and the wait for Ctrl-C."""
+        n, vectors = row_count(X), len(self.everyone)
+        held, work = (vectors, vectors) if self.gram is None else (self.gram.cost, self.gram.cost * vectors)
+        if isinstance(self.gram, LinearGram) and self.classes == 2:
+            work = held
+        step = min(
+            VALUES_AT_ONCE / (1 + held + outputs),
+            threads * 4 * WORK_BETWEEN_SIGNALS / (1 + work + 4 * len(self.function)),
+        )
+        step = whole_vectors(int(step) + 1, SINGLE)
+        step = min(
+            step, max(1, VALUES_AT_ONCE // outputs)
+        )  # A vector of rows may have too many pairs' values.
+        for start in range(0, max(n, 1), step):
+            some = X if step >= n else X[start : start + step]
+            if self.gram is not None:
+                yield self._against(some)
+            elif not vectors:
+                yield StoredGram(np.empty((0, row_count(some))))
+            elif callable(self.kernel):
+                yield StoredGram(call_kernel(self.kernel, some, self.vectors).T)
+            else:
+                yield StoredGram(some[:, self.vectors].T)
+
+    def _against(self, X: Any) -> KernelGram:
+        assert self.gram is not None
+        gram = self.gram.against(X)
+        if self.can_overflow and not gram.left.sizes.max() < 1e150:
+            raise ValueError(
+                "X has rows so far beyond the training rows that the kernel's values overflow float64. "
+                "Scale X as the training rows were scaled."
+            )
+        return gram
+
+    def _vote(
+        self, gram: TileGram, rows: np.ndarray, dtype: np.dtype, threads: int, functions: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        pairs = self.single if dtype == SINGLE else self.double
+        return poll(gram, rows, self.everyone, pairs, self.classes, functions, threads)
+
+    def values(self, gram: TileGram, rows: np.ndarray, dtype: np.dtype, threads: int) -> np.ndarray:
+        if self.classes > 2:
+            return self._vote(gram, rows, dtype, threads, len(self.double.biases))[1]
+        return (
+            gram.matvec(rows, self.double.places, self.double.weights, dtype, threads)[:, None]
+            + self.double.biases
+        )
+
+    def _winners(self, gram: TileGram, rows: np.ndarray, dtype: np.dtype, threads: int) -> np.ndarray:
+        if self.classes > 2:
+            winners = self._vote(gram, rows, dtype, threads, 0)[0]
+        else:
+            values = self.values(gram, rows, dtype, threads)[:, 0]
+            winners = (values <= 0).astype(np.intp)
+            if dtype == SINGLE:
+                winners[~(abs(values) > gram.left.rounding * self.single.doubts)] = IN_DOUBT
+        return winners
+
+    def winners(self, gram: TileGram, threads: int) -> np.ndarray:
+        """Vote in float32 where that pays, and again in float64 wherever rounding could matter."""
+        rows = np.arange(len(gram.left.double.dense))
+        is_large = len(rows) * len(self.everyone) * gram.cost > WORK_FOR_FLOAT32
+        if not (is_large and self.suits_float32):
+            return self._winners(gram, rows, DOUBLE, threads)
+        winners = self._winners(gram, rows, SINGLE, threads)
+        # A row far beyond the support vectors may have overflowed.
+        doubtful = np.flatnonzero((winners == IN_DOUBT) | ~(gram.left.rounding < 1e6))
+        winners[doubtful] = self._winners(gram, doubtful, DOUBLE, threads)
+        return winners

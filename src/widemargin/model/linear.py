@@ -1,0 +1,84 @@
+"""A linear model that keeps its w.
+
+w = Σβx cancels: beside a column of prices its terms are 10¹⁰ times the sum. So it is summed once, by the
+routine that the solver verified it with, and prediction reads nothing else.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from widemargin.gram.layout import NO_COLUMNS, NO_STARTS, NO_VALUES, is_sparse
+from widemargin.gram.linear import weighted_sums
+from widemargin.gram.matrix import DOUBLE, UNIT_ROUNDOFF
+from widemargin.gram.tiles import Rows
+from widemargin.kernels import Linear
+from widemargin.model.expansion import Model, is_balanced
+from widemargin.gram.origin import far_origin, moved
+from widemargin.runtime.compiler import frozen
+
+# With many classes, w is far larger than the support vectors. It is then kept only if sums of kernel values
+# would round by more than this, and up to this many numbers.
+HARMLESS_ROUNDING, MOST_WEIGHTS = 1e-8, 2**27
+
+
+@dataclass(frozen=True, eq=False)
+class LinearModel(Model):
+    w: Any  # [function, column]; sparse if the support vectors are.
+
+    @property
+    def predicts_from_w(self) -> bool:
+        return True
+
+    def primal_weights(self) -> Any:
+        return self.w
+
+
+def with_weights(
+    model: Model,
+    X: Any,
+    entries: tuple[np.ndarray, np.ndarray, np.ndarray],
+    origin: np.ndarray | None,
+    margins: np.ndarray,
+) -> Model:
+    """`model` with w = Σ β (x − origin) / margin, for `entries` that are (function, row of X, β)."""
+    function, row, beta = entries
+    used, row = np.unique(row, return_inverse=True)
+    vectors, functions = X[used] if origin is None else moved(X[used], origin), len(model.biases)
+    if is_sparse(vectors):
+        columns, places = np.unique(vectors.indices, return_inverse=True)
+        parts = (
+            frozen(vectors.data),
+            frozen(places.astype(np.int32)),
+            frozen(vectors.indptr.astype(np.intp)[None]),
+        )
+        width, dense = len(columns), np.empty((len(used), 0))
+    else:
+        parts, width, dense = (NO_VALUES, NO_COLUMNS, NO_STARTS), X.shape[1], vectors
+    if functions * width > vectors.size + len(beta):
+        shifted = vectors if origin is None else X[used]
+        squares = shifted.multiply(shifted) if is_sparse(shifted) else shifted**2
+        sizes = np.sqrt(np.asarray(squares.sum(axis=1)).ravel())
+        masses = np.bincount(function, abs(beta) * sizes[row], functions) / margins
+        rounding = UNIT_ROUNDOFF[DOUBLE] * sizes.max(initial=0) * masses.max(initial=0)
+        if rounding < HARMLESS_ROUNDING or functions * width > MOST_WEIGHTS:
+            return model
+
+    order = np.argsort(function, kind="stable")
+    edges = np.searchsorted(function[order], np.arange(functions + 1))
+    w = weighted_sums(Rows(frozen(dense), *parts, np.empty((0, 0, 0))), row[order], beta[order], edges, width)
+    w /= margins[:, None]
+    if is_sparse(vectors):
+        w = type(X)(w)
+        w = type(X)((w.data, columns[w.indices], w.indptr), (functions, X.shape[1]))
+    return LinearModel(model.kernel, model.vectors, model.coefficients, model.biases, model.counts, w)
+
+
+def with_own_weights(model: Model) -> Model:
+    """For a model from a file that holds only β."""
+    if not (isinstance(model.kernel, Linear) and model.counts.any()):
+        return model
+    entries, everyone = model.entries(), np.arange(model.counts.sum())
+    origin = far_origin(model.vectors, everyone) if is_balanced(entries[2]) else None
+    return with_weights(model, model.vectors, entries, origin, np.ones(len(model.biases)))

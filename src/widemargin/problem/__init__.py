@@ -1,0 +1,1 @@
+"""The optimisation problems: one dual, and each SVM stated as it."""

@@ -1,0 +1,198 @@
+"""`Dual`: the one problem that every estimator reduces to, and `Solution`, its answer.
+
+    minimise  Ψ = ½ βᵀKβ − targetᵀβ + Σ h(α⁺) + Σ h(α⁻),   β = α⁺ − α⁻,   0 ≤ α⁺ ≤ C⁺,   0 ≤ α⁻ ≤ C⁻
+
+with Σβ held at its starting value or, in the ν forms, Σα⁺ and Σα⁻ each held at theirs. A row's two
+multipliers are its PLUS and MINUS *sides*. Classification gives the side that a row is not on no room;
+regression uses both, and they share the row's kernel values.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from widemargin.problem.losses import HINGE
+from widemargin.runtime.compiler import compiled
+
+PLUS, MINUS = 0, 1
+ALPHA, ROOM, COST = 0, 1, 2  # α, how far it may still rise, and C.
+
+
+class Rules(NamedTuple):
+    """What all the variables of a dual share."""
+
+    loss: int = HINGE
+    epsilon: float = 0.0
+    groups: int = 1  # 2 if each side has its own sum constraint.
+    # If positive, the solution will be divided by its margin r, so the gap must reach tol·min(r, this).
+    margin_cap: float = 0.0
+
+
+class Snapshot(NamedTuple):
+    """The gradients of one problem in mid-fit. Those of shrunk variables are from earlier values of β."""
+
+    gradient: np.ndarray
+    doubt: np.ndarray  # A bound on each one's rounding error.
+    stamps: np.ndarray  # Which of `betas` each one reflects, or −1 if it is not known.
+    betas: list[tuple[np.ndarray, np.ndarray]]  # As (support, its β). The last is the latest.
+
+    def renumbered(self, old: np.ndarray, new: np.ndarray) -> "Snapshot":
+        """Variable t was old[t], or is unknown if that is −1; support vector s becomes new[s]."""
+        stamps = np.where(old < 0, -1, self.stamps[old])
+        return Snapshot(self.gradient[old], self.doubt[old], stamps, [(new[s], b) for s, b in self.betas])
+
+
+@dataclass(frozen=True)
+class Dual:
+    """Any number of independent problems, end to end: problem p has variables edges[p] to edges[p + 1]."""
+
+    rows: np.ndarray  # Each variable's row of the Gram matrix.
+    target: np.ndarray
+    multipliers: np.ndarray  # [variable, side, (ALPHA, ROOM, COST)], at a feasible start.
+    edges: np.ndarray
+    rules: Rules
+    tolerance_scale: float = 1.0  # The gap must reach this multiple of `tol`.
+    is_warm: bool = False  # Whether the start is thought to be near the solution.
+    known: Snapshot | None = None  # Of a lone problem. It saves computing the first gradient from nothing.
+
+    def __len__(self) -> int:
+        return len(self.edges) - 1
+
+    def problem(self, p: int) -> "Dual":
+        own = slice(self.edges[p], self.edges[p + 1])
+        edges = np.array([0, own.stop - own.start])
+        return replace(
+            self, rows=self.rows[own], target=self.target[own], multipliers=self.multipliers[own], edges=edges
+        )
+
+    def side_sums(self) -> np.ndarray:
+        """[problem, side]: Σα."""
+        return np.add.reduceat(self.multipliers[:, :, ALPHA], self.edges[:-1])
+
+    def clipped_to(self, beta: np.ndarray) -> "Dual":
+        """The same problems at the point of their box that is closest to `beta`, whatever its sums."""
+        multipliers = self.multipliers.copy()
+        _set_nearest(multipliers, np.ascontiguousarray(beta, float), 1e-12 * (self.rules.loss == HINGE))
+        return replace(self, multipliers=multipliers, is_warm=True)
+
+    def feasible_sums(self, wanted: np.ndarray) -> np.ndarray:
+        """[problem, side]: sums of α that meet the constraints, and are close to those `wanted`."""
+        sums = self.side_sums()
+        if self.rules.groups == 1:  # Only the difference is fixed: keep as much as both sides can match.
+            sums += np.maximum(0, wanted - sums).min(axis=1, keepdims=True)
+        return sums
+
+    def started_from(self, beta: np.ndarray) -> "Dual":
+        """The same problems, started from a feasible point close to any `beta`."""
+        started = self.clipped_to(beta)
+        meet_sums(started.multipliers, self.edges, self.feasible_sums(started.side_sums()))
+        return started
+
+
+def multipliers_at_zero(plus: np.ndarray, minus: np.ndarray, is_boxed: bool = True) -> np.ndarray:
+    """α = 0 on sides with these costs. A side with no cost does not exist."""
+    multipliers = np.zeros((len(plus), 2, 3))
+    for side, cost in (PLUS, plus), (MINUS, minus):
+        multipliers[:, side, COST] = cost
+        multipliers[:, side, ROOM] = cost if is_boxed else np.where(cost > 0, np.inf, 0)
+    return multipliers
+
+
+def beta_of(multipliers: np.ndarray) -> np.ndarray:
+    return multipliers[:, PLUS, ALPHA] - multipliers[:, MINUS, ALPHA]
+
+
+@compiled
+def _set_nearest(multipliers: np.ndarray, beta: np.ndarray, rounding: float) -> None:
+    """Clip β's two sides to their ranges. An α that only `rounding` keeps off its bound is put on it."""
+    for t in range(len(beta)):
+        for side in range(2):
+            limit = multipliers[t, side, ALPHA] + multipliers[t, side, ROOM]
+            limit = multipliers[t, side, COST] if 0 < limit < np.inf else limit
+            alpha = max(0.0, beta[t] if side == PLUS else -beta[t])
+            alpha = limit if alpha >= limit * (1 - rounding) else alpha
+            multipliers[t, side, ALPHA], multipliers[t, side, ROOM] = alpha, limit - alpha
+
+
+@compiled
+def meet_sums(multipliers: np.ndarray, edges: np.ndarray, sums: np.ndarray) -> None:
+    """Make Σα equal sums[problem, side], moving free multipliers before those at a bound."""
+    for p in range(len(sums)):
+        for side in range(2):
+            own, lacking = multipliers[edges[p] : edges[p + 1]], sums[p, side]
+            for t in range(len(own)):
+                lacking -= own[t, side, ALPHA]
+            # The two sides start from opposite ends, so that they meet on the same row as late as possible.
+            for visit in range(2 * len(own)):
+                t = visit % len(own) if side == PLUS else len(own) - 1 - visit % len(own)
+                alpha, room = own[t, side, ALPHA], own[t, side, ROOM]
+                if abs(lacking) > 1e-14 * sums[p, side] and (visit >= len(own) or min(alpha, room) > 0):
+                    change = min(max(lacking, -alpha), room)
+                    own[t, side, ALPHA] = own[t, side, COST] if change == room else alpha + change
+                    own[t, side, ROOM] = room - change
+                    lacking -= change
+
+
+class Reason(IntEnum):
+    """Why a solver stopped, from best to worst."""
+
+    OPTIMAL = 0
+    PRECISION = 1  # float64 cannot resolve a smaller gap.
+    MAX_ITER = 2
+    MAX_TIME = 3
+    NO_MARGIN = 4  # The margin of a rescaled form is zero, as far as float64 can tell.
+    UNBOUNDED = 5
+
+
+STOPPED_SHORT = (Reason.PRECISION, Reason.MAX_ITER, Reason.MAX_TIME)  # Of an optimum that exists.
+
+
+# One record for each problem. A side's level is the common value of its free variables' slopes: the bias.
+# `top` is the highest rising slope. `primal` is the model's objective P, or 0 if the problem is solved.
+OUTCOME = np.dtype(
+    [(name, np.float64) for name in ("objective", "gap", "plus_level", "minus_level", "top", "primal")]
+    + [(name, np.intp) for name in ("steps", "reason")]
+)
+
+
+class Solution(NamedTuple):
+    multipliers: np.ndarray
+    gradient: np.ndarray  # target − Kβ; far from the margin, only as exact as optimality requires.
+    outcomes: np.ndarray
+
+
+class Fitted(NamedTuple):
+    """The models of some problems. Where a solver stopped short, that is the best one that it had passed."""
+
+    beta: np.ndarray
+    gradient: np.ndarray
+    outcomes: np.ndarray
+    latest: np.ndarray  # The β to go on from. It is `beta` itself if no solver stopped short.
+
+
+class Coefficients(NamedTuple):
+    """The nonzero β of some problems."""
+
+    problem: np.ndarray
+    member: np.ndarray  # The number of the distinct row.
+    beta: np.ndarray
+    bound: np.ndarray  # Of |β|, if copies of the row are to be filled one by one; else NaN.
+
+    def taken(self, which: np.ndarray | slice) -> "Coefficients":
+        return Coefficients(*(array[which] for array in self))
+
+    @staticmethod
+    def joined(parts: "Iterable[Coefficients]") -> "Coefficients":
+        return Coefficients(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def spread(self, some: slice, members: np.ndarray, edges: np.ndarray) -> np.ndarray:
+        """β for every variable of a run of problems, whose `members` ascend within each problem."""
+        own = self.taken((self.problem >= some.start) & (self.problem < some.stop))
+        width = max(members.max(), own.member.max(initial=0)) + 1
+        keys = np.repeat(np.arange(some.start, some.stop), np.diff(edges)) * width + members
+        wanted = own.problem * width + own.member
+        places = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+        return np.bincount(places, own.beta * (keys[places] == wanted), len(keys)).astype(float)

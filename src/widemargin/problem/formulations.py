@@ -1,0 +1,231 @@
+"""C-SVC, the hard margin, ν-SVC, ε-SVR, ν-SVR and the one-class SVM, each as a `Dual`."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from widemargin.problem.dual import Dual, Rules, meet_sums, multipliers_at_zero
+from widemargin.problem.losses import LEAST_C, LOSSES, MOST_C
+
+# Deviations from the median beyond this multiple of the usual one are clipped in the targets' spread. Real
+# skewed targets keep nearly all of their standard deviation, and one wild value cannot set it.
+FAR_OUTLIER = 50
+LEAST_SPREAD = 1e-9  # Of the targets' level. Less is rounding.
+
+
+class Examples(NamedTuple):
+    """The rows of any number of problems, end to end. In classification y is ±1."""
+
+    rows: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray
+    edges: np.ndarray
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, self.edges[:-1])
+
+    def by_label(self, costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's cost on its own side, and none on the other."""
+        plus = costs * (self.y > 0)
+        return plus, costs - plus
+
+
+def target_spread(y: np.ndarray, weights: np.ndarray) -> float:
+    """The standard deviation of a regression's targets, with far outliers clipped. 0 if they are equal."""
+    level = np.sort(y)[len(y) // 2]
+    distances = np.sort(abs(y[y != level] - level))
+    if not len(distances):
+        return 0.0
+    reach = FAR_OUTLIER * distances[len(distances) // 2]
+    deviations, shares = (y - level).clip(-reach, reach), weights / weights.sum()
+    deviations -= (shares * deviations).sum()
+    return float(max(np.sqrt((shares * deviations**2).sum()), LEAST_SPREAD * abs(level)))
+
+
+def _with_sums(dual: Dual, plus: np.ndarray, minus: np.ndarray) -> Dual:
+    meet_sums(dual.multipliers, dual.edges, np.column_stack([plus, minus]))
+    return dual
+
+
+class Formulation(ABC):
+    is_classification: ClassVar[bool] = False
+
+    @abstractmethod
+    def dual(self, examples: Examples) -> Dual: ...
+
+    def check(self, class_totals: np.ndarray) -> None:  # noqa: B027
+        """Refuse parameters that classes of these total weights cannot meet."""
+
+    def unit(self, y: np.ndarray, weights: np.ndarray) -> float:
+        """What `tol` is multiplied by: the size of the solution's values, where that is below 1."""
+        return 1.0
+
+    def biases(self, outcomes: np.ndarray, tol: float) -> np.ndarray:
+        return (outcomes["plus_level"] + outcomes["minus_level"]) / 2 / self.margins(outcomes)
+
+    def margins(self, outcomes: np.ndarray) -> np.ndarray:
+        """What each problem's β and bias are divided by."""
+        return np.ones(len(outcomes))
+
+    def gaps(self, outcomes: np.ndarray, tol: float) -> np.ndarray:
+        """The KKT gaps, before or after the division by the margins, whichever is larger."""
+        return outcomes["gap"] / np.minimum(1, self.margins(outcomes))
+
+    def objectives(self, outcomes: np.ndarray) -> np.ndarray:
+        """The dual objective, as LIBSVM prints it."""
+        return outcomes["objective"] / self.margins(outcomes) ** 2
+
+
+@dataclass(frozen=True)
+class SoftMargin(Formulation):
+    """min ½‖w‖² + C Σ loss(y f(x))."""
+
+    is_classification = True
+    C: float = 1.0
+    loss: str = "hinge"
+
+    def dual(self, examples: Examples) -> Dual:
+        loss = LOSSES[self.loss]
+        multipliers = multipliers_at_zero(*examples.by_label(self.C * examples.weights), loss.is_boxed)
+        target = np.zeros(len(examples.y)) if loss.log_odds else examples.y
+        return Dual(examples.rows, target, multipliers, examples.edges, Rules(loss.code))
+
+
+class Rescaled(Formulation):
+    """min ½‖w‖² with each class's Σα fixed. The margins then lie at f = ±r, so divide by r."""
+
+    is_classification = True
+
+    def margins(self, outcomes: np.ndarray) -> np.ndarray:
+        r = (outcomes["minus_level"] - outcomes["plus_level"]) / 2
+        return np.where(r > 0, r, 1.0)
+
+
+@dataclass(frozen=True)
+class HardMargin(Rescaled):
+    """The nearest points of the two classes' convex hulls: bounded, unlike the dual with C = ∞."""
+
+    TOLERANCE_SCALE = 0.5  # Each class may be off by its own gap, and the gap of the C = ∞ dual spans both.
+
+    def dual(self, examples: Examples) -> Dual:
+        multipliers = multipliers_at_zero(*examples.by_label(examples.weights), is_boxed=False)
+        rules, ones = Rules(groups=2, margin_cap=np.inf), np.ones(len(examples.edges) - 1)
+        dual = Dual(examples.rows, 0 * examples.y, multipliers, examples.edges, rules, self.TOLERANCE_SCALE)
+        return _with_sums(dual, ones, ones)
+
+    def gaps(self, outcomes: np.ndarray, tol: float) -> np.ndarray:
+        return outcomes["gap"] / self.margins(outcomes)
+
+    def objectives(self, outcomes: np.ndarray) -> np.ndarray:
+        return super().objectives(outcomes) - 2 / self.margins(outcomes)
+
+
+@dataclass(frozen=True)
+class NuSVC(Rescaled):
+    """ν-SVC: at most a share ν of the rows is inside the margin, and at least that share supports it."""
+
+    nu: float = 0.5
+    is_capped: bool = False  # Whether a pair that cannot meet ν takes the highest that it can, or is refused.
+
+    @staticmethod
+    def highest_nu(class_totals: np.ndarray) -> float:
+        return float(2 * class_totals.min() / (class_totals.min() + class_totals.max())) * (1 + 1e-12)
+
+    def check(self, class_totals: np.ndarray) -> None:
+        if not self.is_capped and self.nu > (most := self.highest_nu(class_totals)):
+            raise ValueError(
+                f"The specified nu is infeasible: with classes of total weight {class_totals.min():g} and "
+                f"{class_totals.max():g}, nu can be at most {most:.6g}, but it is {self.nu:g}."
+            )
+
+    def dual(self, examples: Examples) -> Dual:
+        sides = examples.by_label(examples.weights)
+        multipliers = multipliers_at_zero(*sides)
+        dual = Dual(
+            examples.rows, 0 * examples.y, multipliers, examples.edges, Rules(groups=2, margin_cap=1.0)
+        )
+        half = np.minimum(
+            self.nu * examples.sums(examples.weights) / 2, np.minimum(*map(examples.sums, sides))
+        )
+        return _with_sums(dual, half, half)
+
+
+class Regression(Formulation):
+    def unit(self, y: np.ndarray, weights: np.ndarray) -> float:
+        return min(1.0, target_spread(y, weights) or 1.0)
+
+
+@dataclass(frozen=True)
+class EpsilonSVR(Regression):
+    """ε-SVR: min ½‖w‖² + C Σ max(0, |y − f(x)| − ε)."""
+
+    C: float = 1.0
+    epsilon: float = 0.1
+
+    def dual(self, examples: Examples) -> Dual:
+        multipliers = multipliers_at_zero(self.C * examples.weights, self.C * examples.weights)
+        return Dual(
+            examples.rows, examples.y, multipliers, examples.edges, Rules(epsilon=float(self.epsilon))
+        )
+
+
+@dataclass(frozen=True)
+class NuSVR(Regression):
+    """ν-SVR: the tube leaves a share ν of the rows outside. Its ε is half the levels' distance."""
+
+    C: float = 1.0
+    nu: float = 0.5
+
+    def dual(self, examples: Examples) -> Dual:
+        costs = self.C * examples.weights
+        dual = Dual(
+            examples.rows, examples.y, multipliers_at_zero(costs, costs), examples.edges, Rules(groups=2)
+        )
+        half = self.nu * examples.sums(costs) / 2
+        return _with_sums(dual, half, half)
+
+
+@dataclass(frozen=True)
+class OneClass(Formulation):
+    """min ½‖w‖² with Σα = νn: the plane that parts all but a share ν of the rows from the origin."""
+
+    MOST_CLEARANCE = 0.01  # Times `tol`.
+
+    nu: float = 0.5
+
+    def unit(self, y: np.ndarray, weights: np.ndarray) -> float:
+        """The whole solution shrinks with the weights and, below νn = 1, with ν."""
+        return min(1.0, float(weights.sum()) * min(self.nu, 1 / len(weights)))
+
+    def dual(self, examples: Examples) -> Dual:
+        zeros, total = np.zeros(len(examples.rows)), self.nu * examples.sums(examples.weights)
+        multipliers = multipliers_at_zero(examples.weights, zeros)
+        dual = Dual(examples.rows, zeros, multipliers, examples.edges, Rules(), 1 - self.MOST_CLEARANCE)
+        return _with_sums(dual, total, 0 * total)
+
+    def biases(self, outcomes: np.ndarray, tol: float) -> np.ndarray:
+        """Rows on the boundary are inliers. Their values differ by up to `tol`, so it passes outside all.
+
+        Only rows with α at its bound are then outliers, and those are at most a share ν.
+        """
+        level = outcomes["plus_level"]
+        return outcomes["top"].clip(level, level + tol) + self._clearance(outcomes, tol)
+
+    def gaps(self, outcomes: np.ndarray, tol: float) -> np.ndarray:
+        return outcomes["gap"] + self._clearance(outcomes, tol) * (outcomes["gap"] > 0)
+
+    def _clearance(self, outcomes: np.ndarray, tol: float) -> np.ndarray:
+        """More than rounding can move a value in prediction."""
+        return np.clip(1e-10 * abs(outcomes["plus_level"]), 1e-5 * tol, self.MOST_CLEARANCE * tol)
+
+
+def c_svc(C: float, loss: str = "hinge") -> Formulation:
+    if LOSSES[loss].log_odds and not LEAST_C <= C <= MOST_C:
+        raise ValueError(
+            f"C=inf has no solution with the {loss} loss, which no finite margin brings to zero."
+            if np.isinf(C)
+            else f"With the {loss} loss, C must be from {LEAST_C:g} to {MOST_C:g}, not {C:g}."
+        )
+    return HardMargin() if np.isinf(C) else SoftMargin(C, loss)

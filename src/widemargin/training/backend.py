@@ -1,0 +1,31 @@
+"""`Backend`: the one seam between a fit and the hardware that it runs on."""
+
+import numpy as np
+
+from widemargin.gram.matrix import Gram
+from widemargin.model.expansion import AnyKernel
+from widemargin.solvers.control import Monitor, Options
+from widemargin.training.checkpoint import Checkpoint
+from widemargin.training.data import TrainingSet
+from widemargin.training.job import Job, Solved
+
+
+class Backend:
+    """This machine's processor. A GPU overrides `gram`; a cluster may also solve class pairs as tasks."""
+
+    def gram(
+        self,
+        data: TrainingSet,
+        kernel: AnyKernel,
+        origin: np.ndarray | None,
+        options: Options,
+        earlier: Gram | None = None,
+    ) -> Gram:
+        """The kernel matrix of `data.X` − `origin`. `earlier` is that of the same rows at another γ."""
+        return data.gram(kernel, origin, options)
+
+    def solve(self, job: Job, gram: Gram, monitor: Monitor, checkpoint: Checkpoint | None) -> Solved:
+        return job.solve_all(gram, monitor, checkpoint)
+
+
+CPU = Backend()

@@ -1,0 +1,93 @@
+"""`TrainingSet`: the distinct rows of a fit, and their kernel matrix."""
+
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from widemargin.gram.duplicates import Survey, find_copies, survey
+from widemargin.gram.layout import SPARSE_COST
+from widemargin.gram.origin import moved
+from widemargin.problem.formulations import Examples
+from widemargin.gram.given import FunctionGram, StoredGram, call_kernel
+from widemargin.gram.linear import kernel_gram
+from widemargin.gram.matrix import Gram, row_count
+from widemargin.kernels import Kernel
+from widemargin.model.expansion import AnyKernel
+from widemargin.model.multiclass import class_pairs
+from widemargin.solvers.control import Options
+from widemargin.solvers.solve import SMALL_WORK, RemoteGram, is_small
+
+LARGEST_SIZE = 1e60  # Of √K(x, x). Squares of kernel values, times coefficients, must stay finite.
+# As shares of a row's largest value. The first is float32's rounding. Sampled and approximate kernels stay
+# below the second, and a matrix whose rows and columns are out of step does not.
+ROUNDING_ASYMMETRY, MOST_ASYMMETRY = 1e-6, 0.1
+
+
+def _symmetric(K: np.ndarray) -> np.ndarray:
+    """K's symmetric part, which is all that βᵀKβ depends on."""
+    # Kv and Kᵀv differ most in the least symmetric row, and cost far less than a transpose.
+    v = np.sin(np.arange(1, len(K) + 1))
+    i = abs(K @ v - v @ K).argmax()
+    j = abs(K[i] - K[:, i]).argmax()
+    difference, size = abs(K[i, j] - K[j, i]), abs(K[i]).max()
+    if difference > MOST_ASYMMETRY * size:
+        raise ValueError(
+            f"The kernel matrix must be symmetric, but K[{i}, {j}] is {K[i, j]:.6g} and K[{j}, {i}] is "
+            f"{K[j, i]:.6g}. If its rows and columns are in the same order, use (K + K.T) / 2."
+        )
+    return K if difference <= ROUNDING_ASYMMETRY * size else (K + K.T) / 2
+
+
+class TrainingSet:
+    """The distinct rows that have any weight, sorted by class, each with the weight of all its copies.
+
+    X is a C-ordered float64 array or a canonical float64 CSR matrix, and finite. With `is_opaque` it is only
+    what a precomputed or a user's kernel reads. y holds class numbers from 0, or float targets.
+    Rows on a cluster come already `surveyed`, and X fetches the few that are asked for.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: np.ndarray,
+        weights: np.ndarray | None = None,
+        is_opaque: bool = False,
+        threads: int = 1,
+        surveyed: Survey | None = None,
+    ) -> None:
+        self.X, self.row_weights = X, np.ones(len(y)) if weights is None else weights
+        self.survey = None if is_opaque else surveyed or survey(X, threads)
+        self.copies = find_copies(self.survey, y, np.flatnonzero(self.row_weights > 0))
+        self.rows, self.weights = self.copies.firsts, self.copies.totals(self.row_weights)
+        self.y, self.row_labels = y[self.rows], y
+
+    def scale_gamma(self) -> float:
+        """1/(columns × variance of all values), each row counted by its weight."""
+        assert self.survey is not None
+        shares, means = self.weights / self.weights.sum(), self.survey.means[self.rows]
+        between = self.X.shape[1] * (means - (shares * means).sum()) ** 2
+        spread = float((shares * (self.survey.deviations[self.rows] + between)).sum())
+        return 1 / spread if spread > 1e-30 * abs(means).max() ** 2 else 1.0
+
+    def gram(
+        self, kernel: AnyKernel, origin: np.ndarray | None, options: Options, sparse_cost: float = SPARSE_COST
+    ) -> Gram:
+        if isinstance(kernel, Kernel):
+            gram: Gram = kernel_gram(kernel.terms(), moved(self.X, origin), sparse_cost)
+        elif not callable(kernel):
+            gram = StoredGram(_symmetric(self.X))
+        elif 8 * row_count(self.X) ** 2 <= options.cache_bytes / 2:
+            gram = StoredGram(_symmetric(call_kernel(kernel, self.X, self.X)))
+        else:
+            gram = FunctionGram(kernel, self.X)
+        self.refuse_overflow(gram)
+        return gram
+
+    def refuse_overflow(self, gram: Gram) -> None:
+        if not gram.sizes()[self.rows].max() < LARGEST_SIZE:
+            raise ValueError(
+                "The kernel's values are too large for float64, so the dual coefficients or intercepts are "
+                "not finite. Scale the columns, or lower gamma or degree."
+            )

@@ -1,0 +1,84 @@
+"""The problems of one fit: one for each pair of classes, or else just one."""
+
+from copy import copy
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from widemargin.gram.duplicates import find_copies, survey
+from widemargin.training.data import TrainingSet
+from widemargin.problem.formulations import Examples
+from widemargin.gram.given import FunctionGram, StoredGram, call_kernel
+from widemargin.gram.linear import kernel_gram
+from widemargin.gram.matrix import Gram, row_count
+from widemargin.kernels import Kernel
+from widemargin.model.expansion import AnyKernel
+from widemargin.model.multiclass import class_pairs
+from widemargin.solvers.control import Options
+from widemargin.solvers.solve import SMALL_WORK, is_small
+
+BATCH_VARIABLES = 2**14
+MOST_CLASSES = 4096  # Eight million pairs, and 32 kB of coefficients for each support vector.
+
+
+def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The ranges from each start, of these lengths, end to end."""
+    ends = np.cumsum(lengths)
+    return np.repeat(starts - ends + lengths, lengths) + np.arange(lengths.sum())
+
+
+class Problems:
+    """The problems of one fit: one for each pair of classes, or else just one."""
+
+    def __init__(
+        self, data: TrainingSet, is_classification: bool, class_weights: np.ndarray | None = None
+    ) -> None:
+        self.data, self.is_classification, self.weights = data, is_classification, data.weights
+        self.counts = np.bincount(data.y) if is_classification else np.array([len(data.y)])
+        self.starts, self.sizes = np.cumsum(self.counts) - self.counts, self.counts
+        if len(self.counts) > MOST_CLASSES:
+            raise ValueError(
+                f"There are {len(self.counts):,} classes, and the limit is {MOST_CLASSES:,}: each pair "
+                "needs a model. If the labels are quantities, use regression."
+            )
+        if is_classification:
+            self.first, self.second = class_pairs(len(self.counts))
+            self.sizes = self.counts[self.first] + self.counts[self.second]
+            if class_weights is not None:
+                self.weights = data.weights * class_weights[data.y]
+
+    def only(self, numbers: np.ndarray | slice) -> "Problems":
+        """These of the problems, numbered from 0."""
+        some = copy(self)
+        if self.is_classification:
+            some.first, some.second, some.sizes = self.first[numbers], self.second[numbers], self.sizes[numbers]
+        return some
+
+    def examples(self, some: slice) -> tuple[np.ndarray, Examples]:
+        """These problems' variables, as numbers of distinct rows, and the problems themselves."""
+        edges = np.append(0, np.cumsum(self.sizes[some]))
+        if not self.is_classification:
+            return np.arange(edges[1]), Examples(
+                self.data.rows, self.data.y.astype(float), self.weights, edges
+            )
+        classes = np.column_stack([self.first[some], self.second[some]]).ravel()
+        members = spans(self.starts[classes], self.counts[classes])
+        y = np.repeat(1.0 - 2 * (np.arange(len(classes)) % 2), self.counts[classes])
+        return members, Examples(self.data.rows[members], y, self.weights[members], edges)
+
+    def batches(self, gram: Gram, options: Options) -> list[slice]:
+        """Runs of problems that are solved by one call: a large one alone, small ones a moment's worth."""
+        if len(self.sizes) == 1:
+            return [slice(0, 1)]
+        # Even a small fit has a few batches, for the threads to share.
+        variables = min(max(self.sizes.sum() / 4, BATCH_VARIABLES / 8), BATCH_VARIABLES)
+        load = np.maximum(self.sizes / variables, self.sizes**2.0 * gram.cost / SMALL_WORK)
+        halved = replace(options, cache_size=options.cache_size / 2)
+        distinct, which = np.unique(self.sizes, return_inverse=True)
+        is_large = ~np.array([is_small(gram, size, halved) for size in distinct.tolist()])[which]
+        load = load + 2 * (is_large | np.roll(is_large, 1))
+        batch = np.cumsum(load).astype(np.intp)
+        edges = [0, *(np.flatnonzero(np.diff(batch)) + 1).tolist(), len(batch)]
+        return [slice(*pair) for pair in pairwise(edges)]
