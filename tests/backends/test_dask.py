@@ -21,10 +21,11 @@ from widemargin.kernels import RBF, Linear
 dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
 da, dd = pytest.importorskip("dask.array"), pytest.importorskip("dask.dataframe")
 
-from widemargin.backends.dask import crew  # noqa: E402
-from widemargin.backends.dask.partitions import Partitions  # noqa: E402
 from widemargin.backends.dask.state import ClusterState  # noqa: E402
 from widemargin.backends.dask.training import Job  # noqa: E402
+
+from widemargin.backends.dask import crew  # noqa: E402
+from widemargin.backends.dask.partitions import Partitions  # noqa: E402
 
 LOOPBACK = "127.0.0.1:0"
 

@@ -11,8 +11,8 @@ import polars as pl
 import pytest
 
 from widemargin.formats.table import text as table_text
-from widemargin.formats.table.reader import Table
 from widemargin.formats.table.output import write_csv
+from widemargin.formats.table.reader import Table
 from widemargin.tables.frames import LINE, names_of
 from widemargin.tables.study import study
 

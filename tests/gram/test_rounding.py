@@ -12,8 +12,6 @@ from scipy import sparse
 from truth import dense, noisy_classes
 
 from widemargin import SVC
-from widemargin.problem.dual import COST, Reason, beta_of
-from widemargin.problem.formulations import Examples, NuSVC, SoftMargin
 from widemargin.gram import formulas
 from widemargin.gram.given import FunctionGram, StoredGram
 from widemargin.gram.linear import kernel_gram
@@ -21,8 +19,10 @@ from widemargin.gram.matrix import DOUBLE, SINGLE, SUM_ROUNDINGS, UNIT_ROUNDOFF
 from widemargin.gram.tiled import KernelGram
 from widemargin.kernels import RBF, Laplacian, Linear, Polynomial, Sigmoid, Weighted
 from widemargin.model.expansion import Expansion
+from widemargin.problem.dual import COST, Reason, beta_of
+from widemargin.problem.formulations import Examples, NuSVC, SoftMargin
 from widemargin.runtime.simd import exp2, lanes, load, store, whole_vectors
-from widemargin.solvers.control import Options, Monitor
+from widemargin.solvers.control import Monitor, Options
 from widemargin.solvers.smo import block_smo
 from widemargin.solvers.state import State
 

@@ -7,10 +7,10 @@ from truth import kkt_gap, noisy_classes
 
 import widemargin
 from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM
-from widemargin.training import checkpoint
 from widemargin.gram.tiled import TileGram
 from widemargin.kernels import RBF, Weighted
 from widemargin.solvers.state import State
+from widemargin.training import checkpoint
 
 X, Y = noisy_classes(0, 5000)
 X[:300] = X[300:600]

@@ -11,14 +11,14 @@ from sklearn.metrics import balanced_accuracy_score, log_loss
 from truth import noisy_classes
 
 from widemargin import SVC, SVR, NuSVC
-from widemargin.training.calibration import train_with_held_out_values
-from widemargin.training.folds import FOLDS, Folds, observations
-from widemargin.problem.formulations import EpsilonSVR, Examples
 from widemargin.kernels import RBF
 from widemargin.model.probabilities import coupled
-from widemargin.training.data import TrainingSet
-from widemargin.training.sigmoids import fit_sigmoids
+from widemargin.problem.formulations import EpsilonSVR, Examples
 from widemargin.solvers.control import Options
+from widemargin.training.calibration import train_with_held_out_values
+from widemargin.training.data import TrainingSet
+from widemargin.training.folds import FOLDS, Folds, observations
+from widemargin.training.sigmoids import fit_sigmoids
 
 
 @pytest.mark.parametrize(("scale", "offset", "noise"), [(1, 0, 1), (1e-5, 1, 1), (1e4, 0, 2), (1, 0, 0.05)])

@@ -1,7 +1,8 @@
-"""The choice of where kernel values are computed. A back end's own package is imported only once it is chosen."""
+"""The choice of where kernel values are computed. A back end is imported only once it is chosen."""
 
 import sys
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from copy import copy
 from functools import wraps
@@ -17,8 +18,17 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 DEVICES = ("cpu", "cuda")
 
 
-def backend_for(device: str) -> Backend:
-    """A device that cannot be used is an error that says what is missing."""
+class RemoteRows(ABC):
+    """Rows on a cluster, for those who must tell them from a matrix without importing Dask."""
+
+    @abstractmethod
+    def backend(self) -> Backend: ...
+
+
+def backend_for(device: str, X: object = None) -> Backend:
+    """Rows that are on a cluster are fitted there. A device that cannot be used is an error that says why."""
+    if isinstance(X, RemoteRows):
+        return X.backend()
     if device not in DEVICES:
         raise ValueError(f"The device must be cpu or cuda, not {device!r}.")
     if device == "cpu":
@@ -31,7 +41,7 @@ def backend_for(device: str) -> Backend:
 
 
 def predictor(model: Model, device: str) -> Model:
-    """`model`, or a copy that predicts on the GPU. One that is taken to a machine without a GPU still works."""
+    """`model`, or a copy that predicts on the GPU. It still works on a machine without one."""
     if device != "cuda":
         return model
     from widemargin.backends import cuda

@@ -12,8 +12,8 @@ import polars as pl
 from widemargin.cli.console import complain
 from widemargin.cli.files import check_output, column_list, read_model, table_of
 from widemargin.formats.native.values import Stored
-from widemargin.formats.table.reader import Table
 from widemargin.formats.table.output import write_csv
+from widemargin.formats.table.reader import Table
 from widemargin.runtime.atomic import atomic_open
 from widemargin.runtime.threads import thread_count
 from widemargin.tables.frames import find_columns, names_of
@@ -39,7 +39,7 @@ def run(arguments: Namespace) -> None:
 def _results(stored: Stored, table: Table, arguments: Namespace) -> Iterator[pl.DataFrame]:
     preparation, svm = stored.attributes["preparation_"], stored.attributes["estimator_"].attributes
     if arguments.device != "cpu":
-        from widemargin.backends import predictor, backend_for
+        from widemargin.backends import backend_for, predictor
 
         backend_for(arguments.device)
         svm["model_"] = predictor(svm["model_"], arguments.device)

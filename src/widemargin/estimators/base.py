@@ -11,23 +11,23 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.training.assembly import Fit
-from widemargin.backends.dask import RemoteRows
-from widemargin.backends import on_host, predictor
+from widemargin.backends import backend_for, on_host, predictor
 from widemargin.estimators.inputs import checked_rows, checked_weights
 from widemargin.estimators.kernel_functions import KernelFunction, function_rows, function_set, is_function
-from widemargin.estimators.on_cluster import cluster_set, computed, is_on_cluster, spread
+from widemargin.estimators.on_cluster import computed, is_on_cluster, spread
 from widemargin.estimators.parameters import check_parameters
 from widemargin.estimators.scales import warn_of_unequal_scales
-from widemargin.problem.formulations import Formulation
 from widemargin.gram.matrix import row_count
 from widemargin.kernels import RBF, Kernel, Laplacian, Linear, by_name
 from widemargin.model.expansion import AnyKernel, Model
-from widemargin.training.data import TrainingSet
+from widemargin.problem.dual import Coefficients
+from widemargin.problem.formulations import Formulation
 from widemargin.runtime.threads import thread_count
 from widemargin.solvers.control import Options
-from widemargin.training.train import RemoteSet, Start, train
-from widemargin.training.warm_start import start_from
+from widemargin.training.assembly import Fit
+from widemargin.training.data import TrainingSet
+from widemargin.training.train import train
+from widemargin.training.warm_start import coefficients_of
 
 OPTIONS = [field.name for field in fields(Options)]
 
@@ -120,11 +120,11 @@ class BaseSVM(BaseEstimator, ABC):
         return X
 
     def _training_set(self, X: Any, y: np.ndarray, weights: np.ndarray) -> TrainingSet:
-        if isinstance(X, RemoteRows):
-            return cluster_set(X, y, weights)
         if is_function(self.kernel):
             return function_set(X, y, weights)
-        return TrainingSet(X, y, weights, threads=thread_count(self.n_jobs))
+        return TrainingSet(
+            X, y, weights, threads=thread_count(self.n_jobs), surveyed=getattr(X, "survey", None)
+        )
 
     def _kernel_for(self, data: TrainingSet) -> AnyKernel:
         self.gamma_ = None
@@ -147,15 +147,20 @@ class BaseSVM(BaseEstimator, ABC):
         data = self._training_set(X, y, weights)
         kernel = self._kernel_for(data)
         self._check_scales(kernel, data)
-        return train(self._formulation(), kernel, data, self._options(), start=self._start(data))
+        return train(
+            self._formulation(),
+            kernel,
+            data,
+            self._options(),
+            backend_for(self.device, data.X),
+            start=self._start(data),
+        )
 
-    def _start(self, data: TrainingSet) -> Start | None:
+    def _start(self, data: TrainingSet) -> Coefficients | None:
         if not (self.warm_start and hasattr(self, "support_")):  # A model from a LIBSVM file has none.
             return None
         model, support = vars(self).get("_latest") or (self.model_, self.support_)
-        if isinstance(data, RemoteSet):
-            return data.start_from(model, support)  # type: ignore[no-any-return]
-        return start_from(model, support, self._formulation(), data)
+        return coefficients_of(model, support, data)
 
     def _check_scales(self, kernel: AnyKernel, data: TrainingSet) -> None:
         if isinstance(kernel, RBF | Laplacian):

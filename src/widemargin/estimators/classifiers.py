@@ -10,19 +10,18 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
-from widemargin.training.assembly import Fit
-from widemargin.training.calibration import train_calibrated
-from widemargin.backends import takes_cupy
+from widemargin.backends import backend_for, takes_cupy
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.docstrings import documented
 from widemargin.estimators.inputs import checked_labels
 from widemargin.estimators.labels import weights_of_classes
 from widemargin.estimators.on_cluster import ScoresCollections, lazy
-from widemargin.problem.formulations import Formulation, c_svc
-from widemargin.problem import formulations
 from widemargin.model.expansion import AnyKernel
 from widemargin.model.multiclass import one_vs_rest
 from widemargin.model.probabilities import Odds, own_sigmoids
+from widemargin.problem import formulations
+from widemargin.problem.formulations import Formulation, c_svc
+from widemargin.training.assembly import Fit
 from widemargin.training.data import TrainingSet
 from widemargin.training.train import train
 
@@ -33,6 +32,7 @@ class BaseSVC(ScoresCollections, ClassifierMixin, BaseSVM):
     break_ties: bool
     probability: bool | str
     random_state: Any
+    sigmoids_: np.ndarray | None
     decision_weights_: np.ndarray | None
     loss = "hinge"
     score = takes_cupy(ScoresCollections.score)
@@ -76,20 +76,12 @@ class BaseSVC(ScoresCollections, ClassifierMixin, BaseSVM):
         is_resumable = self.warm_start and np.array_equal(vars(self).get("classes_", ()), classes[is_present])
         start = self._start(data) if is_resumable else None
         self.classes_, self.class_weight_ = classes[is_present], class_weights
-        problem = (
-            self._weighted_formulation(kernel, data),
-            kernel,
-            data,
-            self._options(),
-            self.class_weight_,
-        )
+        formulation, backend = self._weighted_formulation(kernel, data), backend_for(self.device, X)
+        seed = self._seed() if self._calibrates else None
+        fit = train(formulation, kernel, data, self._options(), backend, class_weights, start, seed)
         self.is_calibrated_ = self._calibrates
-        self.sigmoids_ = own_sigmoids(self.loss, math.comb(len(self.classes_), 2))
-        self.decision_weights_, self.follows_vote_ = None, False
-        if not self._calibrates:
-            return train(*problem, start)
-        fit, odds = train_calibrated(*problem, self._seed(), start)
-        self.sigmoids_, self.decision_weights_, self.follows_vote_ = odds
+        own = own_sigmoids(self.loss, math.comb(len(self.classes_), 2))
+        self.sigmoids_, self.decision_weights_, self.follows_vote_ = fit.odds or (own, None, False)
         return fit
 
     def _weighted_formulation(self, kernel: AnyKernel, data: TrainingSet) -> Formulation:
@@ -282,9 +274,8 @@ class NuSVC(BaseSVC):
         most = formulations.NuSVC.highest_nu(totals * self.class_weight_)
         if not most < self.nu <= formulations.NuSVC.highest_nu(totals):
             return formulation
-        margins = formulation.margins(
-            train(formulation, kernel, data, replace(self._options(), checkpoint=None)).outcomes
-        )
+        options, backend = replace(self._options(), checkpoint=None), backend_for(self.device, data.X)
+        margins = formulation.margins(train(formulation, kernel, data, options, backend).outcomes)
         C = float(np.median(1 / margins) / self.class_weight_.max())
         warnings.warn(
             f"With this class_weight nu can be at most {most:.6g}, but it is {self.nu:g}. Fitting "

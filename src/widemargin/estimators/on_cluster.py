@@ -11,12 +11,11 @@ from scipy import sparse
 from sklearn.base import clone, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.backends.dask import active_client, is_collection
+from widemargin.backends import active_client, is_collection
 from widemargin.estimators.inputs import checked_rows
 from widemargin.estimators.kernel_functions import KernelFunction, is_function
 from widemargin.estimators.labels import exact_labels
 from widemargin.kernels import Kernel
-from widemargin.training.data import TrainingSet
 
 
 def is_on_cluster(X: Any) -> bool:
@@ -41,14 +40,14 @@ def spread(estimator: Any, X: Any, *columns: Any) -> tuple[Any, ...]:
     """Check X where it is. Returns its `Partitions`, and each of the `columns`, such as y, as a local one."""
     from widemargin.backends.dask.partitions import Partitions, whole_rows
 
-    kernel, options = estimator.kernel, estimator._options()
+    kernel = estimator.kernel
     if not isinstance(kernel, str | Kernel) or kernel == "precomputed":
         raise ValueError(
             "On a cluster the kernel must be a name or a kernel object, not a function or 'precomputed'. "
             "To fit in this process, pass X.compute()."
         )
     for name, value in ("solver", "block"), ("device", "cpu"):
-        if getattr(options, name) != value:
+        if getattr(estimator, name, value) != value:
             raise ValueError(f"A cluster needs {name}={value!r}. To fit in this process, pass X.compute().")
     X = whole_rows(X)
     checked_rows(estimator, _row_of_zeros(X), reset=True)
@@ -56,12 +55,6 @@ def spread(estimator: Any, X: Any, *columns: Any) -> tuple[Any, ...]:
     vars(reader).update({name: value for name, value in vars(estimator).items() if name.endswith("_in_")})
     partitions = Partitions(active_client(), X, partial(checked_rows, reader, reset=False), *columns)
     return partitions, *partitions.columns
-
-
-def cluster_set(X: Any, y: np.ndarray, weights: np.ndarray) -> TrainingSet:
-    from widemargin.backends.dask.training import ClusterSet
-
-    return ClusterSet(X, y, weights)
 
 
 def _study_of(rows: Any, search: Any, names: Any, *columns: Any) -> tuple[Any, ...]:
@@ -74,7 +67,7 @@ def _study_of(rows: Any, search: Any, names: Any, *columns: Any) -> tuple[Any, .
 
 def search_on_cluster(search: Any, X: Any, *columns: Any) -> tuple[Any, Any]:
     """A `Search` whose study is made and kept on the workers, and the rest of what `_study` returns."""
-    from widemargin.backends.dask.apart import search_of
+    from widemargin.backends.dask.tasks import search_of
 
     rows, *local = spread(search._template(), X, *columns)
     here = copy(search)  # Not `clone`, which would use up or refuse a generator of splits.

@@ -5,12 +5,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import OutlierMixin
 
-from widemargin.training.assembly import Fit
 from widemargin.backends import takes_cupy
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.docstrings import documented
 from widemargin.estimators.on_cluster import lazy
 from widemargin.problem.formulations import Formulation, OneClass
+from widemargin.training.assembly import Fit
 
 
 @documented()

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from widemargin.training.assembly import Fit
 from widemargin.backends import takes_cupy
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.docstrings import documented
 from widemargin.estimators.inputs import checked_targets
 from widemargin.estimators.on_cluster import ScoresCollections, lazy
 from widemargin.estimators.scales import ScaleWarning
-from widemargin.problem.formulations import Formulation
 from widemargin.problem import formulations
+from widemargin.problem.formulations import Formulation
+from widemargin.training.assembly import Fit
 
 HARD_TUBE = 1e12  # Stands for C = ∞, whose dual may be unbounded. They agree unless a multiplier reaches it.
 

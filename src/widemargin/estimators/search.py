@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import check_cv
 from sklearn.utils.validation import check_is_fitted, indexable
 
-from widemargin.backends import moved, on_host
+from widemargin.backends import backend_for, moved, on_host
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.inputs import checked_weights
 from widemargin.estimators.on_cluster import computed, is_on_cluster, search_on_cluster
@@ -131,7 +131,7 @@ class BaseSearch(BaseEstimator, ABC):
         )
         whole = self._fold(rows, judge, weights, np.arange(len(targets)), np.arange(len(targets)))
         options = replace(template._options(), max_time=self.max_time, verbose=self.verbose)
-        grams = Grams(reader._kernel_for(whole.data), whole.data, options)
+        grams = Grams(reader._kernel_for(whole.data), whole.data, options, backend_for(self.device))
         axes, is_loo = self._axes(grams), isinstance(self.cv, str)
         folds = [whole] if is_loo else self._folds(rows, judge, weights, groups)
 

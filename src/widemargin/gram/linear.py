@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from widemargin.gram.formulas import LINEAR, Term
-from widemargin.gram.layout import SPARSE_COST
+from widemargin.gram.layout import NO_COLUMNS, NO_STARTS, NO_VALUES, SPARSE_COST, is_sparse
 from widemargin.gram.matrix import DOUBLE, WORK_FOR_A_THREAD
 from widemargin.gram.tiled import KernelGram
 from widemargin.gram.tiles import Rows
-from widemargin.runtime.compiler import compiled, inner
+from widemargin.runtime.compiler import compiled, frozen, inner
 from widemargin.runtime.simd import element, filled, fma, lanes, load, total
 from widemargin.runtime.threads import parallel_map
 
@@ -41,6 +41,8 @@ def _add_rows(
     width = rows.dense.shape[1]
     for function in range(len(out)):
         w = out[function]
+        for c in range(len(w)):
+            errors[c] = 0.0
         for k in range(edges[function], edges[function + 1]):
             row, weight = index[k], weights[k]
             x = rows.dense[row]
@@ -51,19 +53,35 @@ def _add_rows(
                     c = width + element(rows.columns, entry)
                     w[c], errors[c] = _add_product(w[c], errors[c], weight, element(rows.values, entry))
         for c in range(len(w)):
-            w[c], errors[c] = w[c] + errors[c], 0.0
+            w[c], errors[c] = _add_product(w[c], 0.0, errors[c], 1.0)
 
 
 def weighted_sums(
     rows: Rows, index: np.ndarray, weights: np.ndarray, edges: np.ndarray, width: int
 ) -> np.ndarray:
-    """[function, column]: w = Σ weights[k] · row index[k] between two edges, dense columns first.
+    """w = Σ weights[k] · row index[k] between each two edges; and last, what rounding took from the last w.
 
     It is summed in twice float64's precision, so that it does not depend on the order of terms that cancel.
     """
-    out = np.zeros((len(edges) - 1, width))
-    _add_rows(rows, index, weights, edges, out, np.zeros(width))
+    out = np.zeros((len(edges), width))
+    _add_rows(rows, index, weights, edges, out[:-1], out[-1])
     return out
+
+
+def row_sums(X: Any, index: np.ndarray, weights: np.ndarray, edges: np.ndarray) -> Any:
+    """`weighted_sums` of a matrix's rows, as a matrix of the same kind."""
+    no_norms = np.empty((0, 0, 0))
+    if not is_sparse(X):
+        return weighted_sums(
+            Rows(frozen(X), NO_VALUES, NO_COLUMNS, NO_STARTS, no_norms), index, weights, edges, X.shape[1]
+        )
+    used, columns = np.unique(X.indices, return_inverse=True)
+    parts = np.empty((X.shape[0], 0)), X.data, columns.astype(np.int32), X.indptr.astype(np.intp)[None]
+    dense, values, columns, starts = map(frozen, parts)
+    sums = type(X)(
+        weighted_sums(Rows(dense, values, columns, starts, no_norms), index, weights, edges, len(used))
+    )
+    return type(X)((sums.data, used[sums.indices], sums.indptr), (len(edges), X.shape[1]))
 
 
 @compiled
@@ -102,7 +120,7 @@ class LinearGram(KernelGram):
         threads: int = 1,
     ) -> np.ndarray:
         weights, edges = self.layout.terms[0].factor * weights, np.array([0, len(rights)])
-        (whole,) = weighted_sums(self.right.double, rights, weights, edges, self.width)
+        whole, _ = weighted_sums(self.right.double, rights, weights, edges, self.width)
         w = whole[: self.width - self.sparse_width], whole[self.width - self.sparse_width :]
         # Rows are read several times faster in the order in which they are stored.
         count = len(self.left.double.dense)

@@ -10,8 +10,8 @@ from widemargin.estimators.labels import label_list
 from widemargin.gram.matrix import take_rows
 from widemargin.inspection.explanation import ROLES, Explanation, PairExplanations
 from widemargin.inspection.margins import Margins, classifier_in, roles_of
-from widemargin.problem.losses import HINGE, LOSSES, Loss, penalty
 from widemargin.model.multiclass import coefficient_row
+from widemargin.problem.losses import HINGE, LOSSES, Loss, penalty
 from widemargin.runtime.compiler import compiled
 
 

@@ -12,12 +12,12 @@ from sklearn.exceptions import ConvergenceWarning
 
 from widemargin.estimators.classifiers import SVC
 from widemargin.estimators.inputs import checked_labels, checked_weights
-from widemargin.problem.formulations import HardMargin
 from widemargin.gram.matrix import row_count, take_rows
 from widemargin.model.expansion import AnyKernel, Model
-from widemargin.training.data import TrainingSet
+from widemargin.problem.formulations import HardMargin
 from widemargin.solvers.control import Monitor
 from widemargin.solvers.platt_dual import kkt_gap, run_verified, start
+from widemargin.training.data import TrainingSet
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,7 +137,7 @@ def trace(X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Iterator[
 
 def _steps(problem: Problem, asked: SVC) -> Iterator[Step]:
     options, rows = asked._options(), np.flatnonzero(problem.C)
-    gram = TrainingSet(problem.X, problem.y, is_opaque=True).gram(problem.kernel, options)
+    gram = TrainingSet(problem.X, problem.y, is_opaque=True).gram(problem.kernel, None, options)
     platt = start(gram, rows, problem.y[rows], problem.C[rows], options, threads=1)
     y, C, _, alpha, E = platt.rows
     tol = float(options.tol) * (HardMargin.TOLERANCE_SCALE if np.isinf(asked.C) else 1)

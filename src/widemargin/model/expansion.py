@@ -11,10 +11,10 @@ from widemargin.gram.given import StoredGram, call_kernel
 from widemargin.gram.layout import SPARSE_COST, is_sparse
 from widemargin.gram.linear import LinearGram, kernel_gram
 from widemargin.gram.matrix import DOUBLE, SINGLE, WORK_BETWEEN_SIGNALS, row_count
+from widemargin.gram.origin import near_zero
 from widemargin.gram.tiled import KernelGram, TileGram
 from widemargin.kernels import RBF, Kernel, Laplacian, Linear, Sigmoid
 from widemargin.model.multiclass import IN_DOUBT, Pairs, pair_number, poll
-from widemargin.gram.origin import near_zero
 from widemargin.runtime.caching import cached_property
 from widemargin.runtime.simd import whole_vectors
 

@@ -9,14 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.gram.layout import NO_COLUMNS, NO_STARTS, NO_VALUES, is_sparse
-from widemargin.gram.linear import weighted_sums
+from widemargin.gram.layout import is_sparse
+from widemargin.gram.linear import row_sums
 from widemargin.gram.matrix import DOUBLE, UNIT_ROUNDOFF
-from widemargin.gram.tiles import Rows
+from widemargin.gram.origin import far_origin, moved
 from widemargin.kernels import Linear
 from widemargin.model.expansion import Model, is_balanced
-from widemargin.gram.origin import far_origin, moved
-from widemargin.runtime.compiler import frozen
 
 # With many classes, w is far larger than the support vectors. It is then kept only if sums of kernel values
 # would round by more than this, and up to this many numbers.
@@ -45,20 +43,10 @@ def with_weights(
     """`model` with w = Σ β (x − origin) / margin, for `entries` that are (function, row of X, β)."""
     function, row, beta = entries
     used, row = np.unique(row, return_inverse=True)
-    vectors, functions = X[used] if origin is None else moved(X[used], origin), len(model.biases)
-    if is_sparse(vectors):
-        columns, places = np.unique(vectors.indices, return_inverse=True)
-        parts = (
-            frozen(vectors.data),
-            frozen(places.astype(np.int32)),
-            frozen(vectors.indptr.astype(np.intp)[None]),
-        )
-        width, dense = len(columns), np.empty((len(used), 0))
-    else:
-        parts, width, dense = (NO_VALUES, NO_COLUMNS, NO_STARTS), X.shape[1], vectors
+    vectors, functions = X[used], len(model.biases)
+    width = len(np.unique(vectors.indices)) if is_sparse(vectors) else vectors.shape[1]
     if functions * width > vectors.size + len(beta):
-        shifted = vectors if origin is None else X[used]
-        squares = shifted.multiply(shifted) if is_sparse(shifted) else shifted**2
+        squares = vectors.multiply(vectors) if is_sparse(vectors) else vectors**2
         sizes = np.sqrt(np.asarray(squares.sum(axis=1)).ravel())
         masses = np.bincount(function, abs(beta) * sizes[row], functions) / margins
         rounding = UNIT_ROUNDOFF[DOUBLE] * sizes.max(initial=0) * masses.max(initial=0)
@@ -67,11 +55,11 @@ def with_weights(
 
     order = np.argsort(function, kind="stable")
     edges = np.searchsorted(function[order], np.arange(functions + 1))
-    w = weighted_sums(Rows(frozen(dense), *parts, np.empty((0, 0, 0))), row[order], beta[order], edges, width)
-    w /= margins[:, None]
-    if is_sparse(vectors):
-        w = type(X)(w)
-        w = type(X)((w.data, columns[w.indices], w.indptr), (functions, X.shape[1]))
+    w = row_sums(moved(vectors, origin), row[order], beta[order], edges)[:-1]
+    if is_sparse(w):
+        w.data /= np.repeat(margins, np.diff(w.indptr))
+    else:
+        w /= margins[:, None]
     return LinearModel(model.kernel, model.vectors, model.coefficients, model.biases, model.counts, w)
 
 

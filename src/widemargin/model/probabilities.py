@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.problem.losses import LOSSES
 from widemargin.model.expansion import Model
 from widemargin.model.multiclass import elect
+from widemargin.problem.losses import LOSSES
 from widemargin.runtime.compiler import compiled
 from widemargin.runtime.threads import parallel_map
 

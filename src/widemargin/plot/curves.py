@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from widemargin.inspection.trace import Step
-from widemargin.problem.losses import LOSSES
 from widemargin.plot.style import BLUE, GREY, INK, ORANGE, PALETTE, axes_for, tint
+from widemargin.problem.losses import LOSSES
 
 DASHES = "-", (0, (5, 1.5)), (0, (5, 1.5, 1, 1.5)), (0, (1, 1.2))
 NO_STEPS = "There are no steps to draw. A trace can be read only once: keep it with list(trace(...))."

@@ -68,6 +68,11 @@ class Dual:
             self, rows=self.rows[own], target=self.target[own], multipliers=self.multipliers[own], edges=edges
         )
 
+    @property
+    def admits_zero(self) -> bool:
+        """Whether β = 0 is feasible. Without targets, only the fixed sums keep β from it."""
+        return bool(self.target.any()) or self.rules.loss != HINGE
+
     def side_sums(self) -> np.ndarray:
         """[problem, side]: Σα."""
         return np.add.reduceat(self.multipliers[:, :, ALPHA], self.edges[:-1])
@@ -188,11 +193,12 @@ class Coefficients(NamedTuple):
     def joined(parts: "Iterable[Coefficients]") -> "Coefficients":
         return Coefficients(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def spread(self, some: slice, members: np.ndarray, edges: np.ndarray) -> np.ndarray:
-        """β for every variable of a run of problems, whose `members` ascend within each problem."""
-        own = self.taken((self.problem >= some.start) & (self.problem < some.stop))
-        width = max(members.max(), own.member.max(initial=0)) + 1
-        keys = np.repeat(np.arange(some.start, some.stop), np.diff(edges)) * width + members
-        wanted = own.problem * width + own.member
-        places = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
-        return np.bincount(places, own.beta * (keys[places] == wanted), len(keys)).astype(float)
+    def of(self, batch: slice) -> "Coefficients":
+        """Those of these problems. They must be sorted by problem."""
+        return self.taken(slice(*np.searchsorted(self.problem, [batch.start, batch.stop])))
+
+    def variables(self, batch: slice, members: np.ndarray, edges: np.ndarray) -> np.ndarray:
+        """Each one's place among the variables of its batch, whose `members` ascend within each problem."""
+        width = members.max() + 1
+        keys = np.repeat(np.arange(batch.start, batch.stop), np.diff(edges)) * width + members
+        return np.searchsorted(keys, self.problem * width + self.member)

@@ -55,6 +55,10 @@ class Formulation(ABC):
     @abstractmethod
     def dual(self, examples: Examples) -> Dual: ...
 
+    def targets(self, examples: Examples) -> np.ndarray:
+        """The dual's linear term."""
+        return examples.y
+
     def check(self, class_totals: np.ndarray) -> None:  # noqa: B027
         """Refuse parameters that classes of these total weights cannot meet."""
 
@@ -86,17 +90,22 @@ class SoftMargin(Formulation):
     C: float = 1.0
     loss: str = "hinge"
 
+    def targets(self, examples: Examples) -> np.ndarray:
+        return np.zeros(len(examples.y)) if LOSSES[self.loss].log_odds else examples.y
+
     def dual(self, examples: Examples) -> Dual:
         loss = LOSSES[self.loss]
         multipliers = multipliers_at_zero(*examples.by_label(self.C * examples.weights), loss.is_boxed)
-        target = np.zeros(len(examples.y)) if loss.log_odds else examples.y
-        return Dual(examples.rows, target, multipliers, examples.edges, Rules(loss.code))
+        return Dual(examples.rows, self.targets(examples), multipliers, examples.edges, Rules(loss.code))
 
 
 class Rescaled(Formulation):
     """min ½‖w‖² with each class's Σα fixed. The margins then lie at f = ±r, so divide by r."""
 
     is_classification = True
+
+    def targets(self, examples: Examples) -> np.ndarray:
+        return np.zeros(len(examples.y))
 
     def margins(self, outcomes: np.ndarray) -> np.ndarray:
         r = (outcomes["minus_level"] - outcomes["plus_level"]) / 2
@@ -112,7 +121,9 @@ class HardMargin(Rescaled):
     def dual(self, examples: Examples) -> Dual:
         multipliers = multipliers_at_zero(*examples.by_label(examples.weights), is_boxed=False)
         rules, ones = Rules(groups=2, margin_cap=np.inf), np.ones(len(examples.edges) - 1)
-        dual = Dual(examples.rows, 0 * examples.y, multipliers, examples.edges, rules, self.TOLERANCE_SCALE)
+        dual = Dual(
+            examples.rows, self.targets(examples), multipliers, examples.edges, rules, self.TOLERANCE_SCALE
+        )
         return _with_sums(dual, ones, ones)
 
     def gaps(self, outcomes: np.ndarray, tol: float) -> np.ndarray:
@@ -144,7 +155,11 @@ class NuSVC(Rescaled):
         sides = examples.by_label(examples.weights)
         multipliers = multipliers_at_zero(*sides)
         dual = Dual(
-            examples.rows, 0 * examples.y, multipliers, examples.edges, Rules(groups=2, margin_cap=1.0)
+            examples.rows,
+            self.targets(examples),
+            multipliers,
+            examples.edges,
+            Rules(groups=2, margin_cap=1.0),
         )
         half = np.minimum(
             self.nu * examples.sums(examples.weights) / 2, np.minimum(*map(examples.sums, sides))

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from widemargin.problem.dual import ALPHA, MINUS, OUTCOME, PLUS, Dual, Reason, Rules, Solution
 from widemargin.gram import tiles
 from widemargin.gram.matrix import DOUBLE, UNIT_ROUNDOFF
 from widemargin.gram.tiled import TileGram
 from widemargin.gram.tiles import Panel, Rows
+from widemargin.problem.dual import ALPHA, MINUS, OUTCOME, PLUS, Dual, Reason, Rules, Solution
 from widemargin.problem.losses import HINGE
 from widemargin.runtime.compiler import compiled
 from widemargin.runtime.simd import aligned, lanes, reshaped, whole_vectors

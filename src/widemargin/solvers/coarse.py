@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from widemargin.problem.dual import COST, MINUS, PLUS, ROOM, Dual, Fitted, meet_sums, multipliers_at_zero
 from widemargin.gram.matrix import Gram
+from widemargin.problem.dual import COST, MINUS, PLUS, ROOM, Dual, Fitted, meet_sums, multipliers_at_zero
 from widemargin.problem.losses import HINGE
 from widemargin.solvers.primal import Candidate, Primal
 

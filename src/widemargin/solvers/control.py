@@ -76,9 +76,6 @@ class Monitor:
             self.bar.set_postfix_str(f"KKT gap {gap:.1e}", refresh=False)
             self.bar.update(max(0.0, done - self.bar.n))
 
-    def report_state(self, state: Any, steps: int, is_last: bool = False) -> None:
-        """Block SMO is between two rounds, or is about to stop at a limit. A checkpoint listens for this."""
-
     def report_solved(self, problems: int) -> None:
         with self.lock:
             if self.reserve:

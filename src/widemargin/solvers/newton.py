@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.problem.dual import ALPHA, COST, MINUS, PLUS, ROOM, Dual
 from widemargin.gram.matrix import DOUBLE, Gram
+from widemargin.problem.dual import ALPHA, COST, MINUS, PLUS, ROOM, Dual
 from widemargin.problem.losses import HINGE, LOSSES, SQUARED_HINGE, multiplier_at, penalty_curvature
 from widemargin.runtime.compiler import compiled
-from widemargin.solvers.control import Options, Monitor
+from widemargin.solvers.control import Monitor, Options
 from widemargin.solvers.low_rank import LowRank
 from widemargin.solvers.primal import Primal
 

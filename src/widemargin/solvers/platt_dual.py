@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from widemargin.problem.dual import ALPHA, COST, MINUS, PLUS, ROOM, Dual, Reason, Solution
 from widemargin.gram.matrix import Gram
+from widemargin.problem.dual import ALPHA, COST, MINUS, PLUS, ROOM, Dual, Reason, Solution
 from widemargin.problem.losses import HINGE
-from widemargin.solvers.control import Options, Monitor
+from widemargin.solvers.control import Monitor, Options
 from widemargin.solvers.optimality import outcome_at
 from widemargin.solvers.platt import NO_ROW, Move, Platt, Rows, find_violator
 
@@ -66,7 +66,9 @@ def run_verified(platt: Platt, gram: Gram, rows: np.ndarray, tol: float) -> Iter
         best_gap = gap
 
 
-def solve_platt(gram: Gram, dual: Dual, tol: float, options: Options, monitor: Monitor, threads: int) -> Solution:
+def solve_platt(
+    gram: Gram, dual: Dual, tol: float, options: Options, monitor: Monitor, threads: int
+) -> Solution:
     """Solve a C-SVC problem, or a hard margin that is known to exist. Sweeps are in the caller's order."""
     if dual.rules.loss != HINGE:
         raise ValueError("solver='platt' is the textbook's algorithm, for loss='hinge'. Use solver='block'.")

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.problem.dual import ALPHA, COST, MINUS, PLUS, ROOM, Dual, Fitted, Rules, Solution, beta_of
 from widemargin.gram.matrix import DOUBLE, UNIT_ROUNDOFF, Gram
+from widemargin.problem.dual import ALPHA, COST, MINUS, PLUS, ROOM, Dual, Fitted, Rules, Solution, beta_of
 from widemargin.problem.losses import HINGE, LONGEST_MARGIN, multiplier_at, penalty
 from widemargin.runtime.compiler import compiled
 from widemargin.solvers.optimality import outcome_at, sign_of
@@ -62,8 +62,7 @@ class Primal:
     def __init__(self, dual: Dual) -> None:
         self.dual, self.passed = dual, dict[object, Candidate]()
         self.sums = dual.multipliers[:, :, ALPHA].sum(axis=0)
-        # Without targets, only the fixed sums keep β from zero.
-        self.admits_zero = bool(dual.target.any()) or dual.rules.loss != HINGE
+        self.admits_zero = dual.admits_zero
         if self.admits_zero and dual.rules.groups == 1:
             self.sums[:] = 0
 

@@ -1,12 +1,16 @@
 """Block SMO: the outer loop. Each round solves a working set, and updates the other gradients."""
 
 import math
+from collections.abc import Callable
 
-from widemargin.problem.dual import Reason, Solution
 from widemargin.gram.matrix import DOUBLE, SINGLE
-from widemargin.solvers.control import Options, Monitor
+from widemargin.problem.dual import Reason, Solution
+from widemargin.solvers.control import Monitor, Options
 from widemargin.solvers.state import State
 from widemargin.solvers.subproblem import Pace
+
+# Called between two rounds, and with True before a limit ends the fit. A checkpoint takes its snapshots so.
+OnRound = Callable[[State, bool], None]
 
 AIM = 0.8  # Aim below the tolerance, so that rounding seldom undoes a finished fit.
 BLOCK_GOAL = 0.3  # A block is solved until its gap is this share of the whole problem's.
@@ -36,7 +40,14 @@ class Progress:
         return self.resolution
 
 
-def block_smo(state: State, tol: float, options: Options, monitor: Monitor, steps: int = 0) -> Solution:
+def block_smo(
+    state: State,
+    tol: float,
+    options: Options,
+    monitor: Monitor,
+    steps: int = 0,
+    on_round: OnRound | None = None,
+) -> Solution:
     """Solve until the float64 KKT gap is within `tol`, a limit is met, or nothing more can be gained.
 
     When rounding ends all progress, float32 gives way to float64; when that fails too, the fit says so.
@@ -87,10 +98,11 @@ def block_smo(state: State, tol: float, options: Options, monitor: Monitor, step
         state.apply(block, subproblem)
         state.shrink()
         steps += subproblem.steps
-        monitor.report_state(state, steps)
+        if on_round:
+            on_round(state, False)
 
-    if reason in (Reason.MAX_ITER, Reason.MAX_TIME):
-        monitor.report_state(state, steps, is_last=True)
+    if on_round and reason in (Reason.MAX_ITER, Reason.MAX_TIME):
+        on_round(state, True)
     if reason == Reason.PRECISION:
         state.wake()
         state.verify(gap)

@@ -1,20 +1,19 @@
 """The solvers' one door: a `Dual` and a `Gram` in, the `Fitted` models out."""
 
-from abc import abstractmethod
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from widemargin.problem.dual import OUTCOME, STOPPED_SHORT, Dual, Fitted, Reason, Solution, beta_of
 from widemargin.gram.matrix import Gram
 from widemargin.gram.tiled import TileGram
+from widemargin.problem.dual import OUTCOME, STOPPED_SHORT, Dual, Fitted, Reason, Solution, beta_of
 from widemargin.solvers.batch import UNFINISHED, solve_batch
 from widemargin.solvers.coarse import coarse_start, is_tall
-from widemargin.solvers.control import Options, Monitor
+from widemargin.solvers.control import Monitor, Options
 from widemargin.solvers.platt_dual import solve_platt
 from widemargin.solvers.primal import Primal
-from widemargin.solvers.smo import block_smo
+from widemargin.solvers.smo import OnRound, block_smo
 from widemargin.solvers.state import State
 
 SMALL_ROWS = 2048
@@ -35,10 +34,17 @@ def far_level(target: np.ndarray) -> float:
     return median if abs(median) > FAR_TARGET else 0.0
 
 
-def solve(gram: Gram, dual: Dual, options: Options, monitor: Monitor, threads: int = 1) -> Fitted:
+def solve(
+    gram: Gram,
+    dual: Dual,
+    options: Options,
+    monitor: Monitor,
+    threads: int = 1,
+    on_round: OnRound | None = None,
+) -> Fitted:
     """Solve each of the dual's problems in turn."""
     if level := far_level(dual.target):
-        fitted = solve(gram, replace(dual, target=dual.target - level), options, monitor, threads)
+        fitted = solve(gram, replace(dual, target=dual.target - level), options, monitor, threads, on_round)
         for values in fitted.gradient, fitted.outcomes["plus_level"], fitted.outcomes["minus_level"]:
             values += level
         return fitted
@@ -46,7 +52,7 @@ def solve(gram: Gram, dual: Dual, options: Options, monitor: Monitor, threads: i
     if options.solver == "platt":
         solution = _solve_by_platt(gram, dual, tol, options, monitor, threads)
     else:
-        solution = _solve_by_blocks(gram, dual, tol, options, monitor, threads, primals)
+        solution = _solve_by_blocks(gram, dual, tol, options, monitor, threads, primals, on_round)
 
     latest = beta_of(solution.multipliers)
     short = [p for p, reason in enumerate(solution.outcomes["reason"].tolist()) if reason in STOPPED_SHORT]
@@ -67,6 +73,7 @@ def _solve_by_blocks(
     monitor: Monitor,
     threads: int,
     primals: dict[int, Primal],
+    on_round: OnRound | None = None,
 ) -> Solution:
     """`primals` gains the models that each problem passes, if it stops short."""
     is_batch = isinstance(gram, TileGram) and is_small(gram, int(np.diff(dual.edges).max()), options)
@@ -74,7 +81,9 @@ def _solve_by_blocks(
         assert isinstance(gram, TileGram)
         solution = solve_batch(gram, dual, tol, 0 if monitor.is_late() else options.most_steps)
     else:
-        solution = Solution(np.empty_like(dual.multipliers), np.empty(len(dual.rows)), np.zeros(len(dual), OUTCOME))
+        solution = Solution(
+            np.empty_like(dual.multipliers), np.empty(len(dual.rows)), np.zeros(len(dual), OUTCOME)
+        )
         solution.outcomes["reason"] = UNFINISHED
 
     for p in np.flatnonzero(solution.outcomes["reason"] == UNFINISHED).tolist():
@@ -85,9 +94,13 @@ def _solve_by_blocks(
                 primal.offer_start(gram)
             problem = replace(problem, multipliers=solution.multipliers[own], is_warm=True)
         elif is_tall(gram, problem):
-            roughly = partial(solve, gram, options=replace(options, tol=0.01), monitor=monitor, threads=threads)
+            roughly = partial(
+                solve, gram, options=replace(options, tol=0.01), monitor=monitor, threads=threads
+            )
             problem, steps = coarse_start(gram, primal, roughly, threads)
-        solved = block_smo(State(gram, problem, options, threads, primal), tol, options, monitor, steps)
+        solved = block_smo(
+            State(gram, problem, options, threads, primal), tol, options, monitor, steps, on_round
+        )
         solution.multipliers[own], solution.gradient[own], solution.outcomes[p : p + 1] = solved
         if solved.outcomes["reason"][0] in STOPPED_SHORT:
             primals[p] = primal

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.problem.dual import OUTCOME, Dual, Snapshot, Solution, beta_of
 from widemargin.gram.matrix import DOUBLE, SINGLE, SUM_ROUNDINGS, UNIT_ROUNDOFF, Gram
+from widemargin.problem.dual import OUTCOME, Dual, Snapshot, Solution, beta_of
 from widemargin.problem.losses import HINGE
 from widemargin.runtime.simd import aligned, whole_vectors
-from widemargin.solvers.control import Options, Monitor
+from widemargin.solvers.control import Monitor, Options
 from widemargin.solvers.newton import Newton, patience
 from widemargin.solvers.optimality import (
     Variables,

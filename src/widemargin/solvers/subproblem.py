@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from widemargin.problem.dual import Rules, beta_of
 from widemargin.gram.matrix import Gram
+from widemargin.problem.dual import Rules, beta_of
 from widemargin.problem.losses import HINGE
 from widemargin.runtime.simd import aligned, whole_vectors
 from widemargin.solvers.block import (

@@ -13,7 +13,7 @@ from sklearn.utils import ClassifierTags, RegressorTags, Tags, check_random_stat
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.backends import DEVICES, moved, backend_for
+from widemargin.backends import DEVICES, backend_for, moved
 from widemargin.estimators.labels import exact_labels
 from widemargin.tables import wording
 from widemargin.tables.categories import category_codes

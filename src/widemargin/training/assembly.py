@@ -5,27 +5,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from widemargin.gram.matrix import row_count, take_rows
+from widemargin.kernels import Linear
+from widemargin.model.expansion import AnyKernel, Model
+from widemargin.model.linear import with_weights
+from widemargin.model.multiclass import coefficient_row
+from widemargin.model.probabilities import Odds
 from widemargin.problem.dual import (
-    COST,
-    MINUS,
-    OUTCOME,
-    PLUS,
-    ROOM,
     STOPPED_SHORT,
     Coefficients,
-    Dual,
-    Fitted,
     Reason,
 )
 from widemargin.problem.formulations import Formulation
-from widemargin.gram.matrix import row_count, take_rows
-from widemargin.kernels import Linear
-from widemargin.model.linear import with_weights
-from widemargin.problem.losses import HINGE
-from widemargin.model.expansion import AnyKernel, Model
-from widemargin.model.multiclass import coefficient_row
-from widemargin.training.problems import Problems, TrainingSet, spans
 from widemargin.runtime.compiler import compiled
+from widemargin.training.data import TrainingSet
+from widemargin.training.problems import Problems, spans
+from widemargin.training.solved import Solved
 
 ENTRIES_AT_ONCE = 2**18
 
@@ -75,45 +70,8 @@ class Fit(NamedTuple):
     outcomes: np.ndarray  # For each problem, before any rescaling.
     # For a warm start: the model at which the solver stopped, and its support, if an earlier one was better.
     latest: tuple[Model, np.ndarray] | None = None
-
-
-class Solved(NamedTuple):
-    """Some problems' outcomes and nonzero β, as in `Fitted`."""
-
-    outcomes: np.ndarray
-    coefficients: Coefficients
-    latest: Coefficients | None = None  # If they differ.
-
-    @staticmethod
-    def of(some: slice, members: np.ndarray, dual: Dual, fitted: Fitted) -> "Solved":
-        best = nonzero_coefficients(some, members, dual, fitted.beta)
-        if fitted.latest is fitted.beta or np.array_equal(fitted.latest, fitted.beta):
-            return Solved(fitted.outcomes, best)
-        return Solved(fitted.outcomes, best, nonzero_coefficients(some, members, dual, fitted.latest))
-
-    @staticmethod
-    def joined(parts: "list[Solved]") -> "Solved":
-        outcomes = np.concatenate([part.outcomes for part in parts], dtype=OUTCOME)
-        best = Coefficients.joined(part.coefficients for part in parts)
-        if not any(part.latest for part in parts):
-            return Solved(outcomes, best)
-        return Solved(outcomes, best, Coefficients.joined(part.latest or part.coefficients for part in parts))
-
-    def renumbered(self, first_problem: int, members: np.ndarray) -> "Solved":
-        """With problems counted from `first_problem`, and member m called members[m]."""
-
-        def moved(old: Coefficients) -> Coefficients:
-            return old._replace(problem=old.problem + first_problem, member=members[old.member])
-
-        return Solved(self.outcomes, moved(self.coefficients), self.latest and moved(self.latest))
-
-
-def nonzero_coefficients(some: slice, members: np.ndarray, dual: Dual, beta: np.ndarray) -> Coefficients:
-    found = np.flatnonzero(beta != 0)
-    own = dual.multipliers[found, np.where(beta[found] > 0, PLUS, MINUS)]
-    bound = np.where((dual.rules.loss == HINGE) & (own[:, ROOM] < np.inf), own[:, COST], np.nan)
-    problem = some.start + np.searchsorted(dual.edges, found, "right") - 1
-    return Coefficients(problem, members[found], beta[found], bound)
+    odds: Odds | None = None
+    laplace_scale: float | None = None  # Of a regression's held-out residuals.
 
 
 @compiled
@@ -199,7 +157,7 @@ def assemble(
     origin: np.ndarray | None,
 ) -> Fit:
     """The fit that these solutions make. `origin` is what was taken off a linear model's rows."""
-    (outcomes, merged, latest), data = solved, problems.data
+    (outcomes, merged, latest, _), data = solved, problems.data
     margins, biases = formulation.margins(outcomes), formulation.biases(outcomes, tol)
     model, support = _lay_out(kernel, problems, merged, margins, biases)
     if isinstance(kernel, Linear):

@@ -7,7 +7,8 @@ from widemargin.model.expansion import AnyKernel
 from widemargin.solvers.control import Monitor, Options
 from widemargin.training.checkpoint import Checkpoint
 from widemargin.training.data import TrainingSet
-from widemargin.training.job import Job, Solved
+from widemargin.training.job import Job
+from widemargin.training.solved import Solved
 
 
 class Backend:
@@ -25,6 +26,7 @@ class Backend:
         return data.gram(kernel, origin, options)
 
     def solve(self, job: Job, gram: Gram, monitor: Monitor, checkpoint: Checkpoint | None) -> Solved:
+        monitor.share_time(job.options.max_time)
         return job.solve_all(gram, monitor, checkpoint)
 
 

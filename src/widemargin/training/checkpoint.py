@@ -11,23 +11,32 @@ import re
 import threading
 import time
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 
-from widemargin.problem.dual import OUTCOME, Coefficients, Dual, Reason, Snapshot
 from widemargin.gram.matrix import Gram
 from widemargin.kernels import Kernel
+from widemargin.model.expansion import AnyKernel
+from widemargin.problem.dual import OUTCOME, Coefficients, Dual, Reason, Snapshot
+from widemargin.problem.formulations import Formulation
 from widemargin.runtime.arrays import check_members, read_array
 from widemargin.runtime.atomic import atomic_open
-from widemargin.solvers.control import Options, Monitor
+from widemargin.solvers.control import Options
+from widemargin.solvers.smo import OnRound
+from widemargin.solvers.state import State
+from widemargin.training.data import TrainingSet
+from widemargin.training.problems import Problems
+from widemargin.training.solved import Solved
+from widemargin.training.warm_start import started
 
 FORMAT = "widemargin checkpoint 1"
 LEAST_INTERVAL = 1.0  # Seconds between two writes.
 WRITING_SHARE = 0.02  # Of the fit's time.
+VALUES = " with values that sum to "
 NEVER_SOLVED = len(Reason)
 NOTHING = Coefficients(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0), np.empty(0))
 
@@ -46,16 +55,36 @@ def _in_words(thing: object) -> str:
     return re.sub(r"(?<![\w.])\d+(\.\d*)?(e[-+]?\d+)?", lambda number: f"{float(number[0]):.10g}", text)
 
 
-def identity(formulation: object, kernel: Any, data: Any, class_weights: np.ndarray | None) -> dict[str, str]:
-    """All that decides the optimum, under the names by which a refusal calls it. `data` is a TrainingSet."""
+def _identity(
+    formulation: Formulation,
+    kernel: AnyKernel,
+    gram: Gram,
+    data: TrainingSet,
+    class_weights: np.ndarray | None,
+) -> dict[str, str]:
+    """All that decides the optimum, under the names by which a refusal calls it."""
     hashes = () if data.survey is None else (data.survey.hashes,)
+    kernel_words = _in_words(kernel)
+    if not isinstance(kernel, Kernel) or "Weighted" in kernel_words:
+        # A function's name does not say what it computes, nor does a hash say what a text holds.
+        rows = data.copies.earliest()
+        some = rows[:: 1 + len(rows) // 8]
+        values = gram.matvec(rows, some, np.cos(np.arange(len(some))))
+        kernel_words += f"{VALUES}{abs(values) @ (2 + np.sin(rows)):.9g}"
     return {
         "rows": digest(*hashes),
         "labels or weights": digest(data.row_labels.astype(float), data.row_weights),
         "class weights": _in_words(None if class_weights is None else class_weights.tolist()),
         "parameters": _in_words(formulation),
-        "kernel": _in_words(kernel),
+        "kernel": kernel_words,
     }
+
+
+def _differs(then: str, now: str) -> bool:
+    """Files of 0.1 have other names for three formulations, and no kernel values if a cluster wrote them."""
+    for old, new in ("EpsilonTube", "EpsilonSVR"), ("NuTube", "NuSVR"), ("NuMargin", "NuSVC"):
+        then = then.replace(old, new)
+    return then not in (now, now.partition(VALUES)[0])
 
 
 def _vectors(archive: zipfile.ZipFile, names: Sequence[str], kinds: str) -> list[np.ndarray]:
@@ -69,22 +98,32 @@ def _is_within(numbers: np.ndarray, start: int, stop: int) -> bool:
 class Checkpoint:
     """Shared by the threads of one fit. Leaving its `with` block writes whatever is new."""
 
-    def __init__(self, options: Options, identity: dict[str, str], problems: int, rows: int) -> None:
+    def __init__(
+        self,
+        formulation: Formulation,
+        kernel: AnyKernel,
+        gram: Gram,
+        problems: Problems,
+        options: Options,
+        class_weights: np.ndarray | None,
+    ) -> None:
         if options.solver == "platt":
             raise ValueError('checkpoint needs solver="block": Platt\'s solver always starts from zero.')
+        data, count = problems.data, len(problems.sizes)
+        identity = _identity(formulation, kernel, gram, data, class_weights)
+        # The caller's row for each distinct one, and the other way round.
+        self.rows, self.members = data.copies.earliest(), data.copies.groups(len(data.row_weights))
         self.path, self.tol = os.fspath(options.checkpoint), float(options.tol)
         self.header = {"format": FORMAT, "tol": self.tol, "identity": identity}
-        self.outcomes = np.zeros(problems, OUTCOME)
+        self.outcomes = np.zeros(count, OUTCOME)
         self.outcomes["reason"] = NEVER_SOLVED
-        self.old, self.is_old = (
-            NOTHING,
-            np.ones(problems, bool),
-        )  # What the file held, and where it still holds.
+        self.old = NOTHING  # What the file held.
+        self.is_old = np.ones(count, bool)  # For which problems that still holds.
         self.new: list[Coefficients] = []
         self.snapshots: dict[int, Snapshot] = {}
         self.lock, self.has_news, self.due = threading.RLock(), False, time.monotonic() + LEAST_INTERVAL
         if os.path.exists(self.path) and os.path.getsize(self.path):
-            self._read(identity, rows)
+            self._read(identity, len(self.members))
         else:
             self._write(time.monotonic())  # A path that cannot be written fails now, not in an hour.
 
@@ -104,7 +143,9 @@ class Checkpoint:
                 if header["format"] != FORMAT:
                     raise ValueError(f"its format is {header['format']!r}")
                 differences = {name: header["identity"][name] for name in identity}
-                differences = {name: then for name, then in differences.items() if then != identity[name]}
+                differences = {
+                    name: then for name, then in differences.items() if _differs(then, identity[name])
+                }
                 if not differences:
                     self._take_over(archive, header, rows)
         except (ValueError, LookupError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile) as error:
@@ -154,91 +195,56 @@ class Checkpoint:
             now = time.monotonic()
             self.has_news, self.due = False, now + max(LEAST_INTERVAL, (now - began) / WRITING_SHARE)
 
-    def start(self, some: slice) -> Coefficients:
-        """The latest β of these problems, by the caller's rows."""
+    def _latest(self, batch: slice) -> Coefficients:
+        """The latest β of these problems."""
         with self.lock:
-            under_way = {p: own.betas[-1] for p, own in self.snapshots.items() if some.start <= p < some.stop}
-        old = self.old.taken((self.old.problem >= some.start) & (self.old.problem < some.stop))
+            under_way = {
+                p: own.betas[-1] for p, own in self.snapshots.items() if batch.start <= p < batch.stop
+            }
+        old = self.old.taken((self.old.problem >= batch.start) & (self.old.problem < batch.stop))
         latest = [Coefficients(np.full(len(b), p), s, b, np.nan * b) for p, (s, b) in under_way.items()]
-        return Coefficients.joined([old.taken(~np.isin(old.problem, list(under_way))), *latest])
+        by_row = Coefficients.joined([old.taken(~np.isin(old.problem, list(under_way))), *latest])
+        by_row = by_row.taken(np.argsort(by_row.problem, kind="stable"))
+        return by_row._replace(member=self.members[by_row.member])
 
-    def solved(self, some: slice) -> tuple[np.ndarray, Coefficients] | None:
-        """The outcomes and coefficients of these problems, if all of them are at their optimum."""
-        is_solved = (self.outcomes["reason"][some] == Reason.OPTIMAL).all()
-        return (self.outcomes[some].copy(), self.start(some)) if is_solved else None
+    def solved(self, batch: slice) -> Solved | None:
+        """These problems' solutions, if all of them are at their optimum."""
+        is_solved = (self.outcomes["reason"][batch] == Reason.OPTIMAL).all()
+        return Solved(self.outcomes[batch].copy(), self._latest(batch)) if is_solved else None
 
-    def record(self, some: slice, outcomes: np.ndarray, coefficients: Coefficients) -> None:
+    def start(self, batch: slice) -> Coefficients | None:
+        latest = self._latest(batch)
+        return latest if len(latest.beta) else None
+
+    def resumed(self, batch: slice, members: np.ndarray, dual: Dual) -> tuple[Dual, OnRound | None]:
+        """The dual, from where it was left, and what keeps the progress of a lone problem."""
+        if start := self.start(batch):
+            dual = started(dual, start, batch, members)
+        if len(dual) > 1:
+            return dual, None
+        rows, variables = self.rows[members], np.full(len(self.members), -1)
+        variables[rows] = np.arange(len(rows))
+        if (known := self.snapshots.get(batch.start)) is not None:
+            dual = replace(dual, known=known.renumbered(rows, variables))
+
+        def on_round(state: State, is_last: bool) -> None:
+            if (began := time.monotonic()) >= self.due or is_last:
+                with self.lock:
+                    self.snapshots[batch.start] = state.snapshot().renumbered(variables, rows)
+                    self.outcomes["reason"][batch.start] = NEVER_SOLVED
+                    self._write(began)
+
+        return dual, on_round
+
+    def record(self, batch: slice, solved: Solved) -> None:
         """These problems have ended, at their optimum or at a limit."""
+        outcomes, coefficients = solved.outcomes, solved.latest or solved.coefficients
         with self.lock:
-            self.outcomes[some], self.is_old[some], self.has_news = outcomes, False, True
-            self.new.append(coefficients)
+            self.outcomes[batch], self.is_old[batch], self.has_news = outcomes, False, True
+            self.new.append(coefficients._replace(member=self.rows[coefficients.member]))
             if len(outcomes) > 1 or outcomes["reason"][0] not in (Reason.MAX_ITER, Reason.MAX_TIME):
                 self.snapshots = {
-                    p: own for p, own in self.snapshots.items() if not some.start <= p < some.stop
+                    p: own for p, own in self.snapshots.items() if not batch.start <= p < batch.stop
                 }
             if time.monotonic() >= self.due:
                 self._write(time.monotonic())
-
-    def offer(self, p: int, snapshot: Callable[[], Snapshot], is_last: bool) -> None:
-        """Problem p is between two rounds. If it is time, keep its snapshot."""
-        if (began := time.monotonic()) >= self.due or is_last:
-            with self.lock:
-                self.snapshots[p], self.outcomes["reason"][p] = snapshot(), NEVER_SOLVED
-                self._write(began)
-
-
-class Listener:
-    """A monitor that also passes on each report of a state."""
-
-    def __init__(self, monitor: Monitor, report_state: Callable[..., None]) -> None:
-        self.monitor, self.report_state = monitor, report_state
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.monitor, name)
-
-
-class LocalCheckpoint(Checkpoint):
-    """The checkpoint of a fit in this process, whose variables go by the numbers of distinct rows."""
-
-    def __init__(
-        self,
-        formulation: object,
-        kernel: Any,
-        gram: Gram,
-        data: Any,
-        options: Options,
-        class_weights: np.ndarray | None,
-        problems: int,
-    ) -> None:
-        self.rows, self.members = data.copies.earliest(), data.copies.groups(len(data.row_weights))
-        own = identity(formulation, kernel, data, class_weights)
-        if not isinstance(kernel, Kernel) or "Weighted" in own["kernel"]:
-            # A function's name does not say what it computes, nor does a hash say what a text holds.
-            some = self.rows[:: 1 + len(self.rows) // 8]
-            values = gram.matvec(self.rows, some, np.cos(np.arange(len(some))))
-            own["kernel"] += f" with values that sum to {abs(values) @ (2 + np.sin(self.rows)):.9g}"
-        super().__init__(options, own, problems, len(self.members))
-
-    def start(self, some: slice) -> Coefficients:
-        by_row = super().start(some)
-        return by_row._replace(member=self.members[by_row.member])
-
-    def record(self, some: slice, outcomes: np.ndarray, coefficients: Coefficients) -> None:
-        super().record(some, outcomes, coefficients._replace(member=self.rows[coefficients.member]))
-
-    def resumed(self, some: slice, members: np.ndarray, dual: Dual, monitor: Monitor) -> tuple[Dual, Any]:
-        """The dual, from where it was left, and a monitor that keeps its progress."""
-        if len((start := self.start(some)).beta):
-            dual = dual.started_from(start.spread(some, members, dual.edges))
-        if len(dual) > 1:
-            return dual, monitor
-        rows, variables = self.rows[members], np.full(len(self.members), -1)
-        variables[rows] = np.arange(len(rows))
-        if (known := self.snapshots.get(some.start)) is not None:
-            dual = replace(dual, known=known.renumbered(rows, variables))
-
-        def report_state(state: Any, steps: int, is_last: bool = False) -> None:
-            if hasattr(state, "snapshot"):
-                self.offer(some.start, lambda: state.snapshot().renumbered(variables, rows), is_last)
-
-        return dual, Listener(monitor, report_state)

@@ -1,23 +1,18 @@
 """`TrainingSet`: the distinct rows of a fit, and their kernel matrix."""
 
-from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from widemargin.gram.duplicates import Survey, find_copies, survey
-from widemargin.gram.layout import SPARSE_COST
-from widemargin.gram.origin import moved
-from widemargin.problem.formulations import Examples
 from widemargin.gram.given import FunctionGram, StoredGram, call_kernel
+from widemargin.gram.layout import SPARSE_COST
 from widemargin.gram.linear import kernel_gram
 from widemargin.gram.matrix import Gram, row_count
+from widemargin.gram.origin import moved
 from widemargin.kernels import Kernel
 from widemargin.model.expansion import AnyKernel
-from widemargin.model.multiclass import class_pairs
 from widemargin.solvers.control import Options
-from widemargin.solvers.solve import SMALL_WORK, RemoteGram, is_small
 
 LARGEST_SIZE = 1e60  # Of √K(x, x). Squares of kernel values, times coefficients, must stay finite.
 # As shares of a row's largest value. The first is float32's rounding. Sampled and approximate kernels stay

@@ -1,17 +1,24 @@
 """Held-out decision values, from refits that start at the full solution."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.problem.dual import Dual, Fitted, Reason
+from widemargin.gram.matrix import Gram
+from widemargin.problem.dual import Fitted, Reason
 from widemargin.problem.formulations import Examples, Formulation
+from widemargin.solvers.control import Monitor, Options
+from widemargin.solvers.solve import solve
 from widemargin.training.data import TrainingSet
-from widemargin.training.train import Solve
 
 FOLDS = 3  # Five cost nearly twice as much, and give no better probabilities.
 # Counts of so many distinct rows share a factor by chance once in 65,000 times. It was done by hand.
 MANY_ROWS = 16
+# Folds are solved to this share of the distance between the classes' mean values. A hundredth of it gave the
+# same log loss. A fixed gap of 0.2 gave a third more with a small C and a rare class.
+FOLD_GAP = 0.1
+MOST_LOOSENESS = 200.0  # Times `tol`.
 MOST_STRETCH = 2.0  # The number of rows explains a factor of 3/2.
 
 
@@ -50,10 +57,12 @@ class Folds(NamedTuple):
         return Folds(counts, counts / totals * can_spare[:, classes])
 
 
-def fitted_values(formulation: Formulation, dual: Dual, fitted: Fitted) -> np.ndarray:
+def fitted_values(formulation: Formulation, examples: Examples, fitted: Fitted) -> np.ndarray:
     """f at each variable, read from the gradient, which the solver keeps up even where there is no weight."""
-    outcomes, sizes = fitted.outcomes, np.diff(dual.edges)
-    unbiased = (dual.target - fitted.gradient) / np.repeat(formulation.margins(outcomes), sizes)
+    outcomes, sizes = fitted.outcomes, np.diff(examples.edges)
+    unbiased = (formulation.targets(examples) - fitted.gradient) / np.repeat(
+        formulation.margins(outcomes), sizes
+    )
     return unbiased + np.repeat(formulation.biases(outcomes, tol=0.0), sizes)
 
 
@@ -74,18 +83,37 @@ def _matched(refitted: np.ndarray, fitted: np.ndarray, kept: Examples) -> np.nda
     return centre + deviations * stretch.clip(1 / MOST_STRETCH, MOST_STRETCH)
 
 
+def _loosened(options: Options, fitted: np.ndarray, examples: Examples) -> Options:
+    """Few numbers are read from a classifier's folds, so they need not be solved to `tol`."""
+    plus, minus = (
+        examples.sums(own * fitted) / examples.sums(own) for own in examples.by_label(examples.weights)
+    )
+    return replace(
+        options, tol=min(max(FOLD_GAP * (plus - minus).min(), options.tol), MOST_LOOSENESS * options.tol)
+    )
+
+
 def held_out(
-    formulation: Formulation, examples: Examples, dual: Dual, full: Fitted, shares: np.ndarray, solve: Solve
+    formulation: Formulation,
+    gram: Gram,
+    examples: Examples,
+    full: Fitted,
+    shares: np.ndarray,
+    options: Options,
+    monitor: Monitor,
+    threads: int,
 ) -> np.ndarray:
     """[fold, variable]: f by a model that went without these shares of the weights, wherever it did."""
-    fitted, sizes = fitted_values(formulation, dual, full), np.diff(examples.edges)
+    fitted, sizes = fitted_values(formulation, examples, full), np.diff(examples.edges)
+    if formulation.is_classification:
+        options = _loosened(options, fitted, examples)
     values = np.tile(fitted, (FOLDS, 1))
     for fold, share in enumerate(shares):
         if full.outcomes["reason"].max() >= Reason.MAX_TIME:
             break
         rest = formulation.dual(examples._replace(weights=examples.weights * (1 - share)))
-        refit = solve(rest.started_from(full.latest))
-        refitted = fitted_values(formulation, rest, refit)
+        refit = solve(gram, rest.started_from(full.latest), options, monitor, threads)
+        refitted = fitted_values(formulation, examples, refit)
         refitted = _matched(refitted, fitted, examples._replace(weights=abs(full.beta) * (1 - share)))
         reasons = refit.outcomes["reason"]
         is_held = (share > 0) & np.repeat(reasons < Reason.NO_MARGIN, sizes)

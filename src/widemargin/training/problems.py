@@ -3,22 +3,17 @@
 from copy import copy
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
-from widemargin.gram.duplicates import find_copies, survey
-from widemargin.training.data import TrainingSet
-from widemargin.problem.formulations import Examples
-from widemargin.gram.given import FunctionGram, StoredGram, call_kernel
-from widemargin.gram.linear import kernel_gram
-from widemargin.gram.matrix import Gram, row_count
-from widemargin.kernels import Kernel
-from widemargin.model.expansion import AnyKernel
+from widemargin.gram.matrix import Gram
 from widemargin.model.multiclass import class_pairs
+from widemargin.problem.formulations import Examples
 from widemargin.solvers.control import Options
 from widemargin.solvers.solve import SMALL_WORK, is_small
+from widemargin.training.data import TrainingSet
 
+EVERY_PROBLEM = slice(0, None)
 BATCH_VARIABLES = 2**14
 MOST_CLASSES = 4096  # Eight million pairs, and 32 kB of coefficients for each support vector.
 
@@ -53,7 +48,11 @@ class Problems:
         """These of the problems, numbered from 0."""
         some = copy(self)
         if self.is_classification:
-            some.first, some.second, some.sizes = self.first[numbers], self.second[numbers], self.sizes[numbers]
+            some.first, some.second, some.sizes = (
+                self.first[numbers],
+                self.second[numbers],
+                self.sizes[numbers],
+            )
         return some
 
     def examples(self, some: slice) -> tuple[np.ndarray, Examples]:
@@ -68,17 +67,18 @@ class Problems:
         y = np.repeat(1.0 - 2 * (np.arange(len(classes)) % 2), self.counts[classes])
         return members, Examples(self.data.rows[members], y, self.weights[members], edges)
 
-    def batches(self, gram: Gram, options: Options) -> list[slice]:
+    def batches(self, gram: Gram, options: Options, among: slice) -> list[slice]:
         """Runs of problems that are solved by one call: a large one alone, small ones a moment's worth."""
-        if len(self.sizes) == 1:
-            return [slice(0, 1)]
+        sizes = self.sizes[among]
+        if len(sizes) == 1:
+            return [slice(among.start, among.start + 1)]
         # Even a small fit has a few batches, for the threads to share.
-        variables = min(max(self.sizes.sum() / 4, BATCH_VARIABLES / 8), BATCH_VARIABLES)
-        load = np.maximum(self.sizes / variables, self.sizes**2.0 * gram.cost / SMALL_WORK)
+        variables = min(max(sizes.sum() / 4, BATCH_VARIABLES / 8), BATCH_VARIABLES)
+        load = np.maximum(sizes / variables, sizes**2.0 * gram.cost / SMALL_WORK)
         halved = replace(options, cache_size=options.cache_size / 2)
-        distinct, which = np.unique(self.sizes, return_inverse=True)
+        distinct, which = np.unique(sizes, return_inverse=True)
         is_large = ~np.array([is_small(gram, size, halved) for size in distinct.tolist()])[which]
         load = load + 2 * (is_large | np.roll(is_large, 1))
         batch = np.cumsum(load).astype(np.intp)
         edges = [0, *(np.flatnonzero(np.diff(batch)) + 1).tolist(), len(batch)]
-        return [slice(*pair) for pair in pairwise(edges)]
+        return [slice(among.start + first, among.start + last) for first, last in pairwise(edges)]

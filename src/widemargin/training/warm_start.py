@@ -1,14 +1,51 @@
-"""Where to start a fit, given an earlier model. A start changes how long a fit takes, never where it ends."""
+"""Where to start a fit, given an earlier solution. It changes how long a fit takes, never where it ends."""
 
 import numpy as np
 
 from widemargin.gram.duplicates import survey
-from widemargin.problem.formulations import Examples, Formulation
 from widemargin.kernels import Kernel
 from widemargin.model.expansion import Model
-from widemargin.model.multiclass import class_pairs, coefficient_row
+from widemargin.problem.dual import COST, MINUS, PLUS, Coefficients, Dual
 from widemargin.training.data import TrainingSet
-from widemargin.training.train import Start
+
+# With more than this share of support vectors at their bound, those are likelier to follow it than to stay.
+FOLLOWING_SHARE = 0.25
+FEWEST_AT_BOUND = 3  # Two free multipliers are often equal.
+
+
+def started(dual: Dual, earlier: Coefficients, batch: slice, members: np.ndarray) -> Dual:
+    """A batch's dual, at a feasible point near the `earlier` solution, which may have had another C or ν."""
+    earlier = earlier.of(batch)
+    variables = earlier.variables(batch, members, dual.edges)
+    problem, beta = earlier.problem - batch.start, earlier.beta
+    at_bound = abs(beta) == earlier.bound
+    follows = np.bincount(problem, at_bound) > FOLLOWING_SHARE * np.bincount(problem)
+    if not dual.admits_zero:  # The earlier β may have been rescaled, or have had other sums.
+        masses = np.bincount(problem, abs(beta))
+        beta = beta * dual.side_sums().sum(axis=1)[problem] / masses[problem]
+    bounds = dual.multipliers[variables, np.where(beta > 0, PLUS, MINUS), COST]
+    beta = np.where(at_bound & follows[problem], np.copysign(bounds, beta), beta)
+    return dual.started_from(np.bincount(variables, beta, len(members)))
+
+
+def coefficients_of(model: Model, support: np.ndarray, data: TrainingSet) -> Coefficients | None:
+    """A model of the same classes, whose support vectors were the rows `support`, as a start on `data`."""
+    if not len(support):
+        return None
+    function, vector, beta = model.entries()
+    member = _members_of(model, support, data)[vector]
+    is_found = member >= 0
+    keys, places = np.unique((function * len(data.rows) + member)[is_found], return_inverse=True)
+    problem, member = np.divmod(keys, len(data.rows))
+    beta = np.bincount(places, beta[is_found]).astype(float)  # Duplicates are merged again.
+
+    # The model does not know its C, but several multipliers at a side's highest level were at their bound.
+    levels, sides = abs(beta) / data.weights[member], 2 * problem + (beta > 0)
+    highest = np.zeros(2 * len(model.biases))
+    np.maximum.at(highest, sides, levels)
+    is_highest = levels > (1 - 1e-9) * highest[sides]
+    at_bound = is_highest & (np.bincount(sides, is_highest)[sides] >= FEWEST_AT_BOUND)
+    return Coefficients(problem, member, beta, np.where(at_bound, abs(beta), np.nan)).taken(beta != 0)
 
 
 def _members_of(model: Model, support: np.ndarray, data: TrainingSet) -> np.ndarray:
@@ -24,37 +61,3 @@ def _members_of(model: Model, support: np.ndarray, data: TrainingSet) -> np.ndar
         found = order[np.searchsorted(keys[order], own).clip(max=len(keys) - 1)]
         members = np.where((members >= 0) & (keys[members] == own), members, found)
     return np.where(keys[members] == own, members, -1)
-
-
-def _scales(formulation: Formulation, examples: Examples, beta: np.ndarray) -> np.ndarray:
-    """What to multiply each problem's β by, now that C or ν may have changed."""
-    shares, mass = abs(beta) / examples.weights, examples.sums(abs(beta)) + 1e-300
-    highest = np.maximum.reduceat(shares, examples.edges[:-1]) + 1e-300
-    is_highest = shares > (1 - 1e-9) * np.repeat(highest, np.diff(examples.edges))
-    # Several multipliers at one level were at their bound. If they dominate, they belong at the new one.
-    follows_bound = (examples.sums(is_highest * 1) > 2) & (examples.sums(is_highest * abs(beta)) > mass / 2)
-    fixed = formulation.dual(examples).side_sums().sum(axis=1)
-    return np.where(
-        follows_bound, getattr(formulation, "C", 1.0) / highest, np.where(fixed > 0, fixed / mass, 1.0)
-    )
-
-
-def start_from(
-    model: Model, support: np.ndarray, formulation: Formulation, data: TrainingSet
-) -> Start | None:
-    """Start from a model of the same classes, whose support vectors were the rows `support`."""
-    if not len(support):
-        return None
-    found, classes = _members_of(model, support, data), len(model.counts)
-    coefficients = np.zeros((len(data.rows), len(model.coefficients)))
-    np.add.at(coefficients, found[found >= 0], model.coefficients.T[found >= 0])
-
-    def start(some: slice, members: np.ndarray, examples: Examples) -> np.ndarray:
-        sizes, row = np.diff(examples.edges), np.zeros(len(members), np.intp)
-        if classes > 1:
-            (first, second), own = class_pairs(classes), data.y[members]
-            row = coefficient_row(own, np.repeat(first[some] + second[some], sizes) - own)
-        beta = coefficients[members, row]
-        return beta * np.repeat(_scales(formulation, examples, beta), sizes)
-
-    return start

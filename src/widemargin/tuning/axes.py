@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.problem.formulations import target_spread
 from widemargin.gram.formulas import GAUSSIAN, LAPLACIAN_L1, LAPLACIAN_L2
 from widemargin.gram.layout import is_sparse
 from widemargin.gram.matrix import Gram
 from widemargin.kernels import Kernel
+from widemargin.problem.formulations import target_spread
 from widemargin.training.data import TrainingSet
 from widemargin.tuning.grams import with_gamma
 

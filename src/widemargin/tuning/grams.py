@@ -5,18 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.backends import placed
 from widemargin.gram.formulas import GAUSSIAN, LAPLACIAN_L2, LINEAR, Leaf, Term
 from widemargin.gram.given import StoredGram
 from widemargin.gram.linear import LinearGram, kernel_gram
 from widemargin.gram.matrix import DOUBLE, Gram, row_count
-from widemargin.kernels import Kernel, Linear
-from widemargin.gram.origin import moved
-from widemargin.training.data import TrainingSet
+from widemargin.kernels import Kernel
 from widemargin.runtime.simd import whole_vectors
 from widemargin.runtime.threads import thread_count
 from widemargin.solvers.control import Options
-from widemargin.training.train import near_origin
+from widemargin.training.backend import Backend
+from widemargin.training.data import TrainingSet
+from widemargin.training.train import origin_for
 
 SHARING_COST = 700  # A kernel value that costs fewer multiply-adds is as quickly computed as looked up.
 
@@ -46,8 +45,8 @@ class SharedGram(StoredGram):
 
 
 class Grams:
-    def __init__(self, kernel: Any, data: TrainingSet, options: Options) -> None:
-        self.kernel, self.data, self.options = kernel, data, options
+    def __init__(self, kernel: Any, data: TrainingSet, options: Options, backend: Backend) -> None:
+        self.kernel, self.data, self.options, self.backend = kernel, data, options, backend
         self.typical: float | None = None  # A γ that suits the data, if the kernel has one to choose.
         self.sums: np.ndarray | None = None
         self.latest: tuple[float | None, Gram] | None = None
@@ -60,7 +59,7 @@ class Grams:
         data, kernel = self.data, with_gamma(self.kernel, self.typical)
         if not isinstance(kernel, Kernel) or 8 * row_count(data.X) ** 2 > self.options.cache_bytes:
             return None
-        if self.options.device != "cpu":
+        if type(self.backend) is not Backend:  # A GPU computes a value sooner than it is sent one.
             return None
         ((factor, leaves), *others), gram = kernel.terms(), self.at(self.typical)
         is_one_formula = factor == 1 and len(leaves) == 1 and not others
@@ -75,12 +74,11 @@ class Grams:
         latest = self.latest  # Trials of one point follow each other, and other threads may replace it.
         if latest is None or latest[0] != gamma:
             kernel = with_gamma(self.kernel, gamma)
-            gram = self.data.gram(kernel, self.options)
-            if isinstance(kernel, Linear) and (origin := near_origin(self.data)) is not None:
-                gram = kernel_gram(kernel.terms(), moved(self.data.X, origin))
+            earlier = latest[1] if latest else None
+            gram = self.backend.gram(self.data, kernel, origin_for(kernel, self.data), self.options, earlier)
             if self.sums is not None:
                 gram = SharedGram(self.sums, kernel.terms()[0].leaves[0], gram.sizes()[self.order])
-            latest = self.latest = gamma, placed(gram, self.options, latest[1] if latest else None)
+            latest = self.latest = gamma, gram
         return latest[1]
 
 

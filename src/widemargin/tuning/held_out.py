@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from widemargin.problem.dual import Reason
-from widemargin.problem.formulations import Formulation
 from widemargin.gram.given import StoredGram
 from widemargin.gram.matrix import DOUBLE, Gram
 from widemargin.gram.tiled import TileGram
 from widemargin.model.multiclass import Pairs, poll
+from widemargin.problem.dual import Reason
+from widemargin.problem.formulations import Formulation
 from widemargin.runtime.threads import thread_count
-from widemargin.solvers.control import Options, Monitor
-from widemargin.tuning.fold import Fold, Solved
+from widemargin.solvers.control import Monitor, Options
+from widemargin.tuning.fold import Fold, SolvedAt
 
 
 @dataclass
@@ -22,7 +22,7 @@ class HeldOut:
     fold: Fold
     formulation: Formulation
     gram: Gram
-    solved: Solved
+    solved: SolvedAt
     options: Options
     monitor: Monitor
     reason: Reason = Reason.OPTIMAL  # The worst among the fits that the answers rest on.
@@ -48,9 +48,6 @@ class HeldOut:
         is_used = np.bincount(own.member, minlength=len(problems.data.rows)) > 0
         support, edges = problems.data.rows[is_used], np.searchsorted(own.problem, np.arange(len(biases) + 1))
         pairs = Pairs(edges, (np.cumsum(is_used) - 1)[own.member], beta, biases, np.zeros(len(biases)))
-        if hasattr(gram, "poll"):  # On a card.
-            winners, values = gram.poll(tests, support, pairs, len(problems.counts))
-            return winners[back], values[back]
         if not isinstance(gram, TileGram):
             gram = StoredGram(gram.block(support, tests))
             tests, support = np.arange(len(tests)), np.arange(len(support))

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from widemargin.model.multiclass import elect
 from widemargin.problem.dual import Reason
 from widemargin.problem.formulations import Examples
-from widemargin.model.multiclass import elect
-from widemargin.training.problems import BATCH_VARIABLES, spans
 from widemargin.runtime.threads import parallel_map, thread_count
 from widemargin.solvers.solve import SMALL_WORK, solve
+from widemargin.training.problems import BATCH_VARIABLES, spans
 from widemargin.tuning.held_out import HeldOut
 
 

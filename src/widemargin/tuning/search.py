@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.backends.cuda.convoy import in_convoys
 from widemargin.problem.dual import Reason
 from widemargin.runtime.forks import no_fork
 from widemargin.runtime.threads import parallel_map, thread_count
-from widemargin.solvers.control import Options, Monitor
+from widemargin.solvers.control import Monitor, Options
 from widemargin.tuning.study import Point, Result, Study, Trial
 
 
@@ -89,10 +88,7 @@ class Search:
                 raise OutOfTime
             self.record(trial, self.study.run(trial, self.monitor, max(1, threads // len(trials))))
 
-        if self.options.device == "cuda":
-            in_convoys(run_one, trials)
-        else:
-            parallel_map(threads, run_one, trials)
+        parallel_map(threads, run_one, trials)
 
     def record(self, trial: Trial, result: Result) -> None:
         if result.reason == Reason.MAX_TIME:

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.backends import convoy
 from widemargin.problem.dual import Reason
 from widemargin.problem.formulations import EpsilonSVR, c_svc
-from widemargin.solvers.control import Options, Monitor
+from widemargin.solvers.control import Monitor, Options
+from widemargin.training.job import Job
 from widemargin.training.train import in_units_of
-from widemargin.tuning.fold import Fold, Solved
+from widemargin.tuning.fold import Fold, SolvedAt
 from widemargin.tuning.grams import Grams
 from widemargin.tuning.held_out import HeldOut
 
@@ -46,7 +46,7 @@ class Result(NamedTuple):
     steps: int = 0
     reason: Reason = Reason.OPTIMAL
     refusal: str = ""  # Why the point has no model, as when a hard margin does not exist.
-    solved: Solved | None = None
+    solved: SolvedAt | None = None
 
 
 class Trial(NamedTuple):
@@ -86,10 +86,10 @@ class Study:
                 c_svc(point.C, self.loss) if point.epsilon is None else EpsilonSVR(point.C, point.epsilon)
             )
             gram, options = self.grams.at(gamma), in_units_of(formulation, fold.data, options)
-            solved = fold.solve(formulation, point.C, gram, last.solved, options, monitor)
+            job = Job(formulation, self.grams.kernel, fold.problems, options)
+            solved = fold.solve(job, point.C, gram, last.solved, monitor)
         except ValueError as error:
             return Result(refusal=str(error))
-        convoy.leave()  # A scorer may fit models of its own.
         fitted, reason = time.perf_counter(), Reason(solved.outcomes["reason"].max())
         held_out = self.held_out(fold, formulation, gram, solved, options, monitor, reason)
         if reason == Reason.MAX_TIME:

@@ -9,10 +9,10 @@ from widemargin.backends.cuda import block as kernels
 from widemargin.backends.cuda.card import free_bytes, in_use, need
 from widemargin.backends.cuda.matrix import DeviceSide
 from widemargin.backends.cuda.state import DeviceState, Problem, padded_length
-from widemargin.problem.dual import Reason, Solution
 from widemargin.gram.matrix import DOUBLE, SINGLE
+from widemargin.problem.dual import Reason, Solution
 from widemargin.solvers.batch import UNFINISHED
-from widemargin.solvers.control import Options, Monitor
+from widemargin.solvers.control import Monitor, Options
 from widemargin.solvers.smo import block_smo
 
 BYTES_FOR_A_VARIABLE = 400  # The state, and the temporaries of a round.

@@ -10,12 +10,12 @@ from widemargin.backends.cuda.convoy import ask
 from widemargin.backends.cuda.matrix import DeviceMatrix, DeviceSide
 from widemargin.backends.cuda.state import Problem
 from widemargin.backends.cuda.tiles import Lists
-from widemargin.problem.dual import Dual, Solution
 from widemargin.gram.linear import LinearGram
 from widemargin.gram.matrix import DOUBLE
 from widemargin.gram.tiled import TileGram
 from widemargin.model.multiclass import Pairs, elect
-from widemargin.solvers.control import Options, Monitor
+from widemargin.problem.dual import Dual, Solution
+from widemargin.solvers.control import Monitor, Options
 from widemargin.solvers.solve import RemoteGram
 
 

@@ -15,9 +15,9 @@ from widemargin.backends.cuda import block as kernels
 from widemargin.backends.cuda.card import download, launch, upload, xp
 from widemargin.backends.cuda.matrix import DeviceMatrix, DeviceSide
 from widemargin.backends.cuda.tiles import Lists
-from widemargin.problem.dual import ALPHA, OUTCOME, Dual, Reason, Solution, beta_of
 from widemargin.gram.matrix import DOUBLE, SINGLE
 from widemargin.gram.tiled import TileGram
+from widemargin.problem.dual import ALPHA, OUTCOME, Dual, Reason, Solution, beta_of
 from widemargin.runtime.simd import whole_vectors
 from widemargin.solvers import newton
 from widemargin.solvers.batch import ROUNDING, UNFINISHED

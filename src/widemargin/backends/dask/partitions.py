@@ -2,16 +2,56 @@
 
 import warnings
 from collections.abc import Callable
+from itertools import pairwise
 from operator import getitem
 from typing import Any
 
 import dask
 import numpy as np
+from distributed import Client, Future, KilledWorker, get_worker
 from scipy import sparse
 
-from widemargin.backends.dask import RemoteRows, is_collection
+from widemargin.backends import RemoteRows, is_collection
 from widemargin.gram.duplicates import Survey, survey
 from widemargin.gram.layout import is_sparse
+from widemargin.gram.matrix import DOUBLE
+from widemargin.training.backend import Backend
+
+# A worker holds its share of the rows, their float32 copy and a few numbers for each. Dask pauses a worker
+# that has filled four fifths of its memory.
+MEMORY_FOR_ROWS = 1.6 / 0.8
+SAMPLE, LARGEST_IN_SAMPLE = 512, 8  # Rows.
+UNEVENNESS = (
+    1.05  # A worker keeps partitions up to this multiple of an even share, since moving one copies it.
+)
+
+
+def current_task() -> object:
+    worker = get_worker()
+    return worker.state.tasks.get(worker.get_current_task())
+
+
+def is_cancelled(task: object) -> bool:
+    """Dask cannot interrupt a task, so a long one looks whether anyone still waits for it."""
+    return getattr(task, "state", "") == "cancelled"
+
+
+def _refuse_other_versions(client: Client) -> None:
+    def versions() -> dict[str, str]:  # It is sent whole, so it runs where widemargin is missing.
+        from importlib.metadata import distributions
+
+        found = {
+            name: next(iter(distributions(name=name)), None) for name in ("widemargin", "numpy", "numba")
+        }
+        return {name: own.version if own else "none" for name, own in found.items()}
+
+    here = versions()
+    for address, there in client.run(versions).items():
+        if there["widemargin"] != here["widemargin"] or "none" in there.values():
+            raise ValueError(
+                f"The worker at {address} has {there}, and this process has {here}. Install the same version "
+                "of widemargin on the client, the scheduler and every worker."
+            )
 
 
 def stacked(parts: list[Any]) -> Any:
@@ -29,6 +69,10 @@ def whole_rows(X: Any) -> Any:
     if np.isnan(X.shape[1]):
         X = X.copy().compute_chunk_sizes()
     return X.rechunk({1: -1})
+
+
+def _memory_limits(dask_scheduler: Any) -> list[int]:
+    return [worker.memory_limit for worker in dask_scheduler.workers.values()]
 
 
 def _checked(check: Callable[[Any], Any], part: Any, number: int) -> Any:
@@ -55,9 +99,10 @@ def _hashes(rows: Any, checksum: int) -> np.ndarray:
     return hashes
 
 
-def _dealt(rows: Any, start: int, checksum: int, hands: int) -> list[tuple[Any, np.ndarray]]:
-    owners = _hashes(rows, checksum) % np.uint64(hands)
-    return [(rows[own], start + own) for own in (np.flatnonzero(owners == hand) for hand in range(hands))]
+def _piece(rows: Any, own: slice, checksum: int) -> Any:
+    piece = rows if own.stop - own.start == rows.shape[0] else rows[own]
+    _hashes(piece, checksum)
+    return piece
 
 
 def _joined(parts: list[Any], checksum: int) -> Any:
@@ -69,14 +114,23 @@ class Partitions(RemoteRows):
     """`check` turns a partition into what the core takes. `columns` are fetched: one value for each row."""
 
     def __init__(self, client: Any, X: Any, check: Callable[[Any], Any], *columns: Any) -> None:
-        X = whole_rows(X)
+        X, self.client = whole_rows(X), client
+        _refuse_other_versions(client)
+        if not hasattr(X, "columns") and not sparse.issparse(X._meta):
+            self._refuse_too_little_memory(DOUBLE.itemsize * X.size)
         parts = X.to_delayed()
         parts = parts.ravel() if isinstance(parts, np.ndarray) else parts
         checked = [dask.delayed(_checked, pure=False)(check, part, k) for k, part in enumerate(parts)]
-        self.client, blocks = client, client.compute(checked)
+        blocks = client.compute(checked)
         surveyed = client.map(_surveyed, blocks, pure=False)
         promised = [client.compute(own) if is_collection(own) else None for own in columns]
-        found = client.gather(surveyed)
+        try:
+            found = client.gather(surveyed)
+        except KilledWorker as error:
+            raise MemoryError(
+                "Workers kept dying while X was computed, probably for lack of memory. Use smaller "
+                "partitions, or add workers or memory."
+            ) from error
         self.blocks = [block for block, own in zip(blocks, found, strict=True) if own]
         if not self.blocks:
             raise ValueError("X has no rows.")
@@ -84,10 +138,30 @@ class Partitions(RemoteRows):
         self.edges = np.cumsum([0, *(len(own.hashes) for own in surveys)])
         self.survey = Survey(*map(np.concatenate, zip(*surveys, strict=True)))
         self.nbytes, self.is_sparse = sum(sizes), any(are_sparse)
+        self._refuse_too_little_memory(self.nbytes)
         self.shape = int(self.edges[-1]), len(X.columns) if hasattr(X, "columns") else X.shape[1]
         self.columns = [
             own if future is None else future.result() for own, future in zip(columns, promised, strict=True)
         ]
+
+    def backend(self) -> Backend:
+        from widemargin.backends.dask.backend import DaskBackend
+
+        return DaskBackend(self)
+
+    def _memory_limits(self) -> list[float]:
+        workers = self.client.run_on_scheduler(_memory_limits)
+        return [limit or np.inf for limit in workers]
+
+    def _refuse_too_little_memory(self, nbytes: float) -> None:
+        """An adaptive cluster may still grow."""
+        limits = self._memory_limits()
+        is_adaptive = getattr(self.client.cluster, "_adaptive", None) is not None
+        if limits and not is_adaptive and MEMORY_FOR_ROWS * nbytes > sum(limits):
+            raise MemoryError(
+                f"The rows take {nbytes / 1e9:.3g} GB in float64, so the workers need {MEMORY_FOR_ROWS:g} "
+                f"times that, but together they have {sum(limits) / 1e9:.3g} GB. Add workers or memory."
+            )
 
     def submit(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         """A task. Arrays go in its arguments, since scattered ones would be lost with a worker."""
@@ -103,22 +177,46 @@ class Partitions(RemoteRows):
         futures = [self.submit(getitem, block, own - start) for block, own, start in asked if len(own)]
         return stacked(self.client.gather(futures))[np.argsort(order)]
 
-    def deal(self, hands: int) -> list[list[Any]]:
-        """For each hand, futures of (rows, their numbers).
+    def sample(self) -> Any:
+        """Rows from all over, and the largest, which decide how carefully distances must be summed."""
+        norms = self.survey.deviations + self.shape[1] * self.survey.means**2
+        largest = np.argpartition(-norms, min(LARGEST_IN_SAMPLE, len(norms) - 1))[:LARGEST_IN_SAMPLE]
+        rows = self[np.union1d(np.arange(0, len(norms), 1 + len(norms) // SAMPLE), largest)]
+        return stacked([rows, sparse.csr_array((0, self.shape[1]))]) if self.is_sparse else rows
 
-        A row's hash decides its hand. So copies meet, and the hands are alike in size and in kind, however
-        the partitions were cut or sorted.
-        """
-        checksums = np.add.reduceat(self.survey.hashes, self.edges[:-1]).tolist()
-        dealt = self.client.map(
-            _dealt, self.blocks, self.edges[:-1].tolist(), checksums, hands=hands, pure=False
-        )
-        return [self.client.map(getitem, dealt, [hand] * len(dealt), pure=False) for hand in range(hands)]
+    def shares(self, addresses: list[str]) -> dict[str, list[tuple[Future, slice]]]:
+        """Even shares of the rows, as futures of pieces, each with its rows' numbers."""
+        even, holders = -(-self.shape[0] // len(addresses)), self.client.who_has(self.blocks)
+        shares: dict[str, list[tuple[Future, slice]]] = {}
+        loads = dict.fromkeys(addresses, 0)
+
+        def give(address: str, number: int, rows: slice) -> None:
+            own = slice(rows.start - self.edges[number], rows.stop - self.edges[number])
+            piece = self.submit(_piece, self.blocks[number], own, int(self.survey.hashes[rows].sum()))
+            shares.setdefault(address, []).append((piece, rows))
+            loads[address] += rows.stop - rows.start
+
+        unplaced = []
+        for number, (start, stop) in enumerate(pairwise(self.edges.tolist())):
+            near = [address for address in holders.get(self.blocks[number].key, ()) if address in loads]
+            if (
+                near
+                and loads[address := min(near, key=loads.__getitem__)] + stop - start <= UNEVENNESS * even
+            ):
+                give(address, number, slice(start, stop))
+            else:
+                unplaced.append((number, start, stop))
+        for number, start, stop in unplaced:
+            while start < stop:
+                address = min(loads, key=loads.__getitem__)
+                end = min(stop, start + even - loads[address])
+                give(address, number, slice(start, end))
+                start = end
+        return shares
 
     def fits_each_worker(self, copies: float) -> bool:
         """Whether this many times all the rows would fit in the memory of every worker."""
-        limits = [own["memory_limit"] for own in self.client.scheduler_info()["workers"].values()]
-        return bool(copies * (self.nbytes + 100 * self.shape[0]) < min(filter(None, limits), default=np.inf))
+        return bool(copies * (self.nbytes + 100 * self.shape[0]) < min(self._memory_limits(), default=np.inf))
 
     def whole(self) -> Any:
         """A future of all the rows as one matrix."""

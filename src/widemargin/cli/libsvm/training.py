@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.problem import formulations
-from widemargin.training.assembly import Fit
-from widemargin.training.calibration import train_calibrated, train_with_held_out_values
+from widemargin.backends import backend_for
 from widemargin.cli.libsvm.command import warn
 from widemargin.cli.libsvm.prediction import laplace_note
 from widemargin.cli.libsvm.settings import Settings
@@ -24,9 +22,11 @@ from widemargin.formats.libsvm.data import Rows
 from widemargin.formats.libsvm.model import LibsvmModel
 from widemargin.model.expansion import Model
 from widemargin.model.multiclass import class_pairs
-from widemargin.training.data import TrainingSet
+from widemargin.problem import formulations
 from widemargin.runtime.threads import thread_count
 from widemargin.solvers.control import Options
+from widemargin.training.assembly import Fit
+from widemargin.training.data import TrainingSet
 from widemargin.training.train import train
 
 
@@ -79,21 +79,19 @@ def fit(settings: Settings, rows: Rows) -> LibsvmModel:
     serials = rows.values[rows.indptr[:-1]].astype(np.intp) if kernel == "precomputed" else None
     X = feature_matrix(rows, rows.features()) if serials is None else kernel_matrix(rows, serials)
     data = TrainingSet(X, y, is_opaque=serials is not None, threads=thread_count(None))
-    options = Options(settings.tol, settings.cache_size, bool(settings.shrinking), device=settings.device)
-    problem = _formulation(settings), kernel, data, options
-    if settings.probability and settings.classifies:
-        fitted, odds = train_calibrated(*problem, weights)
-        keys["probA"], keys["probB"] = odds.sigmoids.T
-    elif settings.probability and settings.regresses:
-        fitted, held_out, shares = train_with_held_out_values(*problem)
-        keys["probA"] = np.array([_laplace_scale(data.y - held_out, shares)])
-        settings.say(laplace_note(keys["probA"][0], " "))
-    else:
-        fitted = train(*problem, weights)
-        if settings.probability:
-            # As in LIBSVM, rows on the boundary count on whichever side they fall of their mean.
-            model = replace(fitted.model, biases=fitted.outcomes["plus_level"])
-            keys["prob_density_marks"] = _density_marks(model.decision_values(X, thread_count(None)))
+    options = Options(settings.tol, settings.cache_size, bool(settings.shrinking))
+    seed = 0 if settings.probability and settings.svm_type != "one_class" else None
+    backend = backend_for(settings.device)
+    fitted = train(_formulation(settings), kernel, data, options, backend, weights, folds_seed=seed)
+    if fitted.odds is not None:
+        keys["probA"], keys["probB"] = fitted.odds.sigmoids.T
+    elif fitted.laplace_scale is not None:
+        keys["probA"] = np.array([fitted.laplace_scale])
+        settings.say(laplace_note(fitted.laplace_scale, " "))
+    elif settings.probability:
+        # As in LIBSVM, rows on the boundary count on whichever side they fall of their mean.
+        model = replace(fitted.model, biases=fitted.outcomes["plus_level"])
+        keys["prob_density_marks"] = _density_marks(model.decision_values(X, thread_count(None)))
 
     if not settings.quiet:
         settings.say(
@@ -113,13 +111,6 @@ def _formulation(settings: Settings) -> formulations.Formulation:
         "epsilon_svr": formulations.EpsilonSVR(settings.C, settings.epsilon),
         "nu_svr": formulations.NuSVR(settings.C, settings.nu),
     }[settings.svm_type]
-
-
-def _laplace_scale(residuals: np.ndarray, weights: np.ndarray) -> float:
-    """The mean absolute residual, without those beyond five standard deviations, each √2 times that mean."""
-    sizes = abs(residuals)
-    is_usual = sizes <= 5 * np.sqrt(2) * np.average(sizes, weights=weights)
-    return float(np.average(sizes[is_usual], weights=weights[is_usual]))
 
 
 def _density_marks(values: np.ndarray) -> np.ndarray | None:

@@ -11,8 +11,8 @@ from widemargin.formats.libsvm.data import Rows, positions
 from widemargin.formats.libsvm.model import LibsvmModel
 from widemargin.gram.layout import entries, is_sparse
 from widemargin.kernels import RBF, Linear, Polynomial, Sigmoid, by_name
-from widemargin.model.linear import with_own_weights
 from widemargin.model.expansion import AnyKernel, Model
+from widemargin.model.linear import with_own_weights
 from widemargin.model.multiclass import class_pairs, coefficient_row, pair_number
 from widemargin.runtime.caching import cached_property
 

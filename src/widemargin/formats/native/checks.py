@@ -6,8 +6,8 @@ import numpy as np
 
 from widemargin.gram.layout import is_sparse
 from widemargin.kernels import Kernel, Linear
-from widemargin.model.linear import LinearModel
 from widemargin.model.expansion import Model
+from widemargin.model.linear import LinearModel
 
 
 def is_fitted_name(name: str) -> bool:

@@ -2,24 +2,21 @@
 
 import time
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from distributed import as_completed, get_worker
+from distributed import as_completed
 
-from widemargin.training.assembly import Solved
-from widemargin.training.calibration import Calibrated, Calibration
-from widemargin.backends.dask.partitions import Partitions
-from widemargin.backends.dask.shard import shifted
+from widemargin.backends.dask.partitions import Partitions, current_task, is_cancelled
 from widemargin.problem.dual import Coefficients, Reason
-from widemargin.problem.formulations import Examples, Formulation
-from widemargin.kernels import Kernel
-from widemargin.training.problems import Problems, TrainingSet
 from widemargin.runtime.compiler import working_time
-from widemargin.solvers.control import Options, Monitor
-from widemargin.training.train import solve_all
+from widemargin.solvers.control import Monitor, Options
+from widemargin.training.checkpoint import Checkpoint
+from widemargin.training.job import Job
+from widemargin.training.solved import Solved
 from widemargin.tuning.search import Search
 from widemargin.tuning.study import Result, Study, Trial
 
@@ -33,11 +30,10 @@ class TaskMonitor(Monitor):
     def __init__(self, deadline: float) -> None:
         """`deadline` is by the calendar's clock, which the machines of a cluster share."""
         super().__init__(Options(max_time=deadline - time.time()))
-        worker = get_worker()
-        self.task = worker.state.tasks.get(worker.get_current_task())
+        self.task = current_task()
 
     def is_late(self, seconds_to_finish: float = 0.0) -> bool:
-        return getattr(self.task, "state", "") == "cancelled" or super().is_late(seconds_to_finish)
+        return is_cancelled(self.task) or super().is_late(seconds_to_finish)
 
 
 def calendar_deadline(monitor: Monitor) -> float:
@@ -54,59 +50,44 @@ def each_result(X: Partitions, function: Callable[..., Any], items: list[Any], *
         X.client.cancel(list(futures))
 
 
-class Pairs:
-    """What a task needs to solve some class pairs, but for the rows."""
-
-    def __init__(
-        self,
-        formulation: Formulation,
-        kernel: Kernel,
-        origin: Any,
-        options: Options,
-        class_weights: Any,
-        seed: Any,
-    ) -> None:
-        self.formulation, self.kernel, self.origin = formulation, kernel, origin
-        self.options = replace(options, n_jobs=1, verbose=False, checkpoint=None, random_state=None)
-        self.class_weights, self.seed = class_weights, seed
-
-    def solve(self, run: "Run", data: TrainingSet, deadline: float) -> tuple[Solved, list[Calibrated]]:
-        """The run's solutions, by the caller's rows, and what its folds showed."""
-        some, start = run.some, run.start
-        problems = Problems(data, True, self.class_weights)
-        problems.first, problems.second, problems.sizes = (
-            problems.first[some],
-            problems.second[some],
-            problems.sizes[some],
-        )
-        start = start._replace(
-            problem=start.problem - some.start, member=data.copies.groups(len(data.row_weights))[start.member]
-        )
-
-        def started(own: slice, members: np.ndarray, examples: Examples) -> np.ndarray:
-            return start.spread(own, members, examples.edges)
-
-        gram, calibration = shifted(data, self.origin).gram(self.kernel, self.options), None
-        if self.seed is not None:
-            calibration = Calibration(self.formulation, data, self.options, self.class_weights, self.seed)
-
-        def calibrate(own: slice, *solved: Any) -> None:
-            if calibration:
-                calibration(slice(some.start + own.start, some.start + own.stop), *solved)
-
-        begin, monitor = started if len(start.beta) else None, TaskMonitor(deadline)
-        solved = solve_all(self.formulation, gram, problems, self.options, monitor, begin, calibrate)
-        return solved.renumbered(some.start, data.copies.earliest()), calibration.parts if calibration else []
+def _with_rows(job: Job, X: Any) -> Job:
+    """The job on other rows. Those on the cluster cannot be sent with it."""
+    problems = copy(job.problems)
+    problems.data = copy(problems.data)
+    problems.data.X = X
+    return replace(job, problems=problems)
 
 
-class Run:
-    """Consecutive class pairs, and the β that they start from."""
+def _solve_run(run: tuple[slice, Coefficients | None], job: Job, deadline: float) -> Solved:
+    pairs, start = run
+    gram = job.problems.data.gram(job.kernel, job.origin, job.options)
+    return replace(job, start=start).solve_all(gram, TaskMonitor(deadline), among=pairs)
 
-    def __init__(self, some: slice, start: Coefficients) -> None:
-        self.some, self.start = some, start
+
+def solve_as_tasks(
+    X: Partitions, job: Job, threads: int, monitor: Monitor, checkpoint: Checkpoint | None
+) -> Solved:
+    """Each task solves a run of class pairs, with their folds."""
+    parts, runs = {}, []
+    for pairs in _runs(job.problems.sizes, threads):
+        if saved := job.saved(pairs, checkpoint):
+            parts[pairs.start] = saved
+            monitor.report_solved(len(saved.outcomes))
+        else:
+            runs.append(
+                (pairs, (checkpoint and checkpoint.start(pairs)) or (job.start and job.start.of(pairs)))
+            )
+    options = replace(job.options, n_jobs=1, verbose=False, checkpoint=None, random_state=None)
+    sent = X.submit(_with_rows, _with_rows(replace(job, options=options, start=None), None), X.whole())
+    for (pairs, _), solved in each_result(X, _solve_run, runs, sent, calendar_deadline(monitor)):
+        parts[pairs.start] = solved
+        if checkpoint:
+            checkpoint.record(pairs, solved)
+        monitor.report_solved(len(solved.outcomes))
+    return Solved.joined([parts[first] for first in sorted(parts)])
 
 
-def runs(sizes: np.ndarray, threads: int) -> list[slice]:
+def _runs(sizes: np.ndarray, threads: int) -> list[slice]:
     """The problems of these sizes, in a few runs of about equal work for each thread."""
     work = np.cumsum(sizes**2.0)
     shares = ((work - sizes**2.0 / 2) * TASKS_FOR_A_THREAD * threads / work[-1]).astype(np.intp)
