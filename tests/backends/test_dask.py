@@ -21,10 +21,9 @@ from widemargin.kernels import RBF, Linear
 dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
 da, dd = pytest.importorskip("dask.array"), pytest.importorskip("dask.dataframe")
 
-from widemargin.backends.dask.state import ClusterState  # noqa: E402
-from widemargin.backends.dask.training import Job  # noqa: E402
 
-from widemargin.backends.dask import crew  # noqa: E402
+from widemargin.backends.dask import workers  # noqa: E402
+from widemargin.backends.dask.gram import DistributedGram  # noqa: E402
 from widemargin.backends.dask.partitions import Partitions  # noqa: E402
 
 LOOPBACK = "127.0.0.1:0"
@@ -112,7 +111,8 @@ def test_sorted_rows_in_uneven_partitions_give_the_local_optimum(client, model):
 @pytest.mark.parametrize("fits", [True, False], ids=["pairs as tasks", "rows in shards"])
 def test_many_classes_with_weights_and_probabilities(client, fits, monkeypatch):
     monkeypatch.setattr(Partitions, "fits_each_worker", lambda *_: fits)
-    monkeypatch.setattr(Job, "solve_together" if fits else "solve_apart", None)
+    unused = "gram.Workers" if fits else "backend.solve_as_tasks"
+    monkeypatch.setattr(f"widemargin.backends.dask.{unused}", None)
     X, y = by_class(2400, classes=4)
     labels, weights = np.array(list("abcd"))[y], np.arange(len(y)) % 3 * (y != 2) * 1.0
     model = SVC(class_weight={"b": 2}, probability=True, decision_function_shape="ovo")
@@ -148,6 +148,44 @@ def test_a_hard_margin_two_rows_and_a_column_far_from_zero(client):
     far = X[::4] + np.array([0, 0, 0, 0, 1.7e9])
     model, local = SVC(kernel="linear").fit(uneven(far), Y[::4]), SVC(kernel="linear").fit(X[::4], Y[::4])
     assert model.convergence_.objective == pytest.approx(local.convergence_.objective, rel=1e-5)
+
+
+@pytest.mark.parametrize("loss", ["hinge", "logistic", "squared_hinge"])
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_a_linear_fit_beside_an_offset_and_prices_is_the_local_one(client, container, loss):
+    raw = container(X[::2] * [1, 1, 1, 1e4, 1] + [0, 0, 0, 0, 1.7e9])
+    model, local = (SVC(kernel="linear", loss=loss).fit(rows, Y[::2]) for rows in (uneven(raw), raw))
+    assert model.convergence_.reason == "optimal"
+    assert model.decision_function(raw) == pytest.approx(local.decision_function(raw), abs=0.01)
+
+
+def test_a_time_limit_holds_and_gives_a_duality_gap(client):
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model = SVC(C=1e4, max_time=0.3).fit(uneven(X), Y)
+    assert 0 < model.convergence_.duality_gap <= 1
+
+
+def test_too_little_memory_gets_advice_before_any_row_is_computed(client):
+    huge = da.zeros((10**10, 100), chunks=(10**8, 100))
+    with pytest.raises(MemoryError, match=r"8e\+03 GB.*Add workers or memory"):
+        OneClassSVM().fit(huge)
+
+
+def test_another_version_on_a_worker_is_named(client, monkeypatch):
+    monkeypatch.setattr(client, "run", lambda _: {"elsewhere": {"widemargin": "0.0.1"}})
+    with pytest.raises(ValueError, match=r"elsewhere has .*0\.0\.1"):
+        SVC().fit(uneven(X), Y)
+
+
+def test_an_adaptive_cluster_would_retire_no_worker_in_mid_fit(client, cluster, monkeypatch):
+    def retired():
+        return cluster.scheduler.workers_to_close(n=2)
+
+    seen = []
+    at_round(monkeypatch, 4, lambda: seen.append(retired()))
+    SVC().fit(uneven(X), Y)
+    assert seen == [[]]
+    wait_until(lambda: len(retired()) == 2)
 
 
 def test_targets_far_from_zero(client):
@@ -192,7 +230,7 @@ def test_the_client_fetches_only_support_vectors_and_workers_end_empty(client, m
         Partitions, "__getitem__", lambda X, rows: fetched.append(len(rows)) or fetch(X, rows)
     )
     model = SVC().fit(uneven(X), Y)
-    assert sum(fetched) < len(model.support_) + 150
+    assert sum(fetched) < len(model.support_) + 700  # And a sample.
     wait_until(lambda: keys_held(client) <= before)
 
 
@@ -228,7 +266,7 @@ def test_bad_input_is_named(client):
 def test_rows_that_change_when_computed_again_are_refused(client):
     rows = Partitions(client, uneven(X), np.asarray)
     rows.survey.hashes[0] += 1
-    for future in rows.whole(), rows.deal(2)[0][0]:
+    for future in rows.whole(), next(iter(rows.shares(list(client.nthreads())[:1]).values()))[0][0]:
         with pytest.raises(ValueError, match="came out different"):
             future.result()
 
@@ -259,16 +297,16 @@ def wait_until(condition, seconds=60):
 
 def at_round(monkeypatch, number, event):
     """Run `event` before this round. Returns, for each round, how many workers it had."""
-    crews, apply = [], ClusterState.apply
+    counts, restricted = [], DistributedGram.restricted
 
-    def counted(state, *arguments):
-        crews.append(len(state.hands))
-        if len(crews) == number:
+    def counted(gram, rows):
+        counts.append(len(gram.workers.workers))
+        if len(counts) == number:
             event()
-        apply(state, *arguments)
+        return restricted(gram, rows)
 
-    monkeypatch.setattr(ClusterState, "apply", counted)
-    return crews
+    monkeypatch.setattr(DistributedGram, "restricted", counted)
+    return counts
 
 
 def test_a_killed_client_resumes_from_its_checkpoint(client, cluster, tmp_path, monkeypatch):
@@ -277,10 +315,10 @@ def test_a_killed_client_resumes_from_its_checkpoint(client, cluster, tmp_path, 
     program = f"""
 import os, dask.array, distributed, numpy, widemargin
 from widemargin.training import checkpoint
-from widemargin.backends.dask.state import ClusterState
-checkpoint.LEAST_INTERVAL, checkpoint.WRITING_SHARE, rounds = 0, numpy.inf, iter(range(8))
-ClusterState.shrink = lambda state, shrink=ClusterState.shrink: (
-    shrink(state) if next(rounds) < 7 else os.kill(os.getpid(), {int(signal.SIGTERM)})
+from widemargin.solvers.state import State
+checkpoint.LEAST_INTERVAL, checkpoint.WRITING_SHARE, rounds = 0, numpy.inf, iter(range(11))
+State.shrink = lambda state, shrink=State.shrink: (
+    shrink(state) if next(rounds) < 10 else os.kill(os.getpid(), {int(signal.SIGTERM)})
 )
 client, rows = distributed.Client({cluster.scheduler_address!r}), numpy.load("rows.npz")
 widemargin.SVC(checkpoint="fit").fit(dask.array.from_array(rows["X"], 999), rows["y"])
@@ -301,19 +339,19 @@ def test_workers_killed_in_mid_fit_and_their_successors(client, victims, monkeyp
         for pid in list(client.run(os.getpid).values())[:victims]:
             os.kill(pid, signal.SIGKILL)
 
-    crews = at_round(monkeypatch, 6, kill)
-    look = crew.Crew.look_for_newcomers
+    counts = at_round(monkeypatch, 6, kill)
+    look = workers.Workers.has_newcomers
 
     def look_patiently(own):
-        if len(crews) == 9:
+        if len(counts) == 9:
             client.wait_for_workers(2, timeout=120)  # The nanny starts another.
-            own.next_roll_call = 0
-        look(own)
+            own.next_poll = 0
+        return look(own)
 
-    monkeypatch.setattr(crew.Crew, "look_for_newcomers", look_patiently)
+    monkeypatch.setattr(workers.Workers, "has_newcomers", look_patiently)
     model = NuSVR(nu=0.3).fit(uneven(X), Y)
     assert_same_optimum(model, X, Y)
-    assert len(crews) > 10 and crews[-1] == 2
+    assert len(counts) > 10 and counts[-1] == 2
 
 
 def test_a_worker_that_joins_takes_a_share(client, cluster, monkeypatch):
@@ -321,10 +359,10 @@ def test_a_worker_that_joins_takes_a_share(client, cluster, monkeypatch):
         cluster.scale(3)
         client.wait_for_workers(3, timeout=120)
 
-    monkeypatch.setattr(crew, "ROLL_CALL", 0.05)
-    crews = at_round(monkeypatch, 6, grow)
+    monkeypatch.setattr(workers, "POLL_SECONDS", 0.05)
+    counts = at_round(monkeypatch, 6, grow)
     assert_same_optimum(SVC().fit(uneven(X), Y), X, Y)
-    assert (crews[0], crews[-1]) == (2, 3)
+    assert (counts[0], counts[-1]) == (2, 3)
 
 
 def test_a_local_fit_imports_no_dask():

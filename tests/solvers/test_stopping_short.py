@@ -124,3 +124,17 @@ def test_a_limit_that_is_not_reached_changes_nothing(kernel, rows):
     )
     np.testing.assert_array_equal(limited.n_iter_, free.n_iter_)
     np.testing.assert_array_equal(limited.dual_coef_, free.dual_coef_)
+
+
+def test_platts_solver_ends_when_rounding_sends_it_round_in_a_circle():
+    X = np.random.default_rng(0).normal(size=(300, 4))
+    y = X[:, 0] > 0
+    X[3, 1] = X[7, 2] = -3.4e38
+    assert SVC(kernel="linear", solver="platt", max_iter=200_000).fit(X, y).convergence_.reason != "max_iter"
+
+
+def test_more_steps_never_give_a_small_problem_a_worse_model():
+    X, _ = noisy_plane(600)
+    y = X.sum(axis=1) + np.random.default_rng(1).normal(size=600)
+    objectives = [primal(SVR(kernel="linear", C=100, max_iter=2**k).fit(X, y), X, y) for k in range(12)]
+    assert (np.diff(objectives) <= 1e-6 * objectives[-1]).all()

@@ -78,7 +78,7 @@ def test_resuming_does_not_compute_the_gradient_again(tmp_path, monkeypatch):
 def test_solved_class_pairs_are_not_solved_again(rows, tmp_path, monkeypatch):
     X, y = noisy_classes(1, rows, classes=3)
     first = SVC(checkpoint=tmp_path / "fit").fit(X, y)
-    monkeypatch.setattr("widemargin.training.train.solve", None)
+    monkeypatch.setattr("widemargin.training.job.solve", None)
     again = SVC(checkpoint=tmp_path / "fit").fit(X, y)
     assert np.array_equal(first.dual_coef_, again.dual_coef_)
     assert np.array_equal(first.intercept_, again.intercept_)

@@ -15,10 +15,11 @@ from widemargin.kernels import RBF
 from widemargin.model.probabilities import coupled
 from widemargin.problem.formulations import EpsilonSVR, Examples
 from widemargin.solvers.control import Options
-from widemargin.training.calibration import train_with_held_out_values
+from widemargin.training.calibration import ResidualCalibration
 from widemargin.training.data import TrainingSet
 from widemargin.training.folds import FOLDS, Folds, observations
 from widemargin.training.sigmoids import fit_sigmoids
+from widemargin.training.train import train
 
 
 @pytest.mark.parametrize(("scale", "offset", "noise"), [(1, 0, 1), (1e-5, 1, 1), (1e4, 0, 2), (1, 0, 0.05)])
@@ -62,11 +63,18 @@ def test_coupling_recovers_probabilities_that_the_pairs_agree_on(classes):
 
 
 @pytest.mark.parametrize("rows", [150, 2500])
-def test_held_out_values_are_those_of_cold_refits(rows):
+def test_held_out_values_are_those_of_cold_refits(rows, monkeypatch):
     X, _ = noisy_classes(0, rows)
     data = TrainingSet(X, np.sin(X[:, 0]) + X[:, 1] * X[:, 2])
-    _, values, _ = train_with_held_out_values(EpsilonSVR(), RBF(0.2), data, Options(tol=1e-5))
+    summaries = []
+    summary = ResidualCalibration.summary
+    monkeypatch.setattr(
+        ResidualCalibration, "summary", lambda *each: summaries.append(summary(*each)) or summaries[0]
+    )
+    scale = train(EpsilonSVR(), RBF(0.2), data, Options(tol=1e-5), folds_seed=0).laplace_scale
+    values = summaries[0].values
     X, folds = X[data.rows], Folds.deal(data, np.zeros(rows, int), 0).counts.argmax(axis=0)
+    assert scale == pytest.approx(abs(values[folds, np.arange(rows)] - data.y).mean(), rel=0.2)
     full = SVR(gamma=0.2, tol=1e-5).fit(X, data.y)
     for fold in range(FOLDS):
         cold = SVR(gamma=0.2, tol=1e-5).fit(X[folds != fold], data.y[folds != fold]).predict(X)
@@ -80,19 +88,33 @@ def test_held_out_values_are_those_of_cold_refits(rows):
 
 
 @pytest.mark.parametrize(
-    ("copies", "weights", "expected"),
+    ("copies", "weights", "labels", "expected"),
     [
-        ([1, 2, 3] * 6, 1, [1, 2, 3] * 6),
-        ([1] * 18, [1, 2, 3] * 6, [1, 2, 3] * 6),  # Whole weights are copies.
-        ([2, 4, 6] * 6, 0.3, [1, 2, 3] * 6),  # Other weights are not.
-        ([1] * 18, 10, [1] * 18),  # A weight for the whole class.
-        ([50] * 4, 1, [50] * 4),  # A small table of cases.
+        ([3, 6, 9] * 20, 1, 1, [1, 2, 3] * 20),  # Oversampling.
+        ([1] * 60, [100, 200, 300] * 20, 1, [1] * 60),  # A survey's weights.
+        ([5, 9] * 30, 0.3, 1, [5, 9] * 30),  # Rows that keep recurring.
+        ([1, 2, 3] * 20, 0.3, 2, [1, 2, 3] * 20),  # Categories.
+        ([1] * 60, [1, 2, 3] * 20, 2, [1, 2, 3] * 20),  # Their counts.
+        ([1] * 4, 50, 1, [50] * 4),  # A small table of cases.
     ],
 )
-def test_how_often_a_row_counts_as_observed(copies, weights, expected):
-    X = np.arange(len(copies), dtype=float).repeat(copies)[:, None]
-    data = TrainingSet(X, np.zeros(len(X), int), np.ones(len(X)) * weights)
+def test_how_often_a_row_counts_as_observed(copies, weights, labels, expected):
+    numbers = np.arange(len(copies)).repeat(copies)
+    data = TrainingSet((numbers // labels)[:, None] * 1.0, numbers % labels, np.ones(len(numbers)) * weights)
     np.testing.assert_array_equal(observations(data, data.y)[np.argsort(data.rows)], expected)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("highest", [4, 20, 1000])
+def test_whole_weights_do_not_make_a_model_overconfident(highest):
+    X, y = make_classification(2600, flip_y=0.2, random_state=0)
+    weights = np.random.default_rng(0).integers(1, highest, 600)
+    ours, theirs = (
+        of(C=10, probability=True, random_state=0).fit(X[:600], y[:600], weights) for of in (SVC, svm.SVC)
+    )
+    assert log_loss(y[600:], ours.predict_proba(X[600:])) < 1.03 * log_loss(
+        y[600:], theirs.predict_proba(X[600:])
+    )
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -176,8 +198,9 @@ def test_class_weights_move_the_labels_and_leave_the_probabilities_true(classes,
     assert balanced_accuracy_score(y[2000:], labels) > balanced_accuracy_score(y[2000:], plain) - 0.01
 
 
-def test_whole_weights_are_copies():
-    X, y = noisy_classes(0, 200, classes=3, spread=0.6)
+def test_whole_weights_on_categories_are_copies():
+    X, y = noisy_classes(0, 200, columns=2, classes=3, spread=0.6)
+    X = X.round()
     counts = np.random.default_rng(0).integers(1, 5, 200)
     copies = SVC(probability=True).fit(X.repeat(counts, axis=0), y.repeat(counts))
     np.testing.assert_allclose(
@@ -211,6 +234,9 @@ def draw(kind, rng):
         levels, classes = rng.integers(2, 4), rng.integers(2, 4)
         X = rng.integers(0, levels, (2600, 4))
         return X, labels(2 * rng.normal(size=(levels**4, classes))[X @ levels ** np.arange(4)]), 600
+    if kind == "repeated with one label":
+        pool, drawn = rng.normal(size=(200, 6)), rng.integers(0, 200, 2600)
+        return pool[drawn], labels(2 * pool[:, :2])[drawn], 600
     if kind == "repeated":
         pool, drawn = rng.normal(size=(80, 6)), rng.integers(0, 80, 2600)
         return pool[drawn], labels((2 * rng.normal(size=(80, 2)) + pool[:, :2])[drawn]), 600
@@ -224,7 +250,9 @@ def draw(kind, rng):
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("options", [{}, {"C": 0.05}, {"C": 100}, {"kernel": "linear"}], ids=str)
-@pytest.mark.parametrize("kind", ["discrete", "repeated", "imbalanced", "many classes"])
+@pytest.mark.parametrize(
+    "kind", ["discrete", "repeated", "repeated with one label", "imbalanced", "many classes"]
+)
 def test_probabilities_cost_no_accuracy_and_are_no_worse_than_scikit_learns(kind, options):
     gains, losses = [], []
     for seed in range(4):

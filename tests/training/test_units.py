@@ -47,14 +47,15 @@ def test_the_spread_of_ordinary_targets_is_their_standard_deviation():
     assert target_spread(np.full(5, 3.0), np.ones(5)) == 0
 
 
-def test_a_tube_that_holds_every_target_is_pointed_out():
+@pytest.mark.parametrize("unit", [1e-4, 0.04])
+def test_a_tube_that_holds_most_targets_is_pointed_out(unit):
     X, y = curve(100)
     with pytest.warns(ScaleWarning, match="Lower epsilon") as seen:
-        SVR().fit(X, 1e-4 * y)
+        SVR().fit(X, unit * y)
     assert seen[0].filename == __file__
 
 
-@pytest.mark.parametrize("rows", [40, 400, 2500])
+@pytest.mark.parametrize("rows", [20, 400, 2500])
 @pytest.mark.parametrize("is_weighted", [False, True])
 @pytest.mark.parametrize(
     "model",
@@ -101,3 +102,18 @@ def test_at_most_a_share_nu_of_the_training_rows_are_outliers(seed, nu, kernel):
         assert (model.predict(X) < 0).mean() <= nu
         np.testing.assert_array_equal(model.predict(X) > 0, model.decision_function(X) > 0)
         assert kkt_gap(model, X) <= 1e-3
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e-3, 1e4, 1e5])
+def test_a_linear_one_class_model_is_the_same_in_any_unit(unit):
+    rng = np.random.default_rng(0)
+    for X, nu in (rng.normal(5, 1, (300, 3)), 0.1), (rng.integers(1, 4, (2000, 2)), 0.5):
+        want = OneClassSVM(kernel="linear", nu=nu).fit(X).predict(X)
+        np.testing.assert_array_equal(
+            OneClassSVM(kernel="linear", nu=nu).fit(X * unit).predict(X * unit), want
+        )
+
+
+def test_a_one_class_model_with_a_very_wide_kernel_still_finds_its_outliers():
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    assert 0.085 < (OneClassSVM(nu=0.1, gamma=1e-6).fit(X).predict(X) < 0).mean() <= 0.1

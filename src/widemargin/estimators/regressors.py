@@ -83,15 +83,19 @@ class SVR(BaseSVR):
                 "With C=inf every row must lie within epsilon of the function, and with this kernel there is "
                 "no such function, as far as float64 can tell. Use a finite C."
             )
-        targets = checked_targets(self, y, len(weights))[weights > 0] if not len(fit.support) else None
-        if targets is not None and 0 < (spread := float(np.ptp(targets))) <= 2 * self.epsilon:
-            warnings.warn(
-                f"The targets span {spread:.3g}, so all of them lie within epsilon={self.epsilon:g} of a "
-                "constant, and that constant is the model. Lower epsilon, or scale the targets.",
-                ScaleWarning,
-                stacklevel=3,
-            )
+        if len(fit.support) < len(weights) / 4:
+            self._check_epsilon(checked_targets(self, y, len(weights))[weights > 0], weights[weights > 0])
         return fit
+
+    def _check_epsilon(self, y: np.ndarray, weights: np.ndarray) -> None:
+        spread = formulations.target_spread(y, weights)
+        if 0 < spread < self.epsilon:
+            warnings.warn(
+                f"The targets vary by about {spread:.3g}, so most lie within epsilon={self.epsilon:g} "
+                "of a constant, and the model learns little. Lower epsilon, or scale the targets.",
+                ScaleWarning,
+                stacklevel=4,
+            )
 
 
 @documented()

@@ -207,6 +207,7 @@ class OneClass(Formulation):
     """min ½‖w‖² with Σα = νn: the plane that parts all but a share ν of the rows from the origin."""
 
     MOST_CLEARANCE = 0.01  # Times `tol`.
+    LAST_DIGITS = 2e-15  # Of ρ. With kernel values in the billions they exceed that.
 
     nu: float = 0.5
 
@@ -226,7 +227,8 @@ class OneClass(Formulation):
         Only rows with α at its bound are then outliers, and those are at most a share ν.
         """
         level = outcomes["plus_level"]
-        return outcomes["top"].clip(level, level + tol) + self._clearance(outcomes, tol)
+        clearance = np.maximum(self._clearance(outcomes, tol), self.LAST_DIGITS * abs(level))
+        return outcomes["top"].clip(level, level + tol) + clearance
 
     def gaps(self, outcomes: np.ndarray, tol: float) -> np.ndarray:
         return outcomes["gap"] + self._clearance(outcomes, tol) * (outcomes["gap"] > 0)

@@ -16,6 +16,7 @@ from widemargin.solvers.platt import NO_ROW, Move, Platt, Rows, find_violator
 
 READ_AHEAD = 23
 STEPS_BETWEEN_REPORTS = 1024
+MOST_IDLE_STEPS = 20_000  # Every step lowers Ψ, so so many that do not are rounding going round in a circle.
 
 
 def start(
@@ -54,6 +55,12 @@ def kkt_gap(rows: Rows) -> float:
     return max(0.0, float(rows.E[can_fall].max(initial=-np.inf) - rows.E[can_rise].min(initial=np.inf)))
 
 
+def dual_objective(platt: Platt) -> float:
+    """Ψ = ½ βᵀKβ − Σα, where Kβ = E + y − b."""
+    rows = platt.rows
+    return float((rows.alpha * (rows.y * (rows.E - platt.b) - 1)).sum() / 2)
+
+
 def run_verified(platt: Platt, gram: Gram, rows: np.ndarray, tol: float) -> Iterator[Move | None]:
     """`Platt.run`, resumed if errors computed afresh show that rounding in the cache hid a violation."""
     best_gap = np.inf
@@ -82,13 +89,19 @@ def solve_platt(
     platt = start(gram, rows, np.where(side == PLUS, 1.0, -1.0), C, options, threads)
 
     steps, reason, moves = 0, None, run_verified(platt, gram, rows, tol)
+    last_gain, least_gap, lowest = 0, np.inf, np.inf
     while reason is None:
         if steps >= options.most_steps or monitor.is_late():
             reason = Reason.MAX_ITER if steps >= options.most_steps else Reason.MAX_TIME
         elif (move := next(moves, False)) is False:
             reason = Reason.PRECISION
         elif move and (steps := steps + 1) % STEPS_BETWEEN_REPORTS == 1:
-            monitor.report_gap(kkt_gap(platt.rows), tol)
+            gap, objective = kkt_gap(platt.rows), dual_objective(platt)
+            monitor.report_gap(gap, tol)
+            if gap < least_gap or objective < lowest:
+                last_gain, least_gap, lowest = steps, min(gap, least_gap), min(objective, lowest)
+            elif steps > last_gain + MOST_IDLE_STEPS:
+                reason = Reason.PRECISION
     if kkt_gap(platt.rows) <= tol:
         reason = Reason.OPTIMAL
 

@@ -108,21 +108,16 @@ class Primal:
         if solver not in self.passed or candidate.objective < self.passed[solver].objective:
             self.passed[solver] = candidate
 
-    def offer_start(self, gram: Gram) -> None:
-        beta = beta_of(self.dual.multipliers)
-        self.offer("start", self.candidate(beta, self._fresh_residual(gram, beta)))
-
-    def _fresh_residual(self, gram: Gram, beta: np.ndarray) -> np.ndarray:
-        rows, support = self.dual.rows, np.flatnonzero(beta)
-        return self.dual.target - gram.matvec(rows, rows[support], beta[support])
-
     def _residual(self, gram: Gram | None, beta: np.ndarray, residual: np.ndarray) -> np.ndarray:
         """A solver's residual, computed afresh if rounding may have carried it far from the truth."""
         if gram is None:
             return residual
         sizes = gram.sizes()[self.dual.rows]
         noise = UNIT_ROUNDOFF[DOUBLE] * sizes.max() * (sizes * abs(beta)).sum()
-        return residual if noise < VISIBLE_NOISE else self._fresh_residual(gram, beta)
+        if noise < VISIBLE_NOISE:
+            return residual
+        rows, support = self.dual.rows, np.flatnonzero(beta)
+        return self.dual.target - gram.matvec(rows, rows[support], beta[support])
 
     def _no_worse_than_a_constant(self, best: Candidate) -> Candidate:
         """If it is worse, shrink it towards zero for as long as that helps."""

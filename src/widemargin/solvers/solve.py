@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -76,10 +77,11 @@ def _solve_by_blocks(
     on_round: OnRound | None = None,
 ) -> Solution:
     """`primals` gains the models that each problem passes, if it stops short."""
-    is_batch = isinstance(gram, TileGram) and is_small(gram, int(np.diff(dual.edges).max()), options)
+    is_batch = is_small(gram, int(np.diff(dual.edges).max()), options)
     if is_batch:
-        assert isinstance(gram, TileGram)
-        solution = solve_batch(gram, dual, tol, 0 if monitor.is_late() else options.most_steps)
+        solution = solve_batch(
+            cast(TileGram, gram), dual, tol, 0 if monitor.is_late() else options.most_steps
+        )
     else:
         solution = Solution(
             np.empty_like(dual.multipliers), np.empty(len(dual.rows)), np.zeros(len(dual), OUTCOME)
@@ -90,8 +92,6 @@ def _solve_by_blocks(
         problem, own = dual.problem(p), slice(*dual.edges[p : p + 2])
         primal, steps = Primal(problem), int(solution.outcomes["steps"][p])
         if is_batch:
-            if problem.is_warm and options.has_limit:
-                primal.offer_start(gram)
             problem = replace(problem, multipliers=solution.multipliers[own], is_warm=True)
         elif is_tall(gram, problem):
             roughly = partial(
@@ -104,7 +104,16 @@ def _solve_by_blocks(
         solution.multipliers[own], solution.gradient[own], solution.outcomes[p : p + 1] = solved
         if solved.outcomes["reason"][0] in STOPPED_SHORT:
             primals[p] = primal
+            if is_batch and options.has_limit:
+                _offer_early_steps(cast(TileGram, gram), primal, tol, steps)
     return solution
+
+
+def _offer_early_steps(gram: TileGram, primal: Primal, tol: float, steps: int) -> None:
+    """A batch's compiled steps offer no models, so take them again, as far as 0, 1, 2, 4 and so on."""
+    for limit in [0, *(2**power for power in range(steps.bit_length()))]:
+        multipliers, gradient, _ = solve_batch(gram, primal.dual, tol, limit)
+        primal.offer(solve_batch, primal.candidate(beta_of(multipliers), gradient))
 
 
 def _solve_by_platt(

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.gram.duplicates import Survey, find_copies, survey
+from widemargin.gram.duplicates import Copies, Survey, find_copies, survey
 from widemargin.gram.given import FunctionGram, StoredGram, call_kernel
 from widemargin.gram.layout import SPARSE_COST
 from widemargin.gram.linear import kernel_gram
@@ -57,6 +57,10 @@ class TrainingSet:
         self.copies = find_copies(self.survey, y, np.flatnonzero(self.row_weights > 0))
         self.rows, self.weights = self.copies.firsts, self.copies.totals(self.row_weights)
         self.y, self.row_labels = y[self.rows], y
+
+    def equal_rows(self) -> Copies:
+        """`rows` in groups that differ only in their labels."""
+        return find_copies(self.survey, np.zeros(len(self.row_weights), np.intp), self.rows)
 
     def scale_gamma(self) -> float:
         """1/(columns × variance of all values), each row counted by its weight."""

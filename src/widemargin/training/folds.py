@@ -13,8 +13,10 @@ from widemargin.solvers.solve import solve
 from widemargin.training.data import TrainingSet
 
 FOLDS = 3  # Five cost nearly twice as much, and give no better probabilities.
-# Counts of so many distinct rows share a factor by chance once in 65,000 times. It was done by hand.
-MANY_ROWS = 16
+# Whole weights are counts in a table of fewer distinct rows than this, or with this share under two labels.
+FEW_ROWS, SHARE_UNDER_TWO_LABELS = 32, 0.05
+# A factor that all of a class's duplicates share is oversampling, unless it is large and the rows are few.
+MANY_ROWS, SMALL_FACTOR = 16, 4
 # Folds are solved to this share of the distance between the classes' mean values. A hundredth of it gave the
 # same log loss. A fixed gap of 0.2 gave a third more with a small C and a rare class.
 FOLD_GAP = 0.1
@@ -22,23 +24,29 @@ MOST_LOOSENESS = 200.0  # Times `tol`.
 MOST_STRETCH = 2.0  # The number of rows explains a factor of 3/2.
 
 
-def observations(data: TrainingSet, classes: np.ndarray) -> np.ndarray:
-    """How often each distinct row was observed. `classes` gives their classes, and ascends.
+def _is_table_of_counts(data: TrainingSet) -> bool:
+    """Other whole weights, such as a survey's, say nothing about how often a row will be seen again."""
+    if (data.weights % 1).any() or not len(data.weights) < data.weights.sum() < 2**53:
+        return False
+    equal = data.equal_rows()
+    has_two_labels = np.diff(equal.edges)[equal.groups(len(data.row_weights))[data.rows]] > 1
+    share = np.average(has_two_labels, weights=data.weights)
+    return bool(len(data.rows) < FEW_ROWS or share > SHARE_UNDER_TWO_LABELS)
 
-    Whole weights count as copies. A factor that all of a class's rows share is oversampling or a weight, and
-    says nothing about how often new rows will repeat these.
-    """
-    is_whole = (data.weights % 1 == 0).all() and data.weights.sum() < 2**53
-    counts = data.weights.astype(np.int64) if is_whole else np.diff(data.copies.edges)
-    sizes = np.bincount(classes)
-    factors = np.gcd.reduceat(counts, np.cumsum(sizes) - sizes)
-    return counts // np.where(sizes >= MANY_ROWS, factors, 1)[classes]
+
+def observations(data: TrainingSet, classes: np.ndarray) -> np.ndarray:
+    """How often each distinct row was observed. `classes` gives their classes, and ascends."""
+    if _is_table_of_counts(data):
+        return data.weights.astype(np.int64)
+    duplicates, sizes = np.diff(data.copies.edges), np.bincount(classes)
+    factors = np.gcd.reduceat(duplicates, np.cumsum(sizes) - sizes)
+    return duplicates // np.where((sizes >= MANY_ROWS) | (factors <= SMALL_FACTOR), factors, 1)[classes]
 
 
 class Folds(NamedTuple):
     """The observations of each distinct row, dealt into folds.
 
-    Copies are dealt like any other rows. Were they held out together, a row that occurs under both labels
+    Duplicates are dealt like any other rows. Were they held out together, a row that occurs under both labels
     would be scored by a model that had seen only the other label.
     """
 
@@ -47,11 +55,15 @@ class Folds(NamedTuple):
 
     @staticmethod
     def deal(data: TrainingSet, classes: np.ndarray, seed: int) -> "Folds":
-        """Each class's first copies go evenly round the folds, and the other copies at random."""
+        """Each class's rows go evenly round the folds. A second duplicate goes to the next, and others anywhere.
+
+        So only a row that was seen once is new to its refit, as it would be with one row left out.
+        """
         random, totals = np.random.default_rng(seed), observations(data, classes)
         turns = np.argsort(np.argsort(classes + random.random(len(classes)) / 2))
         counts = (turns % FOLDS == np.arange(FOLDS)[:, None]).astype(np.int64)
-        counts[:, totals > 1] += random.multinomial(totals[totals > 1] - 1, np.full(FOLDS, 1 / FOLDS)).T
+        counts += np.roll(counts, 1, axis=0) * (totals > 1)
+        counts[:, totals > 2] += random.multinomial(totals[totals > 2] - 2, np.full(FOLDS, 1 / FOLDS)).T
         # No class can spare all that it has.
         can_spare = np.array([np.bincount(classes, totals - own) > 0 for own in counts])
         return Folds(counts, counts / totals * can_spare[:, classes])
@@ -108,6 +120,9 @@ def held_out(
     if formulation.is_classification:
         options = _loosened(options, fitted, examples)
     values = np.tile(fitted, (FOLDS, 1))
+    # A model that stopped far from its optimum has little in common with its refits.
+    primal = full.outcomes["primal"]
+    is_near_optimum = (primal == 0) | (primal + full.outcomes["objective"] < abs(primal) / 2)
     for fold, share in enumerate(shares):
         if full.outcomes["reason"].max() >= Reason.MAX_TIME:
             break
@@ -116,7 +131,7 @@ def held_out(
         refitted = fitted_values(formulation, examples, refit)
         refitted = _matched(refitted, fitted, examples._replace(weights=abs(full.beta) * (1 - share)))
         reasons = refit.outcomes["reason"]
-        is_held = (share > 0) & np.repeat(reasons < Reason.NO_MARGIN, sizes)
+        is_held = (share > 0) & np.repeat(is_near_optimum & (reasons < Reason.NO_MARGIN), sizes)
         values[fold, is_held] = refitted[is_held]
         full.outcomes["reason"][reasons == Reason.MAX_TIME] = Reason.MAX_TIME
     return values

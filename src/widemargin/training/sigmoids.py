@@ -10,6 +10,7 @@ from widemargin.runtime.compiler import compiled, inner
 FLATTEST = -1e-3  # The highest A, for standardised f. Being negative, it keeps the order of the margins.
 RIDGE = 1e-2  # A faint prior on that A, which counts only where the values say nothing.
 EVIDENCE = 1.35  # The gain in log likelihood that one more parameter has by chance once in ten times.
+LEAST_SPREAD = 1e-9  # Of f, whose margins are at ±1. Less is rounding.
 PRICE_OF_LABELS = 0.02  # The share of the log loss that is given up to keep labels that are more often right.
 
 
@@ -90,7 +91,7 @@ def fit_sigmoids(
         return np.repeat(numbers, lengths)
 
     def best(centres: np.ndarray, spreads: np.ndarray, B: np.ndarray, fits_B: bool) -> np.ndarray:
-        out, spreads = np.column_stack([B, B, B]), spreads + 1e-12 * abs(centres) + 1e-100
+        out, spreads = np.column_stack([B, B, B]), spreads + LEAST_SPREAD
         standardised = (values - each(centres)) / each(spreads)
         _newton(standardised, examples.y, weights, examples.edges, sizes, fits_B, out)
         out[:, 0] /= spreads

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from widemargin.gram.duplicates import find_copies
+from widemargin.gram.matrix import Gram
 from widemargin.gram.origin import far_origin
 from widemargin.kernels import Linear
 from widemargin.model.expansion import AnyKernel
 from widemargin.problem.dual import Coefficients
-from widemargin.problem.formulations import Formulation, HardMargin, OneClass
+from widemargin.problem.formulations import LEAST_SPREAD, Formulation, HardMargin, OneClass
 from widemargin.runtime.threads import thread_count
 from widemargin.solvers.control import Monitor, Options
 from widemargin.training.assembly import Fit, assemble
@@ -20,6 +20,8 @@ from widemargin.training.checkpoint import Checkpoint
 from widemargin.training.data import TrainingSet
 from widemargin.training.job import Job
 from widemargin.training.problems import Problems
+
+VARIANCE_SAMPLE = 24  # Rows.
 
 
 def train(
@@ -36,7 +38,6 @@ def train(
 
     With a `folds_seed`, the fit also has its `odds` or, in regression, its `laplace_scale`.
     """
-    options = in_units_of(formulation, data, options)
     problems = Problems(data, formulation.is_classification, class_weights)
     formulation.check(np.add.reduceat(problems.weights, problems.starts))
     if isinstance(formulation, HardMargin):
@@ -47,9 +48,10 @@ def train(
         calibration = OddsCalibration(formulation, data, folds_seed, class_weights)
     elif folds_seed is not None:
         calibration = ResidualCalibration(formulation, data, folds_seed)
-    job = Job(formulation, kernel, problems, options, origin, start, calibration)
 
     with closing(backend.gram(data, kernel, origin, options)) as gram:
+        options = in_units_of(formulation, data, gram, options)
+        job = Job(formulation, kernel, problems, options, origin, start, calibration)
         checkpoint = None
         if options.checkpoint is not None:
             checkpoint = Checkpoint(formulation, kernel, gram, problems, options, class_weights)
@@ -67,15 +69,26 @@ def origin_for(kernel: AnyKernel, data: TrainingSet) -> np.ndarray | None:
     return far_origin(data.X, data.rows) if isinstance(kernel, Linear) else None
 
 
-def in_units_of(formulation: Formulation, data: TrainingSet, options: Options) -> Options:
+def in_units_of(formulation: Formulation, data: TrainingSet, gram: Gram, options: Options) -> Options:
     """With `tol` tightened for a solution that is small, so that a fit is as good in any unit."""
     unit = formulation.unit(data.y, data.weights)
+    if isinstance(formulation, OneClass):  # It has no targets, so its values follow the kernel's.
+        unit = min(unit, formulation.nu * data.weights.sum() * _variance_in_feature_space(gram, data) or 1.0)
     return options if unit == 1 else replace(options, tol=options.tol * unit)
+
+
+def _variance_in_feature_space(gram: Gram, data: TrainingSet) -> float:
+    """The median of ½‖φ(x) − φ(z)‖² over a few rows, or 0 if rounding hides it."""
+    gram, rows = gram.restricted(data.rows[:: 1 + len(data.rows) // VARIANCE_SAMPLE])
+    K = gram.block(rows, rows)
+    halves = np.sort((K.diagonal()[:, None] + K.diagonal()) / 2 - K, axis=None)
+    halves = halves[halves > LEAST_SPREAD * abs(K).max()]
+    return float(halves[len(halves) // 2]) if len(halves) else 0.0
 
 
 def _refuse_contradiction(data: TrainingSet) -> None:
     """The commonest obstacle to a hard margin, which a solver may take long to find among noisy rows."""
-    equal = find_copies(data.survey, np.zeros(len(data.row_weights), np.intp), data.rows)
+    equal = data.equal_rows()
     if len(starts := equal.edges[:-1][np.diff(equal.edges) > 1]):
         first, second = sorted(equal.order[starts[0] :][:2])
         raise ValueError(

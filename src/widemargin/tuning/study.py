@@ -85,7 +85,8 @@ class Study:
             formulation = (
                 c_svc(point.C, self.loss) if point.epsilon is None else EpsilonSVR(point.C, point.epsilon)
             )
-            gram, options = self.grams.at(gamma), in_units_of(formulation, fold.data, options)
+            gram = self.grams.at(gamma)
+            options = in_units_of(formulation, fold.data, gram, options)
             job = Job(formulation, self.grams.kernel, fold.problems, options)
             solved = fold.solve(job, point.C, gram, last.solved, monitor)
         except ValueError as error:

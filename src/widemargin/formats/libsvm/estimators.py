@@ -1,6 +1,7 @@
 """LIBSVM's model files as estimators, and estimators as such files."""
 
 import io
+import warnings
 from typing import Any
 
 import numpy as np
@@ -80,6 +81,8 @@ def from_estimator(estimator: Any) -> LibsvmModel:
     keys = {}
     if len(order) > 1:
         model, keys["label"] = reordered(model, order), estimator.classes_[order].astype(np.int64)
+        if vars(estimator).get("decision_weights_") is not None:
+            _warn_of_other_labels(estimator)
         if estimator.sigmoids_ is not None:
             keys["probA"], keys["probB"] = reordered_sigmoids(estimator.sigmoids_, order).T
     is_precomputed = isinstance(model.kernel, str)
@@ -87,6 +90,15 @@ def from_estimator(estimator: Any) -> LibsvmModel:
     if vectors.indices.max(initial=0) > MAX_INDEX:
         raise ValueError(f"LIBSVM's format cannot hold a feature index above {MAX_INDEX}.")
     return from_model(svm_types[type(estimator).__name__], model, vectors, **keys)
+
+
+def _warn_of_other_labels(estimator: Any) -> None:
+    if estimator.follows_vote_ or np.ptp(estimator.decision_weights_):
+        warnings.warn(
+            "LIBSVM's format cannot hold the class weights or the vote that decide this model's labels: with "
+            "-b 1 it predicts the likeliest class, and without it the vote.",
+            stacklevel=4,
+        )
 
 
 def _obstacle(estimator: Any) -> str | None:

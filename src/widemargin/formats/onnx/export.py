@@ -201,7 +201,7 @@ def _decay(exponent: Value) -> Value:
 
 
 def _probabilities(z: Value, classes: int) -> Value:
-    """`calibration.coupled`, step for step, on all rows at once. A row that has settled takes steps of 0."""
+    """`probabilities.coupled`, step for step, on all rows at once. A settled row takes steps of 0."""
     if classes == 2:
         return 1.0 / (1.0 + (z * np.array([1.0, -1.0])).op("Exp"))
     graph, (pairs, is_first) = z.graph, _rivals(classes)
