@@ -11,16 +11,19 @@ import polars as pl
 import pytest
 from PIL import Image
 from scipy import sparse
+from sklearn import svm
 from sklearn.decomposition import PCA
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from truth import noisy_classes
 
-from widemargin import SVC, SVCCV, SVRCV, NuSVC, explain, plot, trace
+from widemargin import SVC, SVCCV, SVR, SVRCV, NuSVC, NuSVR, OneClassSVM, explain, plot, trace
 from widemargin.kernels import RBF, Linear
 
 X, y = noisy_classes(3, 60, columns=2, spread=0.8)
+x = X[:, :1]
+wave = np.sin(2 * X[:, 0]) + 0.2 * X[:, 1]
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 
 
@@ -97,6 +100,91 @@ def test_every_container_gives_the_same_picture_and_text_stays_text(container):
     assert ("spent" in ax.get_xlabel()) == has_names
     plain = plot.boundary(SVC(tol=1e-9).fit(X, y), X, y, resolution=40)
     np.testing.assert_allclose(lines(ax, "boundary"), lines(plain, "boundary"), atol=1e-6)
+
+
+def tube(ax):
+    """The grid, f on it, and ε."""
+    (grid, f), (_, low), (_, high) = (line.get_data() for line in ax.lines)
+    np.testing.assert_allclose([f - low, high - f], high[0] - f[0], atol=1e-12)
+    return grid, f, high[0] - f[0]
+
+
+def points(*columns):
+    return set(map(tuple, np.column_stack(columns).tolist()))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        SVR(epsilon=0.2, tol=1e-8),
+        make_pipeline(PolynomialFeatures(3), SVR(kernel="linear", epsilon=0.2, tol=1e-8)),
+        SVRCV(Cs=[2], gammas=[0.5], epsilons=[0.2], tol=1e-8),
+        GridSearchCV(make_pipeline(StandardScaler(), SVR(tol=1e-8)), {"svr__epsilon": [0.2, 0.9]}),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+@pytest.mark.parametrize("shown", [slice(None), slice(9)], ids=["all", "some"])
+def test_the_tube_is_epsilon_on_each_side_of_f(model, shown):
+    rows, targets = x[shown], wave[shown]
+    ax = plot.boundary(model.fit(x, wave), rows, targets)
+    grid, f, epsilon = tube(ax)
+    np.testing.assert_allclose(f, model.predict(grid[:, None]))
+    assert epsilon == pytest.approx(0.2) and grid[0] < rows.min() < rows.max() < grid[-1]
+    assert ax.get_ylim()[0] < min(*targets, *(f - 0.2)) < max(*targets, *(f + 0.2)) < ax.get_ylim()[1]
+    excess = (abs(targets - model.predict(rows)) - 0.2).round(6)
+    for role, is_its in ("in_tube", excess < 0), ("on_edge", excess == 0), ("outside_tube", excess > 0):
+        assert marked(ax, role) == points(rows[is_its], targets[is_its])
+
+
+@pytest.mark.parametrize("nu", [0.1, 0.5, 1])
+@pytest.mark.parametrize("weights", [None, np.arange(60) % 3], ids=["unweighted", "weighted"])
+def test_a_nu_svr_s_tube_is_that_of_the_svr_with_the_same_function(nu, weights):
+    grid, f, epsilon = tube(plot.boundary(NuSVR(nu=nu, tol=1e-8).fit(x, wave, weights), x, wave))
+    twin = SVR(epsilon=epsilon, tol=1e-8).fit(x, wave, weights)
+    np.testing.assert_allclose(f, twin.predict(grid[:, None]), atol=1e-5)
+
+
+def test_roles_in_a_tube_do_not_depend_on_the_targets_unit():
+    model = SVR(C=1e-5, epsilon=2e-6).fit(x, wave * 1e-5)
+    ax = plot.boundary(model, x, wave * 1e-5)
+    assert len(marked(ax, "on_edge") | marked(ax, "outside_tube")) == len(model.support_)
+
+
+@pytest.mark.parametrize(("kernel", "rows"), [("rbf", X), ("precomputed", X @ X.T)])
+def test_a_regression_on_more_columns_is_drawn_against_f(kernel, rows):
+    model = SVR(kernel=kernel, tol=1e-8).fit(rows, wave)
+    ax = plot.boundary(model, rows, wave)
+    grid, f, epsilon = tube(ax)
+    assert (grid == f).all() and epsilon == pytest.approx(0.1) and ax.get_xlabel() == "f(x)"
+    supporting = points(model.predict(rows)[model.support_], wave[model.support_])
+    assert marked(ax, "on_edge") | marked(ax, "outside_tube") == supporting
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_a_tube_s_axes_have_the_columns_names_as_text(library):
+    table = library.DataFrame({"$^$": X[:, 0], "$_$": wave})
+    rows, targets = table[["$^$"]], table["$_$"]
+    ax = plot.boundary(NuSVR().fit(rows, targets), rows, targets)
+    ax.figure.canvas.draw()
+    assert (ax.get_xlabel(), ax.get_ylabel()) == (r"\$^\$", r"\$_\$")
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        OneClassSVM(nu=0.2, tol=1e-8),
+        make_pipeline(StandardScaler(), OneClassSVM(nu=0.2, tol=1e-8)),
+        GridSearchCV(OneClassSVM(tol=1e-8), {"nu": [0.2]}, scoring=lambda fit, X: fit.predict(X).mean()),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_a_one_class_boundary_is_where_f_is_0_and_parts_the_outliers(model):
+    ax = plot.boundary(model.fit(X), X)
+    np.testing.assert_allclose(model.decision_function(lines(ax, "boundary")), 0, atol=2e-3)
+    assert not marked(ax, "margin")
+    assert marked(ax, "outlier") == points(X[model.predict(X) < 0]) != set()
+    assert marked(ax, "inlier") == points(X[model.decision_function(X) > 1e-6])
+    assert len(marked(ax, "on_boundary")) == len(X) - len(marked(ax, "outlier") | marked(ax, "inlier")) > 0
 
 
 @pytest.mark.parametrize(
@@ -223,6 +311,12 @@ def test_heat_maps_of_one_parameter_one_point_and_chosen_axes():
         (lambda: plot.boundary(SVC(kernel="precomputed").fit(X @ X.T, y), X @ X.T, y), "precomputed"),
         (lambda: plot.boundary(SVC().fit(X, y), X, y[1:]), "inconsistent"),
         (lambda: plot.boundary(SVC(), X, y), "not fitted"),
+        (lambda: plot.boundary(SVC().fit(X, y), X), "requires y"),
+        (lambda: plot.boundary(SVR().fit(x, wave), x), "requires y"),
+        (lambda: plot.boundary(svm.SVR().fit(x, wave), x, wave), "sklearn's SVR"),
+        (lambda: plot.boundary(NuSVR().fit(x, wave), x[1:], wave[1:]), "optimum for"),
+        (lambda: plot.boundary(NuSVR().fit(x, wave), x[::-1], wave[::-1]), "optimum for"),
+        (lambda: plot.boundary(OneClassSVM().fit(x), x), "two columns"),
         (lambda: plot.gallery(X, y, gammas=[1], kernel="linear"), "one gamma"),
         (lambda: plot.gallery(X, y, C=[1, 2]), "pass Cs"),
         (lambda: plot.gallery(X, y, ax=[None]), "3 × 3"),

@@ -1,24 +1,44 @@
-"""A classifier's boundary and margins, and how C and γ move them."""
+"""A model's boundary, margins or tube, and how C and γ move them."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
-from sklearn.base import clone
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, clone
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
 
+from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.classifiers import SVC, BaseSVC
+from widemargin.estimators.inputs import checked_targets
+from widemargin.estimators.regressors import SVR, BaseSVR
 from widemargin.inspection.margins import Margins, classifier_in, roles_of
 from widemargin.kernels import Kernel
 from widemargin.model.multiclass import class_pairs
-from widemargin.plot.plane import Plane, legend_handles
-from widemargin.plot.style import GREY, legend_below, short, tidied
+from widemargin.plot.plane import ONE_CLASS, TUBE, Matrix, Plane, legend_handles
+from widemargin.plot.style import GREY, legend_below, literal, short, tidied
 
 MOST_PANELS = 100
 
 
-def _leads(svc: BaseSVC, X: Any) -> np.ndarray:
+def _svm_in(model: BaseEstimator, X: Matrix) -> tuple[BaseSVM, Matrix]:
+    """The SVM inside any searches and pipelines, and X as it reaches that SVM."""
+    check_is_fitted(model)
+    if isinstance(model, BaseSVM):
+        return model, X
+    if isinstance(model, Pipeline):
+        return _svm_in(model[-1], model[:-1].transform(X) if len(model) > 1 else X)
+    if hasattr(model, "best_estimator_"):
+        return _svm_in(model.best_estimator_, X)
+    raise TypeError(
+        "Expected one of widemargin's five SVMs, alone or in a pipeline or a refitted search. "
+        f"Got {type(model).__module__.partition('.')[0]}'s {type(model).__name__}."
+    )
+
+
+def _leads(svc: BaseSVC, X: Matrix) -> np.ndarray:
     """[class, row]: the least of the class's y f(x) against each of the others."""
     classes = len(svc.classes_)
     first, second = class_pairs(classes)
@@ -38,35 +58,98 @@ def _roles(margins: Margins) -> np.ndarray:
     return roles_of(margins.z, margins.is_wrong, margins.tolerance, share).max(axis=1)
 
 
-def _draw(model: Any, X: Any, y: Any, ax: Axes | None, resolution: int) -> Axes:
+def _tolerance(svm: BaseSVM, y: np.ndarray) -> float:
+    """How far from the tube's edge, or from a one-class boundary, a fit may leave a row that is on it."""
+    return (svm.tol + 1e-9) * svm._formulation().unit(y, np.ones(len(y)))
+
+
+def _epsilon(svr: BaseSVR, residuals: np.ndarray, tolerance: float) -> float:
+    """Half the tube's width. A NuSVR does not keep it, but its nearest support vector is on the edge."""
+    if isinstance(svr, SVR):
+        return svr.epsilon
+    if len(residuals) == getattr(svr, "shape_fit_", [None])[0]:  # A model from a LIBSVM file has none.
+        distances = np.sign(svr.model_.coefficients[0]) * residuals[svr.support_]
+        if (nearest := min(distances, default=0.0)) >= -2 * tolerance:  # ε and the row may each be off.
+            return max(nearest, 0.0)
+    raise ValueError("A NuSVR's ε is read from its residuals: pass the X and y that it is the optimum for.")
+
+
+def _draw_classifier(
+    model: BaseEstimator, X: Matrix, y: ArrayLike | None, ax: Axes | None, resolution: int
+) -> Axes:
     svc, inner_rows = classifier_in(model, X)
-    if np.shape(X)[1:] != (2,):
-        model, X = svc, inner_rows
-    plane, margins = Plane(X, svc.model_.kernel, resolution), Margins(svc, inner_rows, y)
+    plane = Plane(X, svc.model_.kernel, resolution)
+    margins = Margins(svc, inner_rows, y)
     leads = _leads(*classifier_in(model, plane.grid()))
     ax = plane.axes(ax)
     plane.draw_margins(ax, leads)
     plane.draw_rows(ax, margins.own, _roles(margins))
-    plane.frame(ax)
+    return ax
+
+
+def _draw_one_class(model: BaseEstimator, svm: BaseSVM, X: Matrix, ax: Axes | None, resolution: int) -> Axes:
+    plane = Plane(X, svm.model_.kernel, resolution)
+    f = model.decision_function(X)
+    on_grid = model.decision_function(plane.grid())
+    ax = plane.axes(ax)
+    plane.draw_margins(ax, on_grid[None], ONE_CLASS)
+    plane.draw_rows(ax, np.zeros(len(f), int), roles_of(1 + f, f <= 0, _tolerance(svm, f)), ONE_CLASS)
+    return ax
+
+
+def _draw_regression(
+    model: BaseEstimator, svr: BaseSVR, X: Matrix, y: ArrayLike | None, ax: Axes | None, resolution: int
+) -> Axes:
+    f = model.predict(X)
+    targets = checked_targets(svr, y, len(f))
+    tolerance = _tolerance(svr, targets)
+    epsilon = _epsilon(svr, targets - f, tolerance)
+    is_curve = np.shape(X)[1:] == (1,)
+    plane = Plane(X if is_curve else f[:, None], None, resolution, targets)
+    on_grid = model.predict(plane.grid()) if is_curve else plane.across
+    ax = plane.axes(ax)
+    ax.set_xlabel(ax.get_xlabel() or ("x" if is_curve else "f(x)"))
+    ax.set_ylabel(literal(getattr(y, "name", None) or "y"))
+    plane.draw_tube(ax, on_grid, epsilon)
+    z = 1 + epsilon - abs(targets - f)  # Like y f(x), it is 1 on the edge and less where there is a loss.
+    plane.draw_rows(ax, np.zeros(len(f), int), roles_of(z, np.zeros(len(f), bool), tolerance), TUBE)
     return ax
 
 
 def boundary(
-    model: Any, X: Any, y: Any, *, ax: Axes | None = None, legend: bool = True, resolution: int = 300
+    model: BaseEstimator,
+    X: Matrix,
+    y: ArrayLike | None = None,
+    *,
+    ax: Axes | None = None,
+    legend: bool = True,
+    resolution: int = 300,
 ) -> Axes:
-    """A fitted classifier's boundary and margins, with the rows marked by class and role.
+    """A classifier's boundary and margins, a regression's ε-tube, or a one-class SVM's boundary.
 
-    X has two columns, or `model` is a pipeline that hands its SVC two. The rows need not be those that it
-    was fitted on. `resolution` is the number of grid points along each axis.
+    X has two columns, or in regression one, or else `model` is a pipeline that hands its SVM that many.
+    Any other regression is drawn as y against f(x). The rows are marked by class and role. Except with a
+    NuSVR, they need not be those of the fit. `resolution` is the number of grid points along each axis.
     """
-    ax = _draw(model, X, y, ax, resolution)
+    svm, inner_rows = _svm_in(model, X)
+    columns = 1 if isinstance(svm, BaseSVR) else 2
+    if np.shape(X)[1:] != (columns,):
+        model, X = svm, inner_rows
+    if isinstance(svm, BaseSVC):
+        ax = _draw_classifier(model, X, y, ax, resolution)
+        handles = legend_handles(svm.classes_.tolist())
+    elif isinstance(svm, BaseSVR):
+        ax = _draw_regression(model, svm, X, y, ax, resolution)
+        handles = legend_handles(captions=TUBE)
+    else:
+        ax = _draw_one_class(model, svm, X, ax, resolution)
+        handles = legend_handles(captions=ONE_CLASS)
     if legend:
-        handles = legend_handles(classifier_in(model, X)[0].classes_.tolist())
-        legend_below(ax, handles, min(5, (len(handles) + 1) // 2))
+        legend_below(ax, handles, 4 if len(handles) == 8 else 5)  # Two classes fill two even lines.
     return ax
 
 
-def _widths(svc: SVC, X: Any, y: Any, gammas: Sequence[float] | None) -> list[dict[str, float]]:
+def _widths(svc: SVC, X: Matrix, y: ArrayLike, gammas: Sequence[float] | None) -> list[dict[str, float]]:
     """The parameters of each row of panels."""
     is_object = isinstance(svc.kernel, Kernel)
     names = [name for name in svc.get_params() if name.startswith("kernel__") and name.endswith("__gamma")]
@@ -84,15 +167,15 @@ def _widths(svc: SVC, X: Any, y: Any, gammas: Sequence[float] | None) -> list[di
 
 
 def gallery(
-    X: Any,
-    y: Any,
+    X: Matrix,
+    y: ArrayLike,
     Cs: Sequence[float] = (0.1, 1, 100),
     gammas: Sequence[float] | None = None,
     *,
-    ax: Any = None,
+    ax: Sequence[Axes] | np.ndarray | None = None,
     legend: bool = True,
     resolution: int = 200,
-    **params: Any,
+    **params: object,
 ) -> np.ndarray:
     """The boundary of `SVC(**params)` for each C, across, and each γ, down.
 
@@ -101,25 +184,23 @@ def gallery(
     """
     if "C" in params:
         raise ValueError("gallery varies C: pass Cs, a list.")
-    plane = Plane(X, params.get("kernel"), resolution)
-    costs, widths = np.atleast_1d(Cs).tolist(), _widths(SVC(**params), X, y, gammas)
-    shape, is_own_figure = (len(widths), len(costs)), ax is None
+    svc = SVC().set_params(**params)
+    plane = Plane(X, svc.kernel, resolution)
+    costs = np.atleast_1d(Cs).tolist()
+    widths = _widths(svc, X, y, gammas)
+    shape = len(widths), len(costs)
+    is_own_figure = ax is None
     if not 0 < (panels := len(widths) * len(costs)) <= MOST_PANELS:
         raise ValueError(f"A gallery has from 1 to {MOST_PANELS} panels, but Cs and gammas make {panels}.")
-    if not is_own_figure and np.size(ax) != panels:
-        raise ValueError(
-            f"ax must hold {shape[0]} × {shape[1]} axes, one for each γ and C, not {np.size(ax)}."
-        )
-    models = [clone(SVC(C=C, **params)).set_params(**width).fit(X, y) for width in widths for C in costs]
+    if not is_own_figure and (given := np.array(ax, object).size) != panels:
+        raise ValueError(f"ax must hold {shape[0]} × {shape[1]} axes, one for each γ and C, not {given}.")
+    models = [clone(svc).set_params(C=C, **width).fit(X, y) for width in widths for C in costs]
     if is_own_figure:
-        size = (
-            max(3.0 * shape[1], 5),
-            (2.9 * plane.tallness + 0.34) * shape[0] + (0.45 if shape[1] > 2 else 0.7),
-        )
-        ax = plt.subplots(*shape, figsize=size, layout="compressed")[1]
-    axes: Any = np.array(ax, object).reshape(shape)
-    for (row, column), model in zip(np.ndindex(shape), models, strict=True):
-        panel = _draw(model, X, y, axes[row, column], resolution)
+        height = (2.9 * plane.tallness + 0.34) * shape[0] + (0.45 if shape[1] > 2 else 0.7)
+        ax = plt.subplots(*shape, figsize=(max(3.0 * shape[1], 5), height), layout="compressed")[1]
+    axes: np.ndarray = np.array(ax, object).reshape(shape)
+    for ((row, _), panel), model in zip(np.ndenumerate(axes), models, strict=True):
+        _draw_classifier(model, X, y, panel, resolution)
         title = f"C = {short(model.C)}" + "".join(f",  γ = {short(gamma)}" for gamma in widths[row].values())
         panel.set_title(title, loc="left", fontsize="medium")
         panel.set_title(f"{len(model.support_):,} SV", loc="right", fontsize="small", color=GREY)

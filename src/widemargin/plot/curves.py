@@ -1,7 +1,6 @@
 """The losses, and the course of Platt's algorithm."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -16,13 +15,13 @@ NO_STEPS = "There are no steps to draw. A trace can be read only once: keep it w
 
 def losses(*, ax: Axes | None = None) -> Axes:
     """Each loss of z = y f(x), against the 0/1 loss that it stands in for."""
-    ax, z = axes_for(ax, 6.0, 3.8), np.linspace(-2, 3, 501)
+    ax = axes_for(ax, 6.0, 3.8)
+    z = np.linspace(-2, 3, 501)
     ax.axvspan(0, 1, color=tint(GREY, 0.14), linewidth=0)
     ax.plot([z[0], 0, 0, z[-1]], [1, 1, 0, 0], color=INK, linewidth=1.3, label="0/1", zorder=3)
     for (name, loss), colour, dashes in zip(LOSSES.items(), PALETTE, DASHES, strict=False):
-        ax.plot(
-            z, loss.of_margin(z), color=colour, linestyle=dashes, linewidth=2.2, label=name.replace("_", " ")
-        )
+        label = name.replace("_", " ")
+        ax.plot(z, loss.of_margin(z), color=colour, linestyle=dashes, linewidth=2.2, label=label)
     for place, words in (-1, "misclassified"), (0.5, "inside"), (2, "outside"):
         ax.text(place, -0.17, words, ha="center", va="center", fontsize="small", color=INK)
     ax.set(xlim=z[[0, -1]], ylim=(-0.34, 4), yticks=range(5), xlabel="z = y f(x)", ylabel="loss")
@@ -37,15 +36,8 @@ def convergence(steps: Iterable[Step], *, ax: Axes | None = None) -> Axes:
         raise ValueError(NO_STEPS)
     number, gap, objective, only_free = course.T
     ax = axes_for(ax, 6.4, 3.8)
-    curves: list[tuple[Any, ...]] = [
-        (gap, BLUE, 1.0, "KKT gap"),
-        (
-            objective - objective[-1],
-            ORANGE,
-            2.4,
-            f"Ψ above its last value, {objective[-1]:.6g}".replace("-", "−"),
-        ),
-    ]
+    excess = f"Ψ above its last value, {objective[-1]:.6g}".replace("-", "−")
+    curves = (gap, BLUE, 1.0, "KKT gap"), (objective - objective[-1], ORANGE, 2.4, excess)
     for values, colour, width, label in curves:
         values = np.where(values > 1e-14 * abs(values).max(), values, np.nan)
         ax.plot(number, values, color=colour, linewidth=width, marker="." * (len(number) < 40), label=label)

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.patches import Rectangle
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
@@ -16,8 +16,10 @@ from widemargin.plot.style import INK, VERMILION, axes_for, literal, short
 MOST_WRITTEN = 12  # Columns or rows of cells that leave room for their scores.
 SYMBOLS = {"gamma": "γ", "epsilon": "ε", "nu": "ν"}
 
+Points = Sequence[dict[str, object]]  # The parameters of each fit that a search scored.
 
-def _levels(points: Sequence[dict[str, Any]], name: str | None) -> tuple[list[Any], np.ndarray]:
+
+def _levels(points: Points, name: str | None) -> tuple[list[object], np.ndarray]:
     """A parameter's distinct values, numbers in order and then the others, and each point's place in them."""
     values = [point.get(name, "–") if name else "" for point in points]
     keys = [(0, value) if isinstance(value, Real) else (1, str(value)) for value in values]
@@ -25,7 +27,7 @@ def _levels(points: Sequence[dict[str, Any]], name: str | None) -> tuple[list[An
     return [value for _, value in place], np.array([place[key] for key in keys])
 
 
-def _axis_names(points: Sequence[dict[str, Any]], x: str | None, y: str | None) -> tuple[str, str | None]:
+def _axis_names(points: Points, x: str | None, y: str | None) -> tuple[str, str | None]:
     """Those asked for; else the parameters that vary, C first and then γ."""
     names = list(dict.fromkeys(name for point in points for name in point))
     if unknown := [name for name in (x, y) if name is not None and name not in names]:
@@ -42,7 +44,9 @@ def _label(name: str | None) -> str:
     return SYMBOLS.get(name or "", literal(name or ""))
 
 
-def search(model: Any, x: str | None = None, y: str | None = None, *, ax: Axes | None = None) -> Axes:
+def search(
+    model: BaseEstimator, x: str | None = None, y: str | None = None, *, ax: Axes | None = None
+) -> Axes:
     """The mean scores of a fitted SVCCV, SVRCV or GridSearchCV, with the best point framed.
 
     `x` and `y` name the parameters on the axes. A cell shows the best score over any other parameters, and
@@ -54,11 +58,13 @@ def search(model: Any, x: str | None = None, y: str | None = None, *, ax: Axes |
         raise TypeError(
             f"plot.search draws a search that chose a best point. {type(model).__name__} has none."
         )
-    results, scoring = model.cv_results_, model.scoring
+    results = model.cv_results_
     metric = "score" if "mean_test_score" in results else model.refit  # With several, the one that chose.
-    points, scores = results["params"], np.asarray(results[f"mean_test_{metric}"], float)
+    points = results["params"]
+    scores = np.asarray(results[f"mean_test_{metric}"], float)
     x, y = _axis_names(points, x, y)
-    (columns, column), (rows, row) = _levels(points, x), _levels(points, y)
+    columns, column = _levels(points, x)
+    rows, row = _levels(points, y)
     table = np.full((len(rows), len(columns)), np.nan)
     np.fmax.at(table, (row, column), np.where(np.isfinite(scores), scores, np.nan))
 
@@ -68,7 +74,7 @@ def search(model: Any, x: str | None = None, y: str | None = None, *, ax: Axes |
     norm = PowerNorm(3)
     cells = ax.pcolormesh(*edges, table, cmap="viridis", norm=norm, edgecolors="white", linewidth=0.5)
     bar = ax.figure.colorbar(cells, ax=ax, aspect=30 if len(rows) > 2 else 10, pad=0.02)
-    name = scoring if isinstance(scoring, str) else metric
+    name = model.scoring if isinstance(model.scoring, str) else metric
     bar.set_label(f"cross-validated {literal(name)}")
     ticks = np.unique(norm.inverse(np.linspace(0, 1, 5))).tolist()
     bar.set_ticks(ticks, labels=[f"{tick:.3g}" for tick in ticks])
@@ -76,31 +82,12 @@ def search(model: Any, x: str | None = None, y: str | None = None, *, ax: Axes |
     if max(table.shape) <= MOST_WRITTEN:
         for r, c in np.argwhere(np.isfinite(table)):
             colour = INK if norm(table[r, c]) > 0.55 else "white"
-            ax.text(
-                c,
-                r,
-                f"{table[r, c]:#.3g}".rstrip("."),
-                ha="center",
-                va="center",
-                fontsize="x-small",
-                color=colour,
-            )
+            score = f"{table[r, c]:#.3g}".rstrip(".")
+            ax.text(c, r, score, ha="center", va="center", fontsize="x-small", color=colour)
     best = model.best_index_
+    corner = column[best] - 0.5, row[best] - 0.5
     for colour, width in ("white", 5), (VERMILION, 2.5):
-        corner = column[best] - 0.5, row[best] - 0.5
-        ax.add_patch(
-            Rectangle(
-                corner,
-                1,
-                1,
-                fill=False,
-                edgecolor=colour,
-                linewidth=width,
-                clip_on=False,
-                zorder=3,
-                gid="best",
-            )
-        )
+        ax.add_patch(Rectangle(corner, 1, 1, fill=False, ec=colour, lw=width, clip_on=False, zorder=3))
     for axis, values in (ax.xaxis, columns), (ax.yaxis, rows):
         places = range(0, len(values), 1 + len(values) // 25)
         axis.set_ticks(places, [short(values[place]) for place in places])

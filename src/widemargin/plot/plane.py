@@ -1,24 +1,40 @@
-"""Rows and margins, drawn in the plane of two columns."""
+"""Rows and margins, drawn in the plane of two columns, or of one column and the targets."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from numpy.typing import ArrayLike
+from scipy import sparse
 
 from widemargin.inspection.explanation import ROLES
 from widemargin.inspection.margins import INSIDE, MISCLASSIFIED, ON_MARGIN, OUTSIDE
 from widemargin.kernels.columns import as_rows, column_names
-from widemargin.plot.style import GREY, INK, axes_for, class_look, literal, tint
+from widemargin.model.expansion import AnyKernel
+from widemargin.plot.style import BLUE, GREY, INK, axes_for, class_look, literal, tint
 
 MOST_RESOLUTION = 2000
-BOUNDARY: dict[str, Any] = {"color": INK, "linewidth": 1.6, "linestyle": "-"}
-MARGIN: dict[str, Any] = {"color": INK, "linewidth": 0.8, "linestyle": "--"}
+LINES = (1.6, "-"), (0.8, "--")  # The width and style of a boundary, and of a margin.
+
+Matrix: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix  # A DataFrame is an ArrayLike.
 
 
-def _role_look(role: int, colour: str) -> tuple[Any, Any, float, float]:
+class Captions(NamedTuple):
+    """What a kind of model calls its lines and its rows' roles. Each is also the gid of what is drawn."""
+
+    lines: tuple[str, ...]
+    roles: dict[int, str]
+
+
+CLASSIFIER = Captions(("boundary", "margin"), dict(enumerate(ROLES)))
+TUBE = Captions(("f(x)", "f(x) ± ε"), {OUTSIDE: "in_tube", ON_MARGIN: "on_edge", INSIDE: "outside_tube"})
+ONE_CLASS = Captions(("boundary",), {OUTSIDE: "inlier", ON_MARGIN: "on_boundary", MISCLASSIFIED: "outlier"})
+
+
+def _role_look(role: int, colour: str) -> tuple[str, str, float, float]:
     """Face, edge, the edge's width, and area."""
     return {
         OUTSIDE: (tint(colour, 0.85), "white", 0.4, 26),
@@ -28,95 +44,103 @@ def _role_look(role: int, colour: str) -> tuple[Any, Any, float, float]:
     }[role]
 
 
-def legend_handles(classes: Sequence[Any]) -> list[Line2D]:
+def legend_handles(classes: Sequence[object] = (), captions: Captions = CLASSIFIER) -> list[Line2D]:
     def marker(role: int, colour: str, shape: str, label: str) -> Line2D:
         face, edge, width, area = _role_look(role, colour)
-        shape, area = ("X", area) if role == MISCLASSIFIED else (shape, max(area, 30))
-        return Line2D([], [], ls="", marker=shape, mfc=face, mec=edge, mew=width, ms=area**0.5, label=label)
+        shape = "X" if role == MISCLASSIFIED else shape
+        size = max(area, 30) ** 0.5
+        return Line2D([], [], ls="", marker=shape, mfc=face, mec=edge, mew=width, ms=size, label=label)
 
+    lines = zip(captions.lines, LINES, strict=False)
     return [
-        Line2D([], [], label="boundary", **BOUNDARY),
-        Line2D([], [], label="margin", **MARGIN),
-        *(marker(role, GREY, "o", name.replace("_", " ")) for role, name in enumerate(ROLES)),
+        *(Line2D([], [], color=INK, lw=width, ls=style, label=name) for name, (width, style) in lines),
+        *(marker(role, GREY, "o", name.replace("_", " ")) for role, name in captions.roles.items()),
         *(marker(OUTSIDE, *class_look(number), literal(label)) for number, label in enumerate(classes)),
     ]
 
 
 class Plane:
-    """The rows, and a grid of points that covers them."""
+    """The rows, and a grid of points that covers them. With `targets`, those are the second axis."""
 
-    def __init__(self, X: Any, kernel: Any, resolution: int) -> None:
+    def __init__(
+        self, X: Matrix, kernel: AnyKernel | None, resolution: int, targets: np.ndarray | None = None
+    ) -> None:
         if kernel == "precomputed":
             raise ValueError("A precomputed kernel has no values between the rows to draw a boundary from.")
-        if len(shape := np.shape(X)) != 2 or shape[1] != 2:
+        if targets is None and np.shape(X)[1:] != (2,):
             raise ValueError(
-                f"A boundary is drawn over two columns, but X has shape {shape}. "
-                "Fit on two of them, or put PCA(2) before the SVC in a pipeline."
+                f"A boundary is drawn over two columns, but X has shape {np.shape(X)}. "
+                "Fit on two of them, or put PCA(2) before the SVM in a pipeline."
             )
         if not 2 <= resolution <= MOST_RESOLUTION:
             raise ValueError(f"resolution must be from 2 to {MOST_RESOLUTION}. Got {resolution!r}.")
-        self.X, self.names = X, column_names(X)
-        self.rows = as_rows(X.toarray() if hasattr(X, "toarray") else X, "X")
+        self.container: type = type(X)
+        self.names = column_names(X)
+        columns = as_rows(X.toarray() if hasattr(X, "toarray") else X, "X")
+        self.rows = columns if targets is None else np.column_stack([columns, targets])
         low, high = self.rows.min(axis=0), self.rows.max(axis=0)
         spans = np.where(high > low, high - low, (high - low).max() or 1.0)
         self.across, self.up = np.linspace(low - 0.1 * spans, high + 0.1 * spans, resolution).T
+        self.coordinates = [self.across, self.up][: columns.shape[1]]
         # Columns that are alike in scale share one, so that the picture's distances are the kernel's.
-        self.is_to_scale = 0.4 < spans[1] / spans[0] < 1.3
+        self.is_to_scale = targets is None and 0.4 < spans[1] / spans[0] < 1.3
         self.tallness = float(spans[1] / spans[0]) if self.is_to_scale else 0.75
 
     def axes(self, ax: Axes | None) -> Axes:
-        return axes_for(ax, 6.4, 5.8 * self.tallness + (1.3 if self.names else 1.1))
-
-    def grid(self) -> Any:
-        """The grid's points, in the same kind of container as the rows."""
-        points = np.column_stack([axis.ravel() for axis in np.meshgrid(self.across, self.up)])
-        if self.names is not None:
-            return type(self.X)(dict(zip(self.names, points.T, strict=True)))
-        return type(self.X)(points) if hasattr(self.X, "toarray") else points
-
-    def frame(self, ax: Axes) -> None:
+        """The caller's axes, or new ones, set to show the grid."""
+        ax = axes_for(ax, 6.4, 5.8 * self.tallness + (1.3 if self.names else 1.1))
         ax.set(xlim=self.across[[0, -1]], ylim=self.up[[0, -1]])
         if self.is_to_scale:
             ax.set_aspect("equal")
         if self.names and all(isinstance(name, str) for name in self.names):
-            ax.set(xlabel=literal(self.names[0]), ylabel=literal(self.names[1]))
+            for axis, name in zip((ax.xaxis, ax.yaxis), self.names, strict=False):
+                axis.set_label_text(literal(name))
+        return ax
 
-    def draw_margins(self, ax: Axes, leads: np.ndarray) -> list[Artist]:
+    def grid(self) -> Matrix:
+        """The grid's points, in the same kind of container as the rows."""
+        points = np.column_stack([axis.ravel() for axis in np.meshgrid(*self.coordinates)])
+        if self.names is not None:
+            return self.container(dict(zip(self.names, points.T, strict=True)))
+        return self.container(points) if hasattr(self.container, "toarray") else points
+
+    def draw_margins(self, ax: Axes, leads: np.ndarray, captions: Captions = CLASSIFIER) -> list[Artist]:
         """`leads[class, grid point]` is the class's least y f(x): 0 on its boundary and 1 on its margin."""
         drawn: list[Artist] = []
+        levels = range(len(captions.lines))
         for number, lead in enumerate(leads.reshape(len(leads), len(self.up), len(self.across))):
-            colours = [tint(class_look(number)[0], strength) for strength in (0.07, 0.2)]
+            surface = self.across, self.up, lead
+            colours = [tint(class_look(number)[0], strength) for strength in (0.07, 0.2)[-len(levels) :]]
             if lead.max() > 0:
-                levels = [0, 1, max(2, lead.max())]
-                drawn.append(ax.contourf(self.across, self.up, lead, levels, colors=colours, zorder=0))
-            for level, name, look in (0, "boundary", BOUNDARY), (1, "margin", MARGIN):
+                drawn.append(ax.contourf(*surface, [*levels, max(2, lead.max())], colors=colours, zorder=0))
+            for level, name, (width, style) in zip(levels, captions.lines, LINES, strict=False):
                 is_drawn_already = level == 0 and number == 1 and len(leads) == 2
                 if lead.min() < level < lead.max() and not is_drawn_already:
-                    plural: dict[str, Any] = {f"{key}s": [value] for key, value in look.items()}
-                    drawn.append(ax.contour(self.across, self.up, lead, [level], zorder=1, **plural))
-                    drawn[-1].set_gid(name)
+                    drawn.append(ax.contour(*surface, [level], colors=INK, linestyles=style))
+                    drawn[-1].set(linewidth=width, zorder=1, gid=name)
         return drawn
 
-    def draw_rows(self, ax: Axes, own: np.ndarray, roles: np.ndarray) -> list[Artist]:
-        """Colour and shape tell a row's class; its outline, or a cross, tells its role."""
+    def draw_tube(self, ax: Axes, f: np.ndarray, epsilon: float) -> None:
+        """`f` holds the function's values on the grid."""
+        ax.fill_between(self.across, f - epsilon, f + epsilon, color=tint(BLUE, 0.12), zorder=0)
+        for name, (width, style), offsets in zip(TUBE.lines, LINES, ([0], [-epsilon, epsilon]), strict=True):
+            ax.plot(self.across, f[:, None] + offsets, color=INK, lw=width, ls=style, zorder=1, gid=name)
+        ax.autoscale(axis="y")  # The tube may be wider than the rows.
+
+    def draw_rows(
+        self, ax: Axes, own: np.ndarray, roles: np.ndarray, captions: Captions = CLASSIFIER
+    ) -> list[Artist]:
+        """Colour and shape tell a row's class, `own`; its outline, or a cross, tells its role."""
         drawn: list[Artist] = []
         inches = ax.get_position(original=True).width * ax.figure.bbox.width / ax.figure.dpi
         scale = np.clip(inches / 4, 0.3, 1) * np.clip((200 / len(own)) ** 0.5, 0.12, 1)
         for role in OUTSIDE, INSIDE, MISCLASSIFIED, ON_MARGIN:
             for number in np.unique(own[(roles == role) & (own >= 0)]).tolist():
                 colour, shape = class_look(number)
+                shape = "X" if role == MISCLASSIFIED else shape
                 face, edge, width, area = _role_look(role, colour)
-                rows = self.rows[(own == number) & (roles == role)]
-                marks = ax.scatter(
-                    rows[:, 0],
-                    rows[:, 1],
-                    s=area * scale * (0.85 if shape in "sD" and role != MISCLASSIFIED else 1),
-                    marker="X" if role == MISCLASSIFIED else shape,
-                    facecolors=[face],
-                    edgecolors=[edge],
-                    linewidths=width * scale**0.5,
-                    zorder=2,
-                    gid=ROLES[role],
-                )
-                drawn.append(marks)
+                area *= scale * (0.85 if shape in "sD" else 1)
+                x, y = self.rows[(own == number) & (roles == role)].T
+                drawn.append(ax.scatter(x, y, area, marker=shape, fc=face, ec=edge, lw=width * scale**0.5))
+                drawn[-1].set(zorder=2, gid=captions.roles[role])
         return drawn

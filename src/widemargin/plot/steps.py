@@ -1,7 +1,6 @@
-"""Platt's steps: one in its box, or all of them as a film."""
+"""Platt's steps: one in its box, or all of them as an animation."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -21,33 +20,28 @@ def smo_step(step: Step, *, ax: Axes | None = None, legend: bool = True) -> Axes
     """One `Step` in the box of α₁ and α₂: the segment from L to H, and the move along it."""
     ax = axes_for(ax, 5.2, 4.9)
 
-    def on_line(alpha2: Any) -> np.ndarray:
+    def on_line(alpha2: float | np.ndarray) -> np.ndarray:
         return np.array([step.old_alpha1 + step.y1 * step.y2 * (step.old_alpha2 - alpha2), alpha2])
 
-    old, new = np.array([step.old_alpha1, step.old_alpha2]), np.array([step.alpha1, step.alpha2])
+    old = np.array([step.old_alpha1, step.old_alpha2])
+    new = np.array([step.alpha1, step.alpha2])
     # The hard margin's box has no far sides, so it is drawn past the edge of the picture.
     sides = np.array([step.C1, step.C2])
     shown = np.where(np.isfinite(sides), sides, 1.3 * max(old.sum(), new.sum()))
-    pad, far = 0.18 * shown.max(), 4 * shown.max()
-    ax.add_patch(
-        Rectangle((0, 0), *np.minimum(sides, far), facecolor=tint(BLUE, 0.07), edgecolor=INK, zorder=0)
-    )
+    pad = 0.18 * shown.max()
+    far = 4 * shown.max()
+    ax.add_patch(Rectangle((0, 0), *np.minimum(sides, far), fc=tint(BLUE, 0.07), ec=INK, zorder=0))
     ax.plot(*on_line(np.array([-far, far])), color=GREY, linewidth=1, linestyle="--")
     ends = np.array([step.L, min(step.H, far)])
     (segment,) = ax.plot(*on_line(ends), color=BLUE, linewidth=4, solid_capstyle="butt", label="allowed")
     for name, end in ("L", step.L), ("H", step.H):
         if end < np.inf:
             ax.plot([on_line(end)[0], far], [end, end], color=BLUE, linewidth=0.8, linestyle=":")
-            place, side = ax.get_yaxis_transform(), "top" if name == "L" else "bottom"
-            ax.text(1.02, end, f"{name} = {short(end)}", transform=place, va=side, color=BLUE)
+            label = f"{name} = {short(end)}"
+            side = "top" if name == "L" else "bottom"
+            ax.text(1.02, end, label, transform=ax.get_yaxis_transform(), va=side, color=BLUE)
     # The arrow bows away from the segment, which would hide it.
-    arrow = {
-        "arrowstyle": "-|>",
-        "color": INK,
-        "connectionstyle": "arc3,rad=0.35",
-        "shrinkA": 6,
-        "shrinkB": 6,
-    }
+    arrow = dict(arrowstyle="-|>", color=INK, connectionstyle="arc3,rad=0.35", shrinkA=6, shrinkB=6)
     if abs(new - old).max() > 0.3 * pad:
         ax.annotate("", tuple(new), tuple(old), arrowprops=arrow)
     handles = [
@@ -83,7 +77,8 @@ def _thinned(steps: Iterable[Step], most: int) -> list[Step]:
         if kept and (count - 1) % stride:
             kept.pop()  # It was held only in case it was the last.
         if len(kept) == most:
-            kept, stride = kept[::2], 2 * stride
+            kept = kept[::2]
+            stride *= 2
         kept.append(step)
     return kept
 
@@ -109,13 +104,15 @@ def animation(
     problem = frames[0].problem
     plane = Plane(problem.X, problem.kernel, resolution)
     ax = plane.axes(ax)
-    grid, svc = plane.grid(), problem.estimator
+    grid = plane.grid()
+    svc = problem.estimator
     drawn: list[Artist] = []
 
     def draw(step: Step) -> list[Artist]:
         while drawn:
             drawn.pop().remove()
-        f, z = step.decision_function(grid), problem.y * step.decision_function(problem.X)
+        f = step.decision_function(grid)
+        z = problem.y * step.decision_function(problem.X)
         roles = roles_of(z, z < 0, svc.tol, 0.5 * (step.alpha > 0))
         drawn.extend(plane.draw_margins(ax, np.array([-f, f])))
         drawn.extend(plane.draw_rows(ax, np.where(problem.C > 0, problem.y > 0, -1), roles))
@@ -126,7 +123,6 @@ def animation(
         return drawn
 
     draw(frames[0])
-    plane.frame(ax)
     if legend:
-        legend_below(ax, [*legend_handles(svc.classes_.tolist()), drawn[-1]], 5)
+        legend_below(ax, [*legend_handles(svc.classes_.tolist()), ax.lines[-1]], 5)
     return FuncAnimation(ax.figure.figure, draw, frames, interval=interval, repeat_delay=2000)
