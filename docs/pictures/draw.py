@@ -7,12 +7,12 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 from PIL import Image, ImageSequence
-from sklearn.datasets import load_breast_cancer, make_circles, make_moons
+from sklearn.datasets import load_breast_cancer, make_blobs, make_circles, make_moons
 from sklearn.preprocessing import scale
 
-from widemargin import SVC, SVCCV, explain, plot, trace
+from widemargin import SVC, SVCCV, SVR, NuSVC, OneClassSVM, explain, plot, trace
 from widemargin.kernels import RBF, Laplacian, Linear, Polynomial
-from widemargin.plot.plane import legend_handles
+from widemargin.plot.plane import ONE_CLASS, TUBE, legend_handles
 from widemargin.plot.style import INK, class_look, legend_below, tidied
 
 MOONS = make_moons(140, noise=0.27, random_state=3)
@@ -24,14 +24,15 @@ def panels(count, height, width=9.0):
     return figure, [tidied(ax) for ax in axes]
 
 
-def bare_boundary(ax, title, model, X, y):
+def bare_boundary(ax, title, model, X, y=None):
     plot.boundary(model.fit(X, y), X, y, ax=ax, legend=False).set(xticks=[], yticks=[])
     ax.set_title(title, loc="left", fontsize="medium")
     return model
 
 
 def margins():
-    rng, y = np.random.default_rng(11), np.repeat([-1, 1], 22)
+    rng = np.random.default_rng(11)
+    y = np.repeat([-1, 1], 22)
     X = rng.normal(size=(44, 2)) * [0.85, 1.0] + np.outer(y, [2.3, 0.9])
     figure, (left, right) = panels(2, 3.9)
     hard = bare_boundary(left, "Hard margin: C = ∞", SVC(kernel="linear", C=np.inf), X, y)
@@ -74,6 +75,38 @@ def kernels():
         bare_boundary(tidied(ax), name, SVC(kernel=kernel, C=5), *make_moons(60, noise=0.2, random_state=3))
 
 
+def tube():
+    rng = np.random.default_rng(4)
+    X = rng.uniform(0, 7, (60, 1))
+    y = np.sin(X[:, 0]) + rng.normal(0, 0.2, 60)
+    figure, axes = panels(2, 3.4)
+    for ax, epsilon in zip(axes, (0.1, 0.35), strict=True):
+        bare_boundary(ax, f"ε = {epsilon}", SVR(C=3, epsilon=epsilon, gamma=0.4), X, y)
+    axes[1].sharey(axes[0])
+    legend_below(figure, legend_handles(captions=TUBE), 5)
+
+
+def nu():
+    figure, axes = panels(3, 2.6)
+    for ax, share in zip(axes, (0.2, 0.4, 0.7), strict=True):
+        model = bare_boundary(ax, f"ν = {share}", NuSVC(nu=share, gamma=1), *MOONS)
+        ax.set_title(f"{len(model.support_) / len(MOONS[1]):.0%} support", loc="right", fontsize="small")
+    legend_below(figure, legend_handles(["y = −1", "y = +1"]), 8)
+
+
+def one_class():
+    X, _ = make_blobs(120, centers=[[-2, -0.6], [2, 0.6]], cluster_std=0.85, random_state=5)
+    figure, axes = panels(2, 2.9)
+    for ax, share in zip(axes, (0.1, 0.4), strict=True):
+        bare_boundary(ax, f"ν = {share}", OneClassSVM(nu=share, gamma=0.2), X)
+    legend_below(figure, legend_handles(captions=ONE_CLASS), 4)
+
+
+def multiclass():
+    X, y = make_blobs(75, centers=[[-2.2, -1], [2.2, -1], [0, 1.3]], cluster_std=0.95, random_state=1)
+    plot.boundary(SVC(kernel="linear").fit(X, y), X, y).set(xticks=[], yticks=[])
+
+
 def smo_steps():
     steps = list(trace(*MOONS, C=2, gamma=1))
 
@@ -100,6 +133,10 @@ PICTURES = {
     "boundary": lambda: plot.boundary(SVC(C=5, gamma=1).fit(*MOONS), *MOONS),
     "gallery": lambda: plot.gallery(*MOONS, Cs=[0.1, 3, 100], gammas=[0.1, 1, 10]),
     "losses": plot.losses,
+    "tube": tube,
+    "nu": nu,
+    "one-class": one_class,
+    "multiclass": multiclass,
     "smo-steps": smo_steps,
     "convergence": lambda: plot.convergence(trace(*MOONS, C=5, gamma=1)),
     "search": search,
