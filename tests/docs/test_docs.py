@@ -1,15 +1,18 @@
 """The manual's examples run: each page's ```python blocks in order, in one namespace, in an empty folder."""
 
 import re
+import runpy
 import sys
 from pathlib import Path
 
 import pytest
 
 import widemargin
+from widemargin import kernels, plot
 
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+REFERENCE = (ROOT / "docs/reference.md").read_text("utf-8")
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -31,8 +34,17 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch):
             pyplot.close("all")
 
 
+def test_the_reference_is_up_to_date():
+    written = runpy.run_path(ROOT / "docs/write_reference.py")["reference"]()
+    assert written == REFERENCE, "Run python docs/write_reference.py."
+
+
 def test_the_reference_has_every_public_name():
-    listed = re.findall(
-        r"^::: widemargin\S*\.(\w+)$", (ROOT / "docs/reference.md").read_text("utf-8"), re.MULTILINE
-    )
-    assert set(listed) >= set(widemargin.__all__)
+    public = {*widemargin.__all__} - {"kernels"}
+    public |= {f"kernels.{name}" for name in kernels.__all__} | {f"plot.{name}" for name in plot.__all__}
+    assert set(re.findall(r"^### (\S+)$", REFERENCE, re.MULTILINE)) >= public
+
+
+def test_the_reference_describes_a_shared_parameter_once():
+    assert REFERENCE.count("| `coef0` |") == 1
+    assert all(f"| `{name}` |" in REFERENCE for name in widemargin.SVC().get_params())
