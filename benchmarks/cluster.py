@@ -20,7 +20,7 @@ from widemargin import SVC
 from widemargin.backends.dask.crew import Crew, Hand, Post
 from widemargin.backends.dask.state import ClusterState
 from widemargin.gram.tiled import TileGram
-from widemargin.solvers.subproblem import Subproblem
+from widemargin.solvers.smo.subproblem import Subproblem
 
 COLUMNS, PARTITION = 16, 25_000
 NETWORK_BYTES_A_SECOND, NETWORK_LATENCY = (

@@ -265,7 +265,7 @@ def test_bad_input_is_named(client):
 
 def test_rows_that_change_when_computed_again_are_refused(client):
     rows = Partitions(client, uneven(X), np.asarray)
-    rows.survey.hashes[0] += 1
+    rows.statistics.hashes[0] += 1
     for future in rows.whole(), next(iter(rows.shares(list(client.nthreads())[:1]).values()))[0][0]:
         with pytest.raises(ValueError, match="came out different"):
             future.result()
@@ -315,7 +315,7 @@ def test_a_killed_client_resumes_from_its_checkpoint(client, cluster, tmp_path, 
     program = f"""
 import os, dask.array, distributed, numpy, widemargin
 from widemargin.training import checkpoint
-from widemargin.solvers.state import State
+from widemargin.solvers.smo.state import State
 checkpoint.LEAST_INTERVAL, checkpoint.WRITING_SHARE, rounds = 0, numpy.inf, iter(range(11))
 State.shrink = lambda state, shrink=State.shrink: (
     shrink(state) if next(rounds) < 10 else os.kill(os.getpid(), {int(signal.SIGTERM)})

@@ -23,8 +23,8 @@ from widemargin.problem.dual import COST, Reason, beta_of
 from widemargin.problem.formulations import Examples, NuSVC, SoftMargin
 from widemargin.runtime.simd import exp2, lanes, load, store, whole_vectors
 from widemargin.solvers.control import Monitor, Options
-from widemargin.solvers.smo import block_smo
-from widemargin.solvers.state import State
+from widemargin.solvers.smo.loop import smo
+from widemargin.solvers.smo.state import State
 
 LONG = np.longdouble
 pytestmark = pytest.mark.skipif(np.finfo(LONG).nmant < 63, reason="long double is float64 on this platform")
@@ -308,7 +308,7 @@ def test_a_predictions_doubt_bounds_its_error_in_float32(name, classes, is_mixed
 
     expansion = Expansion(model)
     (gram,) = expansion.grams(Z, len(model.biases), 1)
-    bound = np.outer(gram.left.rounding, expansion.single.doubts)
+    bound = np.outer(gram.left.rounding, expansion.single.error_bounds)
     share = worst_share(expansion.values(gram, np.arange(80), SINGLE, 1), truth, bound)
     assert 5e-4 < share <= 1
     assert np.median(bound) < 0.01  # The margins are at ±1, so float32 settles most votes.
@@ -319,15 +319,15 @@ class Auditor(Monitor):
 
     def __init__(self, K):
         super().__init__(Options())
-        self.K, self.shares, self.has_seen_sleepers = K, [], False
+        self.K, self.shares, self.has_seen_shrinking = K, [], False
 
-    def report_state(self, state, steps, is_last=False):
+    def on_round(self, state, is_last):
         gradient, doubt, stamps, betas = state.snapshot()
         truth = state.dual.target.astype(LONG)
         for stamp, (support, beta) in enumerate(betas):
             truth[stamps == stamp] -= self.K[np.ix_(stamps == stamp, support)] @ beta
         self.shares.append(worst_share(gradient, truth, doubt))
-        self.has_seen_sleepers |= len(betas) > 1
+        self.has_seen_shrinking |= len(betas) > 1
 
 
 @cache
@@ -348,14 +348,14 @@ def test_a_gradients_doubt_bounds_its_error_in_every_round(name, is_mixed, formu
     options, auditor = Options(cache_size=0.2), Auditor(K)  # Small blocks make many rounds.
     state = State(gram, formulation.dual(examples), options)
     if dtype == DOUBLE:
-        state.promote()
+        state.go_on_in_float64()
     assert state.dtype == dtype
-    solution = block_smo(state, 1e-3, options, auditor)
+    solution = smo(state, 1e-3, auditor, on_round=auditor.on_round)
     assert solution.outcomes["reason"] == Reason.OPTIMAL
-    assert auditor.has_seen_sleepers
+    assert auditor.has_seen_shrinking
     assert (1e-4 if dtype == SINGLE else 1e-6) < max(auditor.shares) <= 1
 
     # What verification promises: the free variables' gradients have float64's digits.
     beta, costs = beta_of(solution.multipliers), solution.multipliers[:, :, COST].sum(axis=1)
     is_free = (beta != 0) & (abs(beta) < costs)
-    assert abs(solution.gradient - (state.dual.target - K @ beta))[is_free].max() < 1e-9
+    assert abs(solution.residual - (state.dual.target - K @ beta))[is_free].max() < 1e-9

@@ -9,7 +9,7 @@ import widemargin
 from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from widemargin.gram.tiled import TileGram
 from widemargin.kernels import RBF, Weighted
-from widemargin.solvers.state import State
+from widemargin.solvers.smo.state import State
 from widemargin.training import checkpoint
 
 X, Y = noisy_classes(0, 5000)

@@ -32,7 +32,7 @@ def test_the_sigmoid_minimises_platts_cross_entropy(scale, offset, noise):
     best = minimize(lambda s: weights @ (np.logaddexp(0, z := s[0] * f + s[1]) - (1 - targets) * z), [0, 0]).x
     values = scale * f + offset
     examples = Examples(np.arange(200), y, weights, np.array([0, 200]))
-    [(A, B)] = fit_sigmoids(values, values, examples, weights, offsets=np.array([50.0]))
+    [(A, B)] = fit_sigmoids(values, values, examples, weights, even_B=np.array([50.0]))
     np.testing.assert_allclose(expit(A * values + B), expit(best[0] * f + best[1]), atol=1e-3)  # The ridge.
 
 

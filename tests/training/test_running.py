@@ -178,7 +178,7 @@ def test_compiled_code_runs_where_nothing_can_be_cached(tmp_path):
     (home := tmp_path / "home").touch()
     environment = {name: value for name, value in os.environ.items() if "CACHE" not in name}
     # Every module is loaded, and one loop is compiled. All the others go through the same decorator.
-    script = "import numpy, widemargin as w; w.SVC; rows = w.gram.duplicates.survey(numpy.eye(4))\n"
+    script = "import numpy, widemargin as w; w.SVC; rows = w.gram.duplicates.row_statistics(numpy.eye(4))\n"
     script += "print(w.__file__, rows.means)"
     done = subprocess.run(
         [sys.executable, "-c", script],

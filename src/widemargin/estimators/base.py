@@ -123,7 +123,7 @@ class BaseSVM(BaseEstimator, ABC):
         if is_function(self.kernel):
             return function_set(X, y, weights)
         return TrainingSet(
-            X, y, weights, threads=thread_count(self.n_jobs), surveyed=getattr(X, "survey", None)
+            X, y, weights, threads=thread_count(self.n_jobs), statistics=getattr(X, "statistics", None)
         )
 
     def _kernel_for(self, data: TrainingSet) -> AnyKernel:

@@ -13,7 +13,7 @@ GOLDEN, SCRAMBLE = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
 HALF, ZERO = np.uint64(32), np.uint64(0)
 
 
-class Survey(NamedTuple):
+class RowStatistics(NamedTuple):
     """For each row, whatever its container: a hash, its mean, and its squared deviations from that."""
 
     hashes: np.ndarray
@@ -23,7 +23,12 @@ class Survey(NamedTuple):
 
 @compiled
 def _survey(
-    values: np.ndarray, bits: np.ndarray, columns: np.ndarray, starts: np.ndarray, width: int, out: Survey
+    values: np.ndarray,
+    bits: np.ndarray,
+    columns: np.ndarray,
+    starts: np.ndarray,
+    width: int,
+    out: RowStatistics,
 ) -> None:
     for row in range(len(starts) - 1):
         start, count = starts[row], starts[row + 1] - starts[row]
@@ -43,7 +48,7 @@ def _survey(
         out.deviations[row] = second - first * first / width
 
 
-def survey(X: Any, threads: int = 1) -> Survey:
+def row_statistics(X: Any, threads: int = 1) -> RowStatistics:
     n, width = X.shape
     if is_sparse(X):
         values, columns, starts = (
@@ -53,51 +58,51 @@ def survey(X: Any, threads: int = 1) -> Survey:
         )
     else:
         values, columns, starts = X.reshape(-1), NO_COLUMNS, np.arange(n + 1) * width
-    values, out = frozen(values), Survey(np.empty(n, np.uint64), np.empty(n), np.empty(n))
+    values, out = frozen(values), RowStatistics(np.empty(n, np.uint64), np.empty(n), np.empty(n))
     step = 1 + n * 200_000 // (1 + len(values))
 
     def part(first: int) -> None:
-        own = Survey(*(array[first : first + step] for array in out))
+        own = RowStatistics(*(array[first : first + step] for array in out))
         _survey(values, values.view(np.uint64), columns, starts[first : first + step + 1], width, own)
 
     parallel_map(threads, part, range(0, n, step))
     return out
 
 
-class Copies(NamedTuple):
-    """Rows in groups of identical ones: group u is order[edges[u]:edges[u + 1]]."""
+class Duplicates(NamedTuple):
+    """Rows in groups of identical ones: group u is order[offsets[u]:offsets[u + 1]]."""
 
     order: np.ndarray
-    edges: np.ndarray
+    offsets: np.ndarray
 
     @property
     def firsts(self) -> np.ndarray:
-        return self.order[self.edges[:-1]]
+        return self.order[self.offsets[:-1]]
 
     def earliest(self) -> np.ndarray:
         """Each group's lowest row: a name for it that does not depend on which other rows there are."""
-        return np.minimum.reduceat(self.order, self.edges[:-1])
+        return np.minimum.reduceat(self.order, self.offsets[:-1])
 
     def groups(self, rows: int) -> np.ndarray:
         """Each row's group, or −1."""
         groups = np.full(rows, -1)
-        groups[self.order] = np.repeat(np.arange(len(self.edges) - 1), np.diff(self.edges))
+        groups[self.order] = np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
         return groups
 
     def totals(self, values: np.ndarray) -> np.ndarray:
         """Each group's sum along the last axis."""
-        return np.add.reduceat(values[..., self.order], self.edges[:-1], axis=-1)
+        return np.add.reduceat(values[..., self.order], self.offsets[:-1], axis=-1)
 
 
-def find_copies(rows: Survey | None, labels: np.ndarray, among: np.ndarray) -> Copies:
-    """Group the rows `among` that agree in label, 64-bit hash and mean. With no survey, none is a copy.
+def find_duplicates(rows: RowStatistics | None, labels: np.ndarray, among: np.ndarray) -> Duplicates:
+    """Group the rows `among` that agree in label, 64-bit hash and mean. Without statistics, all differ.
 
     Groups are sorted by integer label, then by hash. That shuffles sorted data, and makes the order, and so
     the model, the same however the caller's rows were ordered.
     """
     labels = labels[among]
     if rows is None:
-        return Copies(among[np.argsort(labels, kind="stable")], np.arange(len(among) + 1))
+        return Duplicates(among[np.argsort(labels, kind="stable")], np.arange(len(among) + 1))
     keys = rows.hashes[among]
     if labels.dtype.kind == "f":
         keys = (keys ^ (labels + 0.0).view(np.uint64)) * GOLDEN
@@ -108,4 +113,4 @@ def find_copies(rows: Survey | None, labels: np.ndarray, among: np.ndarray) -> C
     is_edge[0] = is_edge[-1] = True
     for values in rows.hashes[order], rows.means[order], labels[sorter]:
         is_edge[1:-1] |= values[1:] != values[:-1]
-    return Copies(order, np.flatnonzero(is_edge))
+    return Duplicates(order, np.flatnonzero(is_edge))

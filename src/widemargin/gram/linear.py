@@ -36,14 +36,19 @@ def _add_product(total: float, error: float, a: float, b: float) -> tuple[float,
 
 @compiled
 def _add_rows(
-    rows: Rows, index: np.ndarray, weights: np.ndarray, edges: np.ndarray, out: np.ndarray, errors: np.ndarray
+    rows: Rows,
+    index: np.ndarray,
+    weights: np.ndarray,
+    offsets: np.ndarray,
+    out: np.ndarray,
+    errors: np.ndarray,
 ) -> None:
     width = rows.dense.shape[1]
     for function in range(len(out)):
         w = out[function]
         for c in range(len(w)):
             errors[c] = 0.0
-        for k in range(edges[function], edges[function + 1]):
+        for k in range(offsets[function], offsets[function + 1]):
             row, weight = index[k], weights[k]
             x = rows.dense[row]
             for c in range(width):
@@ -57,31 +62,31 @@ def _add_rows(
 
 
 def weighted_sums(
-    rows: Rows, index: np.ndarray, weights: np.ndarray, edges: np.ndarray, width: int
+    rows: Rows, index: np.ndarray, weights: np.ndarray, offsets: np.ndarray, width: int
 ) -> np.ndarray:
-    """w = Σ weights[k] · row index[k] between each two edges; and last, what rounding took from the last w.
+    """w = Σ weights[k] · row index[k] between each two offsets; and last, what rounding took from the last w.
 
     It is summed in twice float64's precision, so that it does not depend on the order of terms that cancel.
     """
-    out = np.zeros((len(edges), width))
-    _add_rows(rows, index, weights, edges, out[:-1], out[-1])
+    out = np.zeros((len(offsets), width))
+    _add_rows(rows, index, weights, offsets, out[:-1], out[-1])
     return out
 
 
-def row_sums(X: Any, index: np.ndarray, weights: np.ndarray, edges: np.ndarray) -> Any:
+def row_sums(X: Any, index: np.ndarray, weights: np.ndarray, offsets: np.ndarray) -> Any:
     """`weighted_sums` of a matrix's rows, as a matrix of the same kind."""
     no_norms = np.empty((0, 0, 0))
     if not is_sparse(X):
         return weighted_sums(
-            Rows(frozen(X), NO_VALUES, NO_COLUMNS, NO_STARTS, no_norms), index, weights, edges, X.shape[1]
+            Rows(frozen(X), NO_VALUES, NO_COLUMNS, NO_STARTS, no_norms), index, weights, offsets, X.shape[1]
         )
     used, columns = np.unique(X.indices, return_inverse=True)
     parts = np.empty((X.shape[0], 0)), X.data, columns.astype(np.int32), X.indptr.astype(np.intp)[None]
     dense, values, columns, starts = map(frozen, parts)
     sums = type(X)(
-        weighted_sums(Rows(dense, values, columns, starts, no_norms), index, weights, edges, len(used))
+        weighted_sums(Rows(dense, values, columns, starts, no_norms), index, weights, offsets, len(used))
     )
-    return type(X)((sums.data, used[sums.indices], sums.indptr), (len(edges), X.shape[1]))
+    return type(X)((sums.data, used[sums.indices], sums.indptr), (len(offsets), X.shape[1]))
 
 
 @compiled
@@ -119,8 +124,8 @@ class LinearGram(KernelGram):
         dtype: np.dtype = DOUBLE,
         threads: int = 1,
     ) -> np.ndarray:
-        weights, edges = self.layout.terms[0].factor * weights, np.array([0, len(rights)])
-        whole, _ = weighted_sums(self.right.double, rights, weights, edges, self.width)
+        weights, offsets = self.layout.terms[0].factor * weights, np.array([0, len(rights)])
+        whole, _ = weighted_sums(self.right.double, rights, weights, offsets, self.width)
         w = whole[: self.width - self.sparse_width], whole[self.width - self.sparse_width :]
         # Rows are read several times faster in the order in which they are stored.
         count = len(self.left.double.dense)

@@ -119,10 +119,10 @@ class TileGram(Gram):
         threads: int,
     ) -> None:
         """Run a loop over panels, such as `tiles.fill`, on as many threads as the work repays."""
-        tickets, (leaves, left, right) = np.zeros(1, np.intp), self.operands(dtype)
+        counter, (leaves, left, right) = np.zeros(1, np.intp), self.operands(dtype)
         work = len(lefts) * len(rights) * self.cost * dtype.itemsize / 4
         threads = min(threads, 1 + int(work / WORK_FOR_A_THREAD), -(-len(lefts) // lanes_of(dtype)))
-        together(threads, lambda: loop(self.panel(dtype), tickets, leaves, left, lefts, right, rights, *rest))
+        together(threads, lambda: loop(self.panel(dtype), counter, leaves, left, lefts, right, rights, *rest))
 
     def _slices(self, lefts: np.ndarray, rights: np.ndarray) -> list[slice]:
         tiles_at_once = WORK_BETWEEN_SIGNALS / (1 + len(lefts) * self.cost * tiles.HEIGHT)

@@ -15,6 +15,7 @@ from widemargin.runtime.simd import (
     DEPTH,
     add_to,
     element,
+    fetch_and_increment,
     filled,
     fma,
     lanes,
@@ -25,7 +26,6 @@ from widemargin.runtime.simd import (
     store,
     strip,
     strip_starts,
-    take_ticket,
     transpose,
     widen,
 )
@@ -307,7 +307,7 @@ IN_ORDER = np.arange(HEIGHT)
 @compiled
 def fill(
     panel: Panel,
-    tickets: np.ndarray,
+    counter: np.ndarray,
     leaves: np.ndarray,
     left: Rows,
     lefts: np.ndarray,
@@ -318,7 +318,7 @@ def fill(
 ) -> None:
     """out[r, c] = K(left[lefts[c]], right[rights[r]]), at least where c ≥ r + `diagonal`."""
     while True:
-        first = take_ticket(tickets) * lanes(out)
+        first = fetch_and_increment(counter) * lanes(out)
         if first >= len(lefts):
             return
         if first + lanes(out) > diagonal:
@@ -345,7 +345,7 @@ def mirror(matrix: np.ndarray, first: int, last: int) -> None:
 @compiled
 def expand(
     panel: Panel,
-    tickets: np.ndarray,
+    counter: np.ndarray,
     leaves: np.ndarray,
     left: Rows,
     lefts: np.ndarray,
@@ -357,7 +357,7 @@ def expand(
     """out += K(left[lefts], right[rights]) @ weights; `out` covers whole vectors."""
     count = lanes(panel.tiles)
     while True:
-        first = take_ticket(tickets) * count
+        first = fetch_and_increment(counter) * count
         if first >= len(lefts):
             return
         pack(panel, leaves, left, lefts, first)

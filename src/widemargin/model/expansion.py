@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from widemargin.gram.duplicates import find_copies, survey
+from widemargin.gram.duplicates import find_duplicates, row_statistics
 from widemargin.gram.given import StoredGram, call_kernel
 from widemargin.gram.layout import SPARSE_COST, is_sparse
 from widemargin.gram.linear import LinearGram, kernel_gram
@@ -14,7 +14,7 @@ from widemargin.gram.matrix import DOUBLE, SINGLE, WORK_BETWEEN_SIGNALS, row_cou
 from widemargin.gram.origin import near_zero
 from widemargin.gram.tiled import KernelGram, TileGram
 from widemargin.kernels import RBF, Kernel, Laplacian, Linear, Sigmoid
-from widemargin.model.multiclass import IN_DOUBT, Pairs, pair_number, poll
+from widemargin.model.multiclass import UNDECIDED, Pairs, pair_number, vote
 from widemargin.runtime.caching import cached_property
 from widemargin.runtime.simd import whole_vectors
 
@@ -39,7 +39,7 @@ class Model:
     coefficients: np.ndarray  # [k − 1 or 1, support vector]
     biases: np.ndarray
     counts: np.ndarray  # Support vectors in each class. Regression and one-class have one count.
-    device: ClassVar[str] = "cpu"  # Where it predicts. `cuda.predictor` makes a twin on the card.
+    device: ClassVar[str] = "cpu"  # Where it predicts. `backends.predictor` makes a copy on a GPU.
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -96,7 +96,7 @@ def _entries(
 
 
 class Expansion:
-    """A model arranged for prediction: copies of a vector merged, and each function's terms listed."""
+    """A model arranged for prediction: duplicate vectors merged, and each function's terms listed."""
 
     def __init__(self, model: Model, sparse_cost: float = SPARSE_COST) -> None:
         self.kernel, self.classes, functions = model.kernel, max(2, len(model.counts)), len(model.biases)
@@ -109,11 +109,11 @@ class Expansion:
             function, vector, beta = np.arange(functions), np.arange(functions), np.ones(functions)
         else:
             if isinstance(model.kernel, Kernel) and len(own):
-                copies = find_copies(survey(self.vectors), own, np.arange(len(own)))
+                duplicates = find_duplicates(row_statistics(self.vectors), own, np.arange(len(own)))
                 self.vectors, own, coefficients = (
-                    self.vectors[copies.firsts],
-                    own[copies.firsts],
-                    copies.totals(coefficients),
+                    self.vectors[duplicates.firsts],
+                    own[duplicates.firsts],
+                    duplicates.totals(coefficients),
                 )
             # With the classes taking turns, partial sums stay small and keep their digits.
             sizes = np.bincount(own)
@@ -130,8 +130,8 @@ class Expansion:
         self.everyone = np.arange(row_count(self.vectors))
         order = np.argsort(function.astype(np.min_scalar_type(functions)), kind="stable")
         self.function = function[order]
-        edges = np.searchsorted(self.function, np.arange(functions + 1))
-        self.double = Pairs(edges, vector[order], beta[order], np.array(model.biases), np.zeros(functions))
+        offsets = np.searchsorted(self.function, np.arange(functions + 1))
+        self.double = Pairs(offsets, vector[order], beta[order], np.array(model.biases), np.zeros(functions))
 
     @cached_property
     def single(self) -> Pairs:
@@ -140,16 +140,16 @@ class Expansion:
         terms = abs(pairs.weights) * self.gram.rounding(SINGLE)[pairs.places]
         return pairs._replace(
             weights=pairs.weights.astype(SINGLE),
-            doubts=np.bincount(self.function, terms, len(pairs.biases)) + 1e-300,
+            error_bounds=np.bincount(self.function, terms, len(pairs.biases)) + 1e-300,
         )
 
     @cached_property
     def suits_float32(self) -> bool:
-        """Whether float32 decides most rows: the margins are at ±1, so its doubt must be less than that."""
+        """Whether float32 decides most rows: the margins are at ±1, so its error must be less than that."""
         if self.gram is None or not self.gram.suits_float32:
             return False
         scale = 1 + abs(self.double.biases).max()
-        return bool(np.median(self.single.doubts) * np.median(self.gram.rounding(SINGLE)) < scale)
+        return bool(np.median(self.single.error_bounds) * np.median(self.gram.rounding(SINGLE)) < scale)
 
     def grams(self, X: Any, outputs: int, threads: int) -> Iterator[TileGram]:
         """K(X, support vectors), in slices that bound both memory and the wait for Ctrl-C."""
@@ -190,7 +190,7 @@ class Expansion:
         self, gram: TileGram, rows: np.ndarray, dtype: np.dtype, threads: int, functions: int
     ) -> tuple[np.ndarray, np.ndarray]:
         pairs = self.single if dtype == SINGLE else self.double
-        return poll(gram, rows, self.everyone, pairs, self.classes, functions, threads)
+        return vote(gram, rows, self.everyone, pairs, self.classes, functions, threads)
 
     def values(self, gram: TileGram, rows: np.ndarray, dtype: np.dtype, threads: int) -> np.ndarray:
         if self.classes > 2:
@@ -207,7 +207,7 @@ class Expansion:
             values = self.values(gram, rows, dtype, threads)[:, 0]
             winners = (values <= 0).astype(np.intp)
             if dtype == SINGLE:
-                winners[~(abs(values) > gram.left.rounding * self.single.doubts)] = IN_DOUBT
+                winners[~(abs(values) > gram.left.rounding * self.single.error_bounds)] = UNDECIDED
         return winners
 
     def winners(self, gram: TileGram, threads: int) -> np.ndarray:
@@ -218,6 +218,6 @@ class Expansion:
             return self._winners(gram, rows, DOUBLE, threads)
         winners = self._winners(gram, rows, SINGLE, threads)
         # A row far beyond the support vectors may have overflowed.
-        doubtful = np.flatnonzero((winners == IN_DOUBT) | ~(gram.left.rounding < 1e6))
-        winners[doubtful] = self._winners(gram, doubtful, DOUBLE, threads)
+        undecided = np.flatnonzero((winners == UNDECIDED) | ~(gram.left.rounding < 1e6))
+        winners[undecided] = self._winners(gram, undecided, DOUBLE, threads)
         return winners

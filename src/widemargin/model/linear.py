@@ -54,8 +54,8 @@ def with_weights(
             return model
 
     order = np.argsort(function, kind="stable")
-    edges = np.searchsorted(function[order], np.arange(functions + 1))
-    w = row_sums(moved(vectors, origin), row[order], beta[order], edges)[:-1]
+    offsets = np.searchsorted(function[order], np.arange(functions + 1))
+    w = row_sums(moved(vectors, origin), row[order], beta[order], offsets)[:-1]
     if is_sparse(w):
         w.data /= np.repeat(margins, np.diff(w.indptr))
     else:

@@ -12,18 +12,18 @@ from widemargin.runtime.compiler import compiled, frozen
 from widemargin.runtime.simd import (
     add_to,
     aligned,
+    fetch_and_increment,
     filled,
     if_above,
     lanes,
     lanes_of,
     load_like,
     store,
-    take_ticket,
     whole_vectors,
     widen,
 )
 
-IN_DOUBT = -1
+UNDECIDED = -1
 
 
 @lru_cache(4)
@@ -45,7 +45,7 @@ def pair_number(own: np.ndarray, row: np.ndarray, classes: int) -> np.ndarray:
     return first * (2 * classes - first - 3) // 2 + second - 1
 
 
-def elect(values: np.ndarray, classes: int) -> np.ndarray:
+def vote_on_values(values: np.ndarray, classes: int) -> np.ndarray:
     """Each row's class, from values[row, pair]. A tie goes to the earliest."""
     voted = np.where(values > 0, *class_pairs(classes)) + classes * np.arange(len(values))[:, None]
     return np.bincount(voted.ravel(), minlength=classes * len(values)).reshape(-1, classes).argmax(axis=1)
@@ -67,19 +67,19 @@ def one_vs_rest(values: np.ndarray, classes: int) -> np.ndarray:
 
 
 class Pairs(NamedTuple):
-    """Pair p is biases[p] + Σ weights[k] K(vector places[k], x), for k from edges[p] to edges[p + 1]."""
+    """Pair p is biases[p] + Σ weights[k] K(vector places[k], x), for k from offsets[p] to offsets[p + 1]."""
 
-    edges: np.ndarray
+    offsets: np.ndarray
     places: np.ndarray
     weights: np.ndarray
     biases: np.ndarray
-    doubts: np.ndarray  # Times a row's own rounding, this bounds the error of the pair's value.
+    error_bounds: np.ndarray  # Times a row's own rounding, this bounds the error of the pair's value.
 
 
 @compiled
-def vote(
+def _vote_on_panels(
     panel: Panel,
-    tickets: np.ndarray,
+    counter: np.ndarray,
     leaves: np.ndarray,
     left: Rows,
     lefts: np.ndarray,
@@ -92,14 +92,14 @@ def vote(
     kernel: np.ndarray,
     tally: np.ndarray,
 ) -> None:
-    """Each row's class, or IN_DOUBT if rounding could change it; and values[pair, row], if there is room.
+    """Each row's class, or UNDECIDED if rounding could change it; and values[pair, row], if there is room.
 
     Every kernel value is computed once and serves all pairs. A tie goes to the earliest class.
     """
     count, (sure, possible, spare) = lanes(kernel), (tally[0], tally[1], tally[2])
     classes, zero = len(sure), widen(filled(kernel, 0.0))
     while True:
-        start = take_ticket(tickets) * count
+        start = fetch_and_increment(counter) * count
         if start >= len(lefts):
             return
         pack(panel, leaves, left, lefts, start)
@@ -110,7 +110,7 @@ def vote(
         own_rounding, p = load_like(zero, rounding, start), 0
         for first in range(classes):
             for second in range(first + 1, classes):
-                own = slice(pairs.edges[p], pairs.edges[p + 1])
+                own = slice(pairs.offsets[p], pairs.offsets[p + 1])
                 value = weighted_sum(kernel, pairs.places[own], pairs.weights[own]) + pairs.biases[p]
                 if len(values) and start + count <= len(lefts):
                     store(values, p * len(lefts) + start, value)
@@ -118,8 +118,11 @@ def vote(
                     store(spare, 0, value)
                     for lane in range(len(lefts) - start):
                         values[p, start + lane] = spare[0, lane]
-                doubt = own_rounding * pairs.doubts[p]
-                surely, possibly = if_above(value, doubt, 1.0, 0.0), if_above(value + doubt, 0.0, 1.0, 0.0)
+                error_bound = own_rounding * pairs.error_bounds[p]
+                surely, possibly = (
+                    if_above(value, error_bound, 1.0, 0.0),
+                    if_above(value + error_bound, 0.0, 1.0, 0.0),
+                )
                 add_to(sure, first * count, surely)
                 add_to(possible, first * count, possibly)
                 add_to(sure, second * count, 1.0 - possibly)
@@ -132,10 +135,10 @@ def vote(
             winners[start + lane] = best
             for c in range(classes):
                 if c != best and possible[c, lane] + (c < best) > sure[best, lane]:
-                    winners[start + lane] = IN_DOUBT
+                    winners[start + lane] = UNDECIDED
 
 
-def poll(
+def vote(
     gram: TileGram,
     lefts: np.ndarray,
     rights: np.ndarray,
@@ -144,7 +147,7 @@ def poll(
     functions: int,
     threads: int,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`vote`, in the weights' precision: the winners, and values[row, pair] unless `functions` is 0."""
+    """The vote, in the weights' precision: the winners, and values[row, pair] unless `functions` is 0."""
     dtype = pairs.weights.dtype
     length, count = whole_vectors(len(lefts), dtype), lanes_of(dtype)
     rounding, values, winners = np.zeros(length), np.empty((functions, len(lefts))), np.empty(length, np.intp)
@@ -154,7 +157,7 @@ def poll(
     def loop(*arguments: Any) -> None:
         kernel = aligned(len(rights) * count, dtype).reshape(-1, count)
         tally = aligned(3 * classes * count, DOUBLE).reshape(3, -1, count)
-        vote(*arguments, pairs, rounding, values, winners, kernel, tally)
+        _vote_on_panels(*arguments, pairs, rounding, values, winners, kernel, tally)
 
     gram.sweep(loop, dtype, lefts, rights, threads=threads)
     return winners[: len(lefts)], values.T

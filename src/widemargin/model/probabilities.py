@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widemargin.model.expansion import Model
-from widemargin.model.multiclass import elect
+from widemargin.model.multiclass import vote_on_values
 from widemargin.problem.losses import LOSSES
 from widemargin.runtime.compiler import compiled
 from widemargin.runtime.threads import parallel_map
@@ -95,7 +95,7 @@ class Odds(NamedTuple):
     def at(self, values: np.ndarray, classes: int, threads: int = 1) -> np.ndarray:
         """The same from [row, pair] decision values."""
         chances = coupled(values, self.sigmoids, classes, threads)
-        return self.conceded(chances, elect(values, classes)) if self.follows_vote else chances
+        return self.conceded(chances, vote_on_values(values, classes)) if self.follows_vote else chances
 
     def conceded(self, chances: np.ndarray, winners: np.ndarray) -> np.ndarray:
         """Each row's winner meets the highest weighted probability halfway, and no class stays above."""

@@ -3,8 +3,8 @@
     minimise  Ψ = ½ βᵀKβ − targetᵀβ + Σ h(α⁺) + Σ h(α⁻),   β = α⁺ − α⁻,   0 ≤ α⁺ ≤ C⁺,   0 ≤ α⁻ ≤ C⁻
 
 with Σβ held at its starting value or, in the ν forms, Σα⁺ and Σα⁻ each held at theirs. A row's two
-multipliers are its PLUS and MINUS *sides*. Classification gives the side that a row is not on no room;
-regression uses both, and they share the row's kernel values.
+*sides*, PLUS and MINUS, are regression's α and α*, and share its kernel values. In classification a row has
+only the side of its label, so β = yα.
 """
 
 from collections.abc import Iterable
@@ -18,10 +18,10 @@ from widemargin.problem.losses import HINGE
 from widemargin.runtime.compiler import compiled
 
 PLUS, MINUS = 0, 1
-ALPHA, ROOM, COST = 0, 1, 2  # α, how far it may still rise, and C.
+ALPHA, MU, COST = 0, 1, 2  # α, the multiplier μ = C − α of its slack, and C.
 
 
-class Rules(NamedTuple):
+class Parameters(NamedTuple):
     """What all the variables of a dual share."""
 
     loss: int = HINGE
@@ -32,68 +32,74 @@ class Rules(NamedTuple):
 
 
 class Snapshot(NamedTuple):
-    """The gradients of one problem in mid-fit. Those of shrunk variables are from earlier values of β."""
+    """The residuals of one problem in mid-fit. Those of shrunk variables are from earlier values of β."""
 
-    gradient: np.ndarray
-    doubt: np.ndarray  # A bound on each one's rounding error.
+    residual: np.ndarray
+    error_bound: np.ndarray  # A bound on each one's rounding error.
     stamps: np.ndarray  # Which of `betas` each one reflects, or −1 if it is not known.
     betas: list[tuple[np.ndarray, np.ndarray]]  # As (support, its β). The last is the latest.
 
     def renumbered(self, old: np.ndarray, new: np.ndarray) -> "Snapshot":
         """Variable t was old[t], or is unknown if that is −1; support vector s becomes new[s]."""
         stamps = np.where(old < 0, -1, self.stamps[old])
-        return Snapshot(self.gradient[old], self.doubt[old], stamps, [(new[s], b) for s, b in self.betas])
+        return Snapshot(
+            self.residual[old], self.error_bound[old], stamps, [(new[s], b) for s, b in self.betas]
+        )
 
 
 @dataclass(frozen=True)
 class Dual:
-    """Any number of independent problems, end to end: problem p has variables edges[p] to edges[p + 1]."""
+    """Independent problems, end to end: problem p has variables offsets[p] to offsets[p + 1]."""
 
     rows: np.ndarray  # Each variable's row of the Gram matrix.
     target: np.ndarray
-    multipliers: np.ndarray  # [variable, side, (ALPHA, ROOM, COST)], at a feasible start.
-    edges: np.ndarray
-    rules: Rules
+    multipliers: np.ndarray  # [variable, side, (ALPHA, MU, COST)], at a feasible start.
+    offsets: np.ndarray
+    parameters: Parameters
     tolerance_scale: float = 1.0  # The gap must reach this multiple of `tol`.
     is_warm: bool = False  # Whether the start is thought to be near the solution.
-    known: Snapshot | None = None  # Of a lone problem. It saves computing the first gradient from nothing.
+    known: Snapshot | None = None  # Of a lone problem. It saves computing the first residuals from nothing.
 
     def __len__(self) -> int:
-        return len(self.edges) - 1
+        return len(self.offsets) - 1
 
     def problem(self, p: int) -> "Dual":
-        own = slice(self.edges[p], self.edges[p + 1])
-        edges = np.array([0, own.stop - own.start])
+        own = slice(self.offsets[p], self.offsets[p + 1])
+        offsets = np.array([0, own.stop - own.start])
         return replace(
-            self, rows=self.rows[own], target=self.target[own], multipliers=self.multipliers[own], edges=edges
+            self,
+            rows=self.rows[own],
+            target=self.target[own],
+            multipliers=self.multipliers[own],
+            offsets=offsets,
         )
 
     @property
     def admits_zero(self) -> bool:
         """Whether β = 0 is feasible. Without targets, only the fixed sums keep β from it."""
-        return bool(self.target.any()) or self.rules.loss != HINGE
+        return bool(self.target.any()) or self.parameters.loss != HINGE
 
     def side_sums(self) -> np.ndarray:
         """[problem, side]: Σα."""
-        return np.add.reduceat(self.multipliers[:, :, ALPHA], self.edges[:-1])
+        return np.add.reduceat(self.multipliers[:, :, ALPHA], self.offsets[:-1])
 
     def clipped_to(self, beta: np.ndarray) -> "Dual":
         """The same problems at the point of their box that is closest to `beta`, whatever its sums."""
         multipliers = self.multipliers.copy()
-        _set_nearest(multipliers, np.ascontiguousarray(beta, float), 1e-12 * (self.rules.loss == HINGE))
+        _set_nearest(multipliers, np.ascontiguousarray(beta, float), 1e-12 * (self.parameters.loss == HINGE))
         return replace(self, multipliers=multipliers, is_warm=True)
 
     def feasible_sums(self, wanted: np.ndarray) -> np.ndarray:
         """[problem, side]: sums of α that meet the constraints, and are close to those `wanted`."""
         sums = self.side_sums()
-        if self.rules.groups == 1:  # Only the difference is fixed: keep as much as both sides can match.
+        if self.parameters.groups == 1:  # Only the difference is fixed: keep as much as both sides can match.
             sums += np.maximum(0, wanted - sums).min(axis=1, keepdims=True)
         return sums
 
     def started_from(self, beta: np.ndarray) -> "Dual":
         """The same problems, started from a feasible point close to any `beta`."""
         started = self.clipped_to(beta)
-        meet_sums(started.multipliers, self.edges, self.feasible_sums(started.side_sums()))
+        meet_sums(started.multipliers, self.offsets, self.feasible_sums(started.side_sums()))
         return started
 
 
@@ -102,7 +108,7 @@ def multipliers_at_zero(plus: np.ndarray, minus: np.ndarray, is_boxed: bool = Tr
     multipliers = np.zeros((len(plus), 2, 3))
     for side, cost in (PLUS, plus), (MINUS, minus):
         multipliers[:, side, COST] = cost
-        multipliers[:, side, ROOM] = cost if is_boxed else np.where(cost > 0, np.inf, 0)
+        multipliers[:, side, MU] = cost if is_boxed else np.where(cost > 0, np.inf, 0)
     return multipliers
 
 
@@ -115,29 +121,29 @@ def _set_nearest(multipliers: np.ndarray, beta: np.ndarray, rounding: float) -> 
     """Clip β's two sides to their ranges. An α that only `rounding` keeps off its bound is put on it."""
     for t in range(len(beta)):
         for side in range(2):
-            limit = multipliers[t, side, ALPHA] + multipliers[t, side, ROOM]
+            limit = multipliers[t, side, ALPHA] + multipliers[t, side, MU]
             limit = multipliers[t, side, COST] if 0 < limit < np.inf else limit
             alpha = max(0.0, beta[t] if side == PLUS else -beta[t])
             alpha = limit if alpha >= limit * (1 - rounding) else alpha
-            multipliers[t, side, ALPHA], multipliers[t, side, ROOM] = alpha, limit - alpha
+            multipliers[t, side, ALPHA], multipliers[t, side, MU] = alpha, limit - alpha
 
 
 @compiled
-def meet_sums(multipliers: np.ndarray, edges: np.ndarray, sums: np.ndarray) -> None:
+def meet_sums(multipliers: np.ndarray, offsets: np.ndarray, sums: np.ndarray) -> None:
     """Make Σα equal sums[problem, side], moving free multipliers before those at a bound."""
     for p in range(len(sums)):
         for side in range(2):
-            own, lacking = multipliers[edges[p] : edges[p + 1]], sums[p, side]
+            own, lacking = multipliers[offsets[p] : offsets[p + 1]], sums[p, side]
             for t in range(len(own)):
                 lacking -= own[t, side, ALPHA]
             # The two sides start from opposite ends, so that they meet on the same row as late as possible.
             for visit in range(2 * len(own)):
                 t = visit % len(own) if side == PLUS else len(own) - 1 - visit % len(own)
-                alpha, room = own[t, side, ALPHA], own[t, side, ROOM]
-                if abs(lacking) > 1e-14 * sums[p, side] and (visit >= len(own) or min(alpha, room) > 0):
-                    change = min(max(lacking, -alpha), room)
-                    own[t, side, ALPHA] = own[t, side, COST] if change == room else alpha + change
-                    own[t, side, ROOM] = room - change
+                alpha, mu = own[t, side, ALPHA], own[t, side, MU]
+                if abs(lacking) > 1e-14 * sums[p, side] and (visit >= len(own) or min(alpha, mu) > 0):
+                    change = min(max(lacking, -alpha), mu)
+                    own[t, side, ALPHA] = own[t, side, COST] if change == mu else alpha + change
+                    own[t, side, MU] = mu - change
                     lacking -= change
 
 
@@ -155,17 +161,17 @@ class Reason(IntEnum):
 STOPPED_SHORT = (Reason.PRECISION, Reason.MAX_ITER, Reason.MAX_TIME)  # Of an optimum that exists.
 
 
-# One record for each problem. A side's level is the common value of its free variables' slopes: the bias.
-# `top` is the highest rising slope. `primal` is the model's objective P, or 0 if the problem is solved.
+# One record for each problem. A side's bias is the common −y∇Ψ of its free variables.
+# `m` is m(α), of the PLUS side. `primal` is the model's objective P, or 0 if the problem is solved.
 OUTCOME = np.dtype(
-    [(name, np.float64) for name in ("objective", "gap", "plus_level", "minus_level", "top", "primal")]
+    [(name, np.float64) for name in ("objective", "gap", "plus_bias", "minus_bias", "m", "primal")]
     + [(name, np.intp) for name in ("steps", "reason")]
 )
 
 
 class Solution(NamedTuple):
     multipliers: np.ndarray
-    gradient: np.ndarray  # target − Kβ; far from the margin, only as exact as optimality requires.
+    residual: np.ndarray  # target − Kβ; far from the margin, only as exact as optimality requires.
     outcomes: np.ndarray
 
 
@@ -173,7 +179,7 @@ class Fitted(NamedTuple):
     """The models of some problems. Where a solver stopped short, that is the best one that it had passed."""
 
     beta: np.ndarray
-    gradient: np.ndarray
+    residual: np.ndarray
     outcomes: np.ndarray
     latest: np.ndarray  # The β to go on from. It is `beta` itself if no solver stopped short.
 
@@ -184,7 +190,7 @@ class Coefficients(NamedTuple):
     problem: np.ndarray
     member: np.ndarray  # The number of the distinct row.
     beta: np.ndarray
-    bound: np.ndarray  # Of |β|, if copies of the row are to be filled one by one; else NaN.
+    bound: np.ndarray  # Of |β|, if duplicates of the row are to be filled one by one; else NaN.
 
     def taken(self, which: np.ndarray | slice) -> "Coefficients":
         return Coefficients(*(array[which] for array in self))
@@ -197,8 +203,8 @@ class Coefficients(NamedTuple):
         """Those of these problems. They must be sorted by problem."""
         return self.taken(slice(*np.searchsorted(self.problem, [batch.start, batch.stop])))
 
-    def variables(self, batch: slice, members: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    def variables(self, batch: slice, members: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """Each one's place among the variables of its batch, whose `members` ascend within each problem."""
         width = members.max() + 1
-        keys = np.repeat(np.arange(batch.start, batch.stop), np.diff(edges)) * width + members
+        keys = np.repeat(np.arange(batch.start, batch.stop), np.diff(offsets)) * width + members
         return np.searchsorted(keys, self.problem * width + self.member)

@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from widemargin.problem.dual import Dual, Rules, meet_sums, multipliers_at_zero
+from widemargin.problem.dual import Dual, Parameters, meet_sums, multipliers_at_zero
 from widemargin.problem.losses import LEAST_C, LOSSES, MOST_C
 
 # Deviations from the median beyond this multiple of the usual one are clipped in the targets' spread. Real
@@ -21,10 +21,10 @@ class Examples(NamedTuple):
     rows: np.ndarray
     y: np.ndarray
     weights: np.ndarray
-    edges: np.ndarray
+    offsets: np.ndarray
 
     def sums(self, values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(values, self.edges[:-1])
+        return np.add.reduceat(values, self.offsets[:-1])
 
     def by_label(self, costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's cost on its own side, and none on the other."""
@@ -45,7 +45,7 @@ def target_spread(y: np.ndarray, weights: np.ndarray) -> float:
 
 
 def _with_sums(dual: Dual, plus: np.ndarray, minus: np.ndarray) -> Dual:
-    meet_sums(dual.multipliers, dual.edges, np.column_stack([plus, minus]))
+    meet_sums(dual.multipliers, dual.offsets, np.column_stack([plus, minus]))
     return dual
 
 
@@ -67,7 +67,7 @@ class Formulation(ABC):
         return 1.0
 
     def biases(self, outcomes: np.ndarray, tol: float) -> np.ndarray:
-        return (outcomes["plus_level"] + outcomes["minus_level"]) / 2 / self.margins(outcomes)
+        return (outcomes["plus_bias"] + outcomes["minus_bias"]) / 2 / self.margins(outcomes)
 
     def margins(self, outcomes: np.ndarray) -> np.ndarray:
         """What each problem's β and bias are divided by."""
@@ -96,7 +96,9 @@ class SoftMargin(Formulation):
     def dual(self, examples: Examples) -> Dual:
         loss = LOSSES[self.loss]
         multipliers = multipliers_at_zero(*examples.by_label(self.C * examples.weights), loss.is_boxed)
-        return Dual(examples.rows, self.targets(examples), multipliers, examples.edges, Rules(loss.code))
+        return Dual(
+            examples.rows, self.targets(examples), multipliers, examples.offsets, Parameters(loss.code)
+        )
 
 
 class Rescaled(Formulation):
@@ -108,7 +110,7 @@ class Rescaled(Formulation):
         return np.zeros(len(examples.y))
 
     def margins(self, outcomes: np.ndarray) -> np.ndarray:
-        r = (outcomes["minus_level"] - outcomes["plus_level"]) / 2
+        r = (outcomes["minus_bias"] - outcomes["plus_bias"]) / 2
         return np.where(r > 0, r, 1.0)
 
 
@@ -120,9 +122,14 @@ class HardMargin(Rescaled):
 
     def dual(self, examples: Examples) -> Dual:
         multipliers = multipliers_at_zero(*examples.by_label(examples.weights), is_boxed=False)
-        rules, ones = Rules(groups=2, margin_cap=np.inf), np.ones(len(examples.edges) - 1)
+        parameters, ones = Parameters(groups=2, margin_cap=np.inf), np.ones(len(examples.offsets) - 1)
         dual = Dual(
-            examples.rows, self.targets(examples), multipliers, examples.edges, rules, self.TOLERANCE_SCALE
+            examples.rows,
+            self.targets(examples),
+            multipliers,
+            examples.offsets,
+            parameters,
+            self.TOLERANCE_SCALE,
         )
         return _with_sums(dual, ones, ones)
 
@@ -158,8 +165,8 @@ class NuSVC(Rescaled):
             examples.rows,
             self.targets(examples),
             multipliers,
-            examples.edges,
-            Rules(groups=2, margin_cap=1.0),
+            examples.offsets,
+            Parameters(groups=2, margin_cap=1.0),
         )
         half = np.minimum(
             self.nu * examples.sums(examples.weights) / 2, np.minimum(*map(examples.sums, sides))
@@ -182,13 +189,13 @@ class EpsilonSVR(Regression):
     def dual(self, examples: Examples) -> Dual:
         multipliers = multipliers_at_zero(self.C * examples.weights, self.C * examples.weights)
         return Dual(
-            examples.rows, examples.y, multipliers, examples.edges, Rules(epsilon=float(self.epsilon))
+            examples.rows, examples.y, multipliers, examples.offsets, Parameters(epsilon=float(self.epsilon))
         )
 
 
 @dataclass(frozen=True)
 class NuSVR(Regression):
-    """ν-SVR: the tube leaves a share ν of the rows outside. Its ε is half the levels' distance."""
+    """ν-SVR: the tube leaves a share ν of the rows outside. Its ε is half the biases' difference."""
 
     C: float = 1.0
     nu: float = 0.5
@@ -196,7 +203,11 @@ class NuSVR(Regression):
     def dual(self, examples: Examples) -> Dual:
         costs = self.C * examples.weights
         dual = Dual(
-            examples.rows, examples.y, multipliers_at_zero(costs, costs), examples.edges, Rules(groups=2)
+            examples.rows,
+            examples.y,
+            multipliers_at_zero(costs, costs),
+            examples.offsets,
+            Parameters(groups=2),
         )
         half = self.nu * examples.sums(costs) / 2
         return _with_sums(dual, half, half)
@@ -218,7 +229,9 @@ class OneClass(Formulation):
     def dual(self, examples: Examples) -> Dual:
         zeros, total = np.zeros(len(examples.rows)), self.nu * examples.sums(examples.weights)
         multipliers = multipliers_at_zero(examples.weights, zeros)
-        dual = Dual(examples.rows, zeros, multipliers, examples.edges, Rules(), 1 - self.MOST_CLEARANCE)
+        dual = Dual(
+            examples.rows, zeros, multipliers, examples.offsets, Parameters(), 1 - self.MOST_CLEARANCE
+        )
         return _with_sums(dual, total, 0 * total)
 
     def biases(self, outcomes: np.ndarray, tol: float) -> np.ndarray:
@@ -226,16 +239,16 @@ class OneClass(Formulation):
 
         Only rows with α at its bound are then outliers, and those are at most a share ν.
         """
-        level = outcomes["plus_level"]
+        level = outcomes["plus_bias"]
         clearance = np.maximum(self._clearance(outcomes, tol), self.LAST_DIGITS * abs(level))
-        return outcomes["top"].clip(level, level + tol) + clearance
+        return outcomes["m"].clip(level, level + tol) + clearance
 
     def gaps(self, outcomes: np.ndarray, tol: float) -> np.ndarray:
         return outcomes["gap"] + self._clearance(outcomes, tol) * (outcomes["gap"] > 0)
 
     def _clearance(self, outcomes: np.ndarray, tol: float) -> np.ndarray:
         """More than rounding can move a value in prediction."""
-        return np.clip(1e-10 * abs(outcomes["plus_level"]), 1e-5 * tol, self.MOST_CLEARANCE * tol)
+        return np.clip(1e-10 * abs(outcomes["plus_bias"]), 1e-5 * tol, self.MOST_CLEARANCE * tol)
 
 
 def c_svc(C: float, loss: str = "hinge") -> Formulation:

@@ -1,6 +1,6 @@
 """The losses. Each is a separable term of the dual, Ψ = ½ βᵀKβ − targetᵀβ + Σ h(α).
 
-The −α of the hinge and of its square is carried by the target. `room` is C − α, which is kept on its own
+The −α of the hinge and of its square is carried by the target. `mu` is C − α, which is kept on its own
 because the subtraction loses the digits that the logistic loss needs.
 """
 
@@ -46,38 +46,38 @@ def log_share(amount: float, C: float) -> float:
 
 
 @inner
-def penalty(loss: int, epsilon: float, alpha: float, room: float, C: float) -> float:
+def penalty(loss: int, epsilon: float, alpha: float, mu: float, C: float) -> float:
     """h(α). In regression, ε is the hinge's slope."""
     if loss == HINGE:
         return epsilon * alpha
     if loss == SQUARED_HINGE:
         return alpha * alpha / (4 * C)
-    return alpha * log_share(alpha, C) + (room * log_share(room, C) if loss == LOGISTIC else -alpha)
+    return alpha * log_share(alpha, C) + (mu * log_share(mu, C) if loss == LOGISTIC else -alpha)
 
 
 @inner
-def penalty_slope(loss: int, epsilon: float, alpha: float, room: float, C: float) -> float:
+def penalty_slope(loss: int, epsilon: float, alpha: float, mu: float, C: float) -> float:
     """h′(α)."""
     if loss == HINGE:
         return epsilon
     if loss == SQUARED_HINGE:
         return alpha / (2 * C)
-    return log_share(alpha, C) - (log_share(room, C) if loss == LOGISTIC else 0.0)
+    return log_share(alpha, C) - (log_share(mu, C) if loss == LOGISTIC else 0.0)
 
 
 @inner
-def penalty_curvature(loss: int, alpha: float, room: float, C: float) -> float:
+def penalty_curvature(loss: int, alpha: float, mu: float, C: float) -> float:
     """h″(α)."""
     if loss == HINGE:
         return 0.0
     if loss == SQUARED_HINGE:
         return 1 / (2 * C)
-    return 1 / max(alpha, NEGLIGIBLE * C) + (1 / max(room, NEGLIGIBLE * C) if loss == LOGISTIC else 0.0)
+    return 1 / max(alpha, NEGLIGIBLE * C) + (1 / max(mu, NEGLIGIBLE * C) if loss == LOGISTIC else 0.0)
 
 
 @inner
 def multiplier_at(loss: int, z: float, C: float) -> tuple[float, float]:
-    """(α, room) at the optimum, for a row with margin z: α = −C loss′(z). Not for the hinge."""
+    """(α, μ) at the optimum, for a row with margin z: α = −C loss′(z). Not for the hinge."""
     if loss == SQUARED_HINGE:
         return 2 * C * max(0.0, 1 - z), np.inf
     odds = math.exp(min(max(-z, -LONGEST_MARGIN), LONGEST_MARGIN))

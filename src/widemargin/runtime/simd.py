@@ -437,7 +437,7 @@ def square_starts(typing: Any, matrix: Any, index: Any, first: Any) -> Any:
 
 
 @intrinsic
-def take_ticket(typing: Any, counter: Any) -> Any:
+def fetch_and_increment(typing: Any, counter: Any) -> Any:
     """counter[0]++, atomically: how threads share out work."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

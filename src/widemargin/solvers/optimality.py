@@ -1,16 +1,19 @@
-"""The KKT conditions.
+"""The KKT conditions, as in Fan, Chen and Lin (2005).
 
-With g = target − Kβ, raising β_t lowers Ψ at the rate g_t + up_t, and lowering it raises Ψ at the rate
-g_t + down_t. The offsets hold h′, and are −∞ and +∞ where a bound forbids the move. A pair step gains when
-one variable's rising slope exceeds another's falling slope, so the *KKT gap*, the highest rising slope less
-the lowest falling one, is at most zero exactly at the optimum.
+The *residual* is r = target − Kβ. I_up holds the variables whose β may rise, and I_low those that may fall.
+Their −y∇Ψ is r_t + up_t and r_t + low_t: the *KKT terms* `up` and `low` hold ∓h′(α), and are −∞ outside I_up
+and +∞ outside I_low. With
+
+    m(α) = max (r + up),   M(α) = min (r + low)
+
+a pair step gains exactly when m > M. So the *KKT gap* m − M is at most zero exactly at the optimum.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.problem.dual import ALPHA, COST, MINUS, OUTCOME, PLUS, ROOM, Dual, Rules
+from widemargin.problem.dual import ALPHA, COST, MINUS, MU, OUTCOME, PLUS, Dual, Parameters
 from widemargin.problem.losses import NEGLIGIBLE, is_logarithmic, penalty, penalty_slope
 from widemargin.runtime.compiler import compiled, inner
 from widemargin.runtime.simd import aligned, filled, lanes, largest, load, maximum, whole_vectors
@@ -22,15 +25,15 @@ class Variables(NamedTuple):
     """All but `multipliers` are padded to whole vectors, with variables that cannot move."""
 
     multipliers: np.ndarray
-    gradient: np.ndarray
+    residual: np.ndarray
     up: np.ndarray  # [group, variable]
-    down: np.ndarray
+    low: np.ndarray
 
 
 @inner
-def moving_side(multipliers: np.ndarray, rules: Rules, group: int, t: int, direction: float) -> int:
+def moving_side(multipliers: np.ndarray, parameters: Parameters, group: int, t: int, direction: float) -> int:
     """The side that a move of β changes: the group's own or, with one group, first the one that shrinks."""
-    if rules.groups == 2:
+    if parameters.groups == 2:
         return group
     shrinking = MINUS if direction == RISE else PLUS
     return shrinking if multipliers[t, shrinking, ALPHA] > 0 else 1 - shrinking
@@ -44,97 +47,99 @@ def sign_of(side: int) -> float:
 @inner
 def reach(multipliers: np.ndarray, t: int, side: int, direction: float) -> float:
     """How far β can go in this direction by moving this side."""
-    return multipliers[t, side, ROOM if direction == sign_of(side) else ALPHA]
+    return multipliers[t, side, MU if direction == sign_of(side) else ALPHA]
 
 
 @inner
-def offset(multipliers: np.ndarray, rules: Rules, group: int, t: int, direction: float) -> float:
-    side = moving_side(multipliers, rules, group, t, direction)
-    alpha, room, C = multipliers[t, side, ALPHA], multipliers[t, side, ROOM], multipliers[t, side, COST]
-    least = NEGLIGIBLE * C if is_logarithmic(rules.loss) else 0.0
+def kkt_term(multipliers: np.ndarray, parameters: Parameters, group: int, t: int, direction: float) -> float:
+    side = moving_side(multipliers, parameters, group, t, direction)
+    alpha, mu, C = multipliers[t, side, ALPHA], multipliers[t, side, MU], multipliers[t, side, COST]
+    least = NEGLIGIBLE * C if is_logarithmic(parameters.loss) else 0.0
     if reach(multipliers, t, side, direction) <= least:
         return -direction * np.inf
-    return -sign_of(side) * penalty_slope(rules.loss, rules.epsilon, alpha, room, C)
+    return -sign_of(side) * penalty_slope(parameters.loss, parameters.epsilon, alpha, mu, C)
 
 
 @compiled
-def set_offsets(variables: Variables, rules: Rules, members: np.ndarray) -> None:
-    """Give position k the offsets of variable members[k]."""
-    for group in range(rules.groups):
-        up, down = variables.up[group], variables.down[group]
+def set_kkt_terms(variables: Variables, parameters: Parameters, members: np.ndarray) -> None:
+    """Give position k the KKT terms of variable members[k]."""
+    for group in range(parameters.groups):
+        up, low = variables.up[group], variables.low[group]
         for k in range(len(members)):
-            up[k] = offset(variables.multipliers, rules, group, members[k], RISE)
-            down[k] = offset(variables.multipliers, rules, group, members[k], FALL)
+            up[k] = kkt_term(variables.multipliers, parameters, group, members[k], RISE)
+            low[k] = kkt_term(variables.multipliers, parameters, group, members[k], FALL)
         for k in range(len(members), len(up)):
-            up[k], down[k] = -np.inf, np.inf
+            up[k], low[k] = -np.inf, np.inf
 
 
 @compiled
-def extremes(gradient: np.ndarray, up: np.ndarray, down: np.ndarray) -> tuple[float, float]:
-    """The highest rising slope and the lowest falling slope."""
-    top = bottom = filled(gradient, -np.inf)
-    for t in range(0, len(gradient), lanes(gradient)):
-        g = load(gradient, t)
-        top, bottom = maximum(g + load(up, t), top), maximum(0.0 - g - load(down, t), bottom)
-    return largest(top), -largest(bottom)
+def extremes(residual: np.ndarray, up: np.ndarray, low: np.ndarray) -> tuple[float, float]:
+    """m(α) and M(α)."""
+    m = M = filled(residual, -np.inf)
+    for t in range(0, len(residual), lanes(residual)):
+        g = load(residual, t)
+        m, M = maximum(g + load(up, t), m), maximum(0.0 - g - load(low, t), M)
+    return largest(m), -largest(M)
 
 
 @inner
-def middle(top: float, bottom: float) -> float:
+def middle(m: float, M: float) -> float:
     """The middle of the interval that the KKT conditions allow the bias, or its one finite end."""
-    if top == -np.inf:
-        return bottom if bottom < np.inf else 0.0
-    return top if bottom == np.inf else (top + bottom) / 2
+    if m == -np.inf:
+        return M if np.inf > M else 0.0
+    return m if np.inf == M else (m + M) / 2
 
 
 @compiled
-def gap_and_goal(variables: Variables, rules: Rules, tol: float) -> tuple[float, float]:
+def gap_and_goal(variables: Variables, parameters: Parameters, tol: float) -> tuple[float, float]:
     """The KKT gap, and what it must fall to."""
     gap, margin = -np.inf, 0.0
-    for group in range(rules.groups):
-        top, bottom = extremes(variables.gradient, variables.up[group], variables.down[group])
-        gap, margin = max(gap, top - bottom), margin - sign_of(group) * middle(top, bottom) / 2
-    if rules.margin_cap > 0:
-        tol *= max(0.0, min(margin - max(gap, 0.0) / 2, rules.margin_cap))
+    for group in range(parameters.groups):
+        m, M = extremes(variables.residual, variables.up[group], variables.low[group])
+        gap, margin = max(gap, m - M), margin - sign_of(group) * middle(m, M) / 2
+    if parameters.margin_cap > 0:
+        tol *= max(0.0, min(margin - max(gap, 0.0) / 2, parameters.margin_cap))
     return gap, tol
 
 
 @compiled
-def summarise(variables: Variables, target: np.ndarray, rules: Rules, outcomes: np.ndarray, p: int) -> None:
-    """Record Ψ, the gap and each group's level: the mean slope of its free variables, if it has any."""
-    multipliers, gradient, outcome = variables.multipliers, variables.gradient, outcomes[p]
+def summarise(
+    variables: Variables, target: np.ndarray, parameters: Parameters, outcomes: np.ndarray, p: int
+) -> None:
+    """Record Ψ, the gap and each group's bias: the mean −y∇Ψ of its free variables, if it has any."""
+    multipliers, residual, outcome = variables.multipliers, variables.residual, outcomes[p]
     objective = gap = 0.0
     for t in range(len(multipliers)):
         for side in range(2):
-            alpha, room, C = (
+            alpha, mu, C = (
                 multipliers[t, side, ALPHA],
-                multipliers[t, side, ROOM],
+                multipliers[t, side, MU],
                 multipliers[t, side, COST],
             )
             if alpha > 0:
-                objective += penalty(rules.loss, rules.epsilon, alpha, room, C)
-                objective -= sign_of(side) * alpha * (target[t] + gradient[t]) / 2
-    for group in range(rules.groups):
-        up, down = variables.up[group], variables.down[group]
-        top, bottom = extremes(gradient, up, down)
+                objective += penalty(parameters.loss, parameters.epsilon, alpha, mu, C)
+                objective -= sign_of(side) * alpha * (target[t] + residual[t]) / 2
+    for group in range(parameters.groups):
+        up, low = variables.up[group], variables.low[group]
+        m, M = extremes(residual, up, low)
         free, slopes = 0, 0.0
         for t in range(len(multipliers)):
-            if up[t] == down[t]:
-                free, slopes = free + 1, slopes + gradient[t] + up[t]
-        outcome.minus_level = slopes / free if free else middle(top, bottom)
+            if up[t] == low[t]:
+                free, slopes = free + 1, slopes + residual[t] + up[t]
+        outcome.minus_bias = slopes / free if free else middle(m, M)
         if group == PLUS:
-            outcome.plus_level, outcome.top = outcome.minus_level, top
-        gap = max(gap, top - bottom)
+            outcome.plus_bias, outcome.m = outcome.minus_bias, m
+        gap = max(gap, m - M)
     outcome.objective, outcome.gap, outcome.primal = objective, gap, 0.0
 
 
-def outcome_at(dual: Dual, multipliers: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+def outcome_at(dual: Dual, multipliers: np.ndarray, residual: np.ndarray) -> np.ndarray:
     """`summarise` for a lone problem at any point."""
-    groups, length = dual.rules.groups, whole_vectors(len(gradient), float)
+    groups, length = dual.parameters.groups, whole_vectors(len(residual), float)
     vectors = aligned((1 + 2 * groups) * length, float).reshape(-1, length)
-    vectors[0, : len(gradient)], vectors[0, len(gradient) :] = gradient, 0
+    vectors[0, : len(residual)], vectors[0, len(residual) :] = residual, 0
     variables = Variables(multipliers, vectors[0], vectors[1 : 1 + groups], vectors[1 + groups :])
-    set_offsets(variables, dual.rules, np.arange(len(gradient)))
+    set_kkt_terms(variables, dual.parameters, np.arange(len(residual)))
     outcomes = np.zeros(1, OUTCOME)
-    summarise(variables, dual.target, dual.rules, outcomes, 0)
+    summarise(variables, dual.target, dual.parameters, outcomes, 0)
     return outcomes

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from widemargin.gram.matrix import Gram
-from widemargin.problem.dual import ALPHA, COST, MINUS, PLUS, ROOM, Dual, Reason, Solution
+from widemargin.problem.dual import ALPHA, COST, MINUS, MU, PLUS, Dual, Reason, Solution
 from widemargin.problem.losses import HINGE
 from widemargin.solvers.control import Monitor, Options
 from widemargin.solvers.optimality import outcome_at
@@ -77,9 +77,9 @@ def solve_platt(
     gram: Gram, dual: Dual, tol: float, options: Options, monitor: Monitor, threads: int
 ) -> Solution:
     """Solve a C-SVC problem, or a hard margin that is known to exist. Sweeps are in the caller's order."""
-    if dual.rules.loss != HINGE:
+    if dual.parameters.loss != HINGE:
         raise ValueError("solver='platt' is the textbook's algorithm, for loss='hinge'. Use solver='block'.")
-    is_hard, order = dual.rules.groups == 2, np.argsort(dual.rows)
+    is_hard, order = dual.parameters.groups == 2, np.argsort(dual.rows)
     rows, multipliers = dual.rows[order], dual.multipliers.copy()
     side = np.where(multipliers[order, PLUS, COST] > 0, PLUS, MINUS)
     C = multipliers[order, side, COST]
@@ -108,9 +108,9 @@ def solve_platt(
     # The hard margin's dual has Σα = 1 in each class.
     scale = (platt.rows.alpha.sum() / 2 or 1.0) if is_hard else 1.0
     multipliers[order, side, ALPHA] = platt.rows.alpha / scale
-    multipliers[order, side, ROOM] = C - platt.rows.alpha
-    gradient = dual.target.copy()
-    gradient[order] -= (platt.rows.E + platt.rows.y - platt.b) / scale
-    solution = Solution(multipliers, gradient, outcome_at(dual, multipliers, gradient))
+    multipliers[order, side, MU] = C - platt.rows.alpha
+    residual = dual.target.copy()
+    residual[order] -= (platt.rows.E + platt.rows.y - platt.b) / scale
+    solution = Solution(multipliers, residual, outcome_at(dual, multipliers, residual))
     solution.outcomes["steps"], solution.outcomes["reason"] = steps, reason
     return solution

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from widemargin.problem.dual import ALPHA, COST, ROOM, Rules
+from widemargin.problem.dual import ALPHA, COST, MU, Parameters
 from widemargin.problem.losses import HINGE, is_logarithmic, penalty_curvature, penalty_slope
 from widemargin.runtime.compiler import inner
 from widemargin.solvers.optimality import FALL, RISE, moving_side, reach, sign_of
@@ -21,46 +21,46 @@ def clipped_step(slope: float, eta: float, low: float, high: float) -> float:
 def move(multipliers: np.ndarray, t: int, side: int, change: float) -> None:
     """β_t += change. The smaller of α and C − α keeps its digits, so bounds are met exactly."""
     alpha = multipliers[t, side, ALPHA] + sign_of(side) * change
-    room = multipliers[t, side, ROOM] - sign_of(side) * change
-    if min(alpha, room) < 1e-14 * abs(change):  # Only rounding kept it off the bound.
-        alpha, room = (0.0, room) if alpha < room else (alpha, 0.0)
-    if room < alpha:
-        alpha = multipliers[t, side, COST] - room
-    elif room < np.inf:
-        room = multipliers[t, side, COST] - alpha
-    multipliers[t, side, ALPHA], multipliers[t, side, ROOM] = alpha, room
+    mu = multipliers[t, side, MU] - sign_of(side) * change
+    if min(alpha, mu) < 1e-14 * abs(change):  # Only rounding kept it off the bound.
+        alpha, mu = (0.0, mu) if alpha < mu else (alpha, 0.0)
+    if mu < alpha:
+        alpha = multipliers[t, side, COST] - mu
+    elif mu < np.inf:
+        mu = multipliers[t, side, COST] - alpha
+    multipliers[t, side, ALPHA], multipliers[t, side, MU] = alpha, mu
 
 
 @inner
 def penalty_after(
-    multipliers: np.ndarray, rules: Rules, t: int, side: int, change: float
+    multipliers: np.ndarray, parameters: Parameters, t: int, side: int, change: float
 ) -> tuple[float, float]:
     """h's first and second derivatives with respect to β_t, after a change."""
     alpha = multipliers[t, side, ALPHA] + sign_of(side) * change
-    room, C = multipliers[t, side, ROOM] - sign_of(side) * change, multipliers[t, side, COST]
-    slope = sign_of(side) * penalty_slope(rules.loss, rules.epsilon, alpha, room, C)
-    return slope, penalty_curvature(rules.loss, alpha, room, C)
+    mu, C = multipliers[t, side, MU] - sign_of(side) * change, multipliers[t, side, COST]
+    slope = sign_of(side) * penalty_slope(parameters.loss, parameters.epsilon, alpha, mu, C)
+    return slope, penalty_curvature(parameters.loss, alpha, mu, C)
 
 
 @inner
 def pair_step(
-    multipliers: np.ndarray, rules: Rules, group: int, i: int, j: int, slope: float, eta: float
+    multipliers: np.ndarray, parameters: Parameters, group: int, i: int, j: int, slope: float, eta: float
 ) -> float:
     """Take the step and return it. `slope` is −dΨ/dΔ at the start, and η = K_ii + K_jj − 2K_ij."""
     side_i, side_j = (
-        moving_side(multipliers, rules, group, i, RISE),
-        moving_side(multipliers, rules, group, j, FALL),
+        moving_side(multipliers, parameters, group, i, RISE),
+        moving_side(multipliers, parameters, group, j, FALL),
     )
     high = min(reach(multipliers, i, side_i, RISE), reach(multipliers, j, side_j, FALL))
-    if rules.loss == HINGE:
+    if parameters.loss == HINGE:
         step = clipped_step(slope, eta, 0.0, high)
     else:  # Newton's method inside a bracket. With the squared hinge its first step is exact.
-        if is_logarithmic(rules.loss):
+        if is_logarithmic(parameters.loss):
             high *= 1 - 1e-12
         low = step = start = 0.0
         for trial in range(60):
-            slope_i, curvature_i = penalty_after(multipliers, rules, i, side_i, step)
-            slope_j, curvature_j = penalty_after(multipliers, rules, j, side_j, -step)
+            slope_i, curvature_i = penalty_after(multipliers, parameters, i, side_i, step)
+            slope_j, curvature_j = penalty_after(multipliers, parameters, j, side_j, -step)
             if trial == 0:
                 start = slope + slope_i - slope_j
             remaining = start - eta * step - slope_i + slope_j

@@ -76,17 +76,17 @@ class Fit(NamedTuple):
 
 @compiled
 def _deal(
-    alphas: np.ndarray, bounds: np.ndarray, totals: np.ndarray, edges: np.ndarray, out: np.ndarray
+    alphas: np.ndarray, bounds: np.ndarray, totals: np.ndarray, offsets: np.ndarray, out: np.ndarray
 ) -> None:
-    """Replace the weights of each row's copies in `out` by their parts of its α.
+    """Replace the weights of each row's duplicates in `out` by their parts of its α.
 
-    Below a bound, copies fill up in turn, for the fewest support vectors. Otherwise they share by weight. The
+    Below a bound, they fill up in turn, for the fewest support vectors. Otherwise they share by weight. The
     largest part takes what rounding leaves over, since the sum is what the solver verified.
     """
     for row in range(len(alphas)):
-        alpha, dealt, largest = alphas[row], 0.0, edges[row]
+        alpha, dealt, largest = alphas[row], 0.0, offsets[row]
         rate = (bounds[row] if alpha < bounds[row] else alpha) / totals[row]
-        for copy in range(edges[row], edges[row + 1]):
+        for copy in range(offsets[row], offsets[row + 1]):
             left = alpha - dealt
             if alpha < bounds[row] and left < rate * out[copy]:
                 out[copy] = left if left > 1e-15 * alpha else 0.0
@@ -97,12 +97,12 @@ def _deal(
         out[largest] += alpha - dealt
 
 
-def _share_among_copies(data: TrainingSet, merged: Coefficients) -> Coefficients:
+def _share_among_duplicates(data: TrainingSet, merged: Coefficients) -> Coefficients:
     """The same by the caller's rows."""
-    if len(data.rows) == len(data.copies.order):
+    if len(data.rows) == len(data.duplicates.order):
         return merged._replace(member=data.rows[merged.member])
-    counts = np.diff(data.copies.edges)[merged.member]
-    rows = data.copies.order[spans(data.copies.edges[merged.member], counts)]
+    counts = np.diff(data.duplicates.offsets)[merged.member]
+    rows = data.duplicates.order[spans(data.duplicates.offsets[merged.member], counts)]
     alphas = data.row_weights[rows].astype(float, copy=False)
     _deal(abs(merged.beta), merged.bound, data.weights[merged.member], np.append(0, counts.cumsum()), alphas)
     each = merged.taken(np.repeat(np.arange(len(counts)), counts))
@@ -116,7 +116,7 @@ def _lay_out(
     data, classes, n = problems.data, len(problems.counts), row_count(problems.data.X)
     label, pieces = np.full(n, classes, np.min_scalar_type(classes)), []
     for first in range(0, len(merged.beta), ENTRIES_AT_ONCE):
-        problem, rows, beta, _ = _share_among_copies(
+        problem, rows, beta, _ = _share_among_duplicates(
             data, merged.taken(slice(first, first + ENTRIES_AT_ONCE))
         )
         own = row = np.zeros(len(rows), np.intp)

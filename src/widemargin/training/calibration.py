@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from widemargin.gram.matrix import take_rows
-from widemargin.model.multiclass import class_pairs, elect
+from widemargin.model.multiclass import class_pairs, vote_on_values
 from widemargin.model.probabilities import Odds, coupled
 from widemargin.problem.dual import Fitted
 from widemargin.problem.formulations import Examples, Formulation
@@ -53,7 +53,7 @@ class OddsCalibration:
         first, second = class_pairs(self.classes)
         self.class_weights = class_weights
         factors = np.ones(self.classes) if class_weights is None else class_weights
-        self.offsets = np.log(factors[first] / factors[second])  # Weighted odds are then even at f = 0.
+        self.even_B = np.log(factors[first] / factors[second])  # Weighted odds are then even at f = 0.
         self._draw_sample()
 
     def _draw_sample(self) -> None:
@@ -81,16 +81,16 @@ class OddsCalibration:
         rows, values, own_counts = members[variables], values[folds, variables], counts[folds, variables]
         # Class weights are left out, so that the probabilities stay true to the classes' frequencies.
         weights = self.weights[rows] * own_counts / counts.sum(axis=0)[variables]
-        scored = Examples(rows, examples.y[variables], weights, np.searchsorted(variables, examples.edges))
-        sigmoids = fit_sigmoids(values, fitted[variables], scored, own_counts, self.offsets[batch])
+        scored = Examples(rows, examples.y[variables], weights, np.searchsorted(variables, examples.offsets))
+        sigmoids = fit_sigmoids(values, fitted[variables], scored, own_counts, self.even_B[batch])
 
         samples = self.sample_at[folds, rows]
         drawn = np.flatnonzero(samples >= 0)
-        pairs = batch.start + np.searchsorted(scored.edges, drawn, "right") - 1
+        pairs = batch.start + np.searchsorted(scored.offsets, drawn, "right") - 1
         return HeldOut(batch, sigmoids, samples[drawn], pairs, values[drawn])
 
     def completed(self, fit: Fit, parts: Sequence[HeldOut], data: TrainingSet, threads: int) -> Fit:
-        sigmoids = np.empty((len(self.offsets), 2))
+        sigmoids = np.empty((len(self.even_B), 2))
         for part in parts:
             sigmoids[part.batch] = part.sigmoids
         if not len(self.sample_rows):
@@ -112,7 +112,7 @@ class OddsCalibration:
 
         Coupling flattens the probabilities, since each pair that a row is in neither class of adds noise.
         """
-        pivots = np.column_stack([0 * self.offsets, self.offsets])
+        pivots = np.column_stack([0 * self.even_B, self.even_B])
 
         def steeper(steps: float) -> np.ndarray:
             return pivots + SHARPNESS_STEP**steps * (sigmoids - pivots)
@@ -127,13 +127,13 @@ class OddsCalibration:
         truth, costs = self.labels[self.sample_rows], self.sample_weights
         costs = costs if self.class_weights is None else costs * self.class_weights[truth]
         is_right = odds.labels(odds.at(fitted, self.classes, threads)) == truth
-        changes = costs * ((elect(fitted, self.classes) == truth) * 1.0 - is_right)
+        changes = costs * ((vote_on_values(fitted, self.classes) == truth) * 1.0 - is_right)
         counts = np.maximum(1, self.folds.counts[self.sample_folds, self.sample_rows])
         is_material = changes.sum() > LEAST_HARM * costs.sum()
         if not (is_material and errs_more(changes, counts, np.array([0, len(truth)]))[0]):
             return False
         chances = odds.at(held, self.classes, threads)
-        conceded = odds.conceded(chances, elect(held, self.classes))
+        conceded = odds.conceded(chances, vote_on_values(held, self.classes))
         return self._loss(conceded) < (1 + PRICE_OF_LABELS) * self._loss(chances)
 
 

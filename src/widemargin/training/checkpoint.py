@@ -26,8 +26,8 @@ from widemargin.problem.formulations import Formulation
 from widemargin.runtime.arrays import check_members, read_array
 from widemargin.runtime.atomic import atomic_open
 from widemargin.solvers.control import Options
-from widemargin.solvers.smo import OnRound
-from widemargin.solvers.state import State
+from widemargin.solvers.smo.loop import OnRound
+from widemargin.solvers.smo.state import State
 from widemargin.training.data import TrainingSet
 from widemargin.training.problems import Problems
 from widemargin.training.solved import Solved
@@ -63,11 +63,11 @@ def _identity(
     class_weights: np.ndarray | None,
 ) -> dict[str, str]:
     """All that decides the optimum, under the names by which a refusal calls it."""
-    hashes = () if data.survey is None else (data.survey.hashes,)
+    hashes = () if data.statistics is None else (data.statistics.hashes,)
     kernel_words = _in_words(kernel)
     if not isinstance(kernel, Kernel) or "Weighted" in kernel_words:
         # A function's name does not say what it computes, nor does a hash say what a text holds.
-        rows = data.copies.earliest()
+        rows = data.duplicates.earliest()
         some = rows[:: 1 + len(rows) // 8]
         values = gram.matvec(rows, some, np.cos(np.arange(len(some))))
         kernel_words += f"{VALUES}{abs(values) @ (2 + np.sin(rows)):.9g}"
@@ -112,7 +112,7 @@ class Checkpoint:
         data, count = problems.data, len(problems.sizes)
         identity = _identity(formulation, kernel, gram, data, class_weights)
         # The caller's row for each distinct one, and the other way round.
-        self.rows, self.members = data.copies.earliest(), data.copies.groups(len(data.row_weights))
+        self.rows, self.members = data.duplicates.earliest(), data.duplicates.groups(len(data.row_weights))
         self.path, self.tol = os.fspath(options.checkpoint), float(options.tol)
         self.header = {"format": FORMAT, "tol": self.tol, "identity": identity}
         self.outcomes = np.zeros(count, OUTCOME)
@@ -160,9 +160,10 @@ class Checkpoint:
     def _take_over(self, archive: zipfile.ZipFile, header: dict[str, Any], rows: int) -> None:
         problems = len(self.outcomes)
         outcomes = read_array(archive, "outcomes.npy", "V")
-        self.outcomes["top"] = outcomes["plus_level"]  # The earliest files do not have it.
-        for name in outcomes.dtype.names or ():
-            self.outcomes[name] = outcomes[name]
+        for name in outcomes.dtype.names or ():  # Files of 0.1 call a bias a level, and have no m.
+            self.outcomes[name.replace("level", "bias")] = outcomes[name]
+        if "m" not in (outcomes.dtype.names or ()):
+            self.outcomes["m"] = self.outcomes["plus_bias"]
         self.old = old = Coefficients(*_vectors(archive, Coefficients._fields, "iiff"))
         fits = len(set(map(len, old))) == 1 and np.isfinite(old.beta).all()
         if not (fits and _is_within(old.problem, 0, problems) and _is_within(old.member, 0, rows)):
@@ -171,13 +172,13 @@ class Checkpoint:
             self.outcomes["reason"] = NEVER_SOLVED
         for p in dict.fromkeys(header["under way"]):
             names = [f"{p}.{k}" for k in range(6)]
-            gradient, doubt, stamps, edges, support, beta = _vectors(archive, names, "ffiiif")
-            fits = len(gradient) == len(doubt) == len(stamps) == rows and len(support) == len(beta)
-            fits = fits and p in range(problems) and 2 <= len(edges) <= rows + 2
-            if not (fits and _is_within(support, 0, rows) and _is_within(stamps, -1, len(edges) - 1)):
+            residual, error_bound, stamps, offsets, support, beta = _vectors(archive, names, "ffiiif")
+            fits = len(residual) == len(error_bound) == len(stamps) == rows and len(support) == len(beta)
+            fits = fits and p in range(problems) and 2 <= len(offsets) <= rows + 2
+            if not (fits and _is_within(support, 0, rows) and _is_within(stamps, -1, len(offsets) - 1)):
                 raise ValueError("its arrays do not fit the rows")
-            betas = [(support[first:last], beta[first:last]) for first, last in pairwise(edges)]
-            self.snapshots[p] = Snapshot(gradient, doubt, stamps, betas)
+            betas = [(support[first:last], beta[first:last]) for first, last in pairwise(offsets)]
+            self.snapshots[p] = Snapshot(residual, error_bound, stamps, betas)
 
     def _write(self, began: float) -> None:
         with self.lock:
@@ -187,8 +188,8 @@ class Checkpoint:
                 [self.old.taken(self.is_old[self.old.problem]), *self.new]
             )._asdict()
             for p, (*vectors, betas) in self.snapshots.items():
-                edges = np.cumsum([0, *(len(beta) for _, beta in betas)])
-                parts = *vectors, edges, *map(np.concatenate, zip(*betas, strict=True))
+                offsets = np.cumsum([0, *(len(beta) for _, beta in betas)])
+                parts = *vectors, offsets, *map(np.concatenate, zip(*betas, strict=True))
                 arrays |= {f"{p}.{k}": part for k, part in enumerate(parts)}
             with atomic_open(self.path) as file:
                 np.savez(file, **arrays)

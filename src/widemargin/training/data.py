@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.gram.duplicates import Copies, Survey, find_copies, survey
+from widemargin.gram.duplicates import Duplicates, RowStatistics, find_duplicates, row_statistics
 from widemargin.gram.given import FunctionGram, StoredGram, call_kernel
 from widemargin.gram.layout import SPARSE_COST
 from widemargin.gram.linear import kernel_gram
@@ -36,11 +36,11 @@ def _symmetric(K: np.ndarray) -> np.ndarray:
 
 
 class TrainingSet:
-    """The distinct rows that have any weight, sorted by class, each with the weight of all its copies.
+    """The distinct rows that have any weight, sorted by class, each with the weight of its duplicates.
 
     X is a C-ordered float64 array or a canonical float64 CSR matrix, and finite. With `is_opaque` it is only
     what a precomputed or a user's kernel reads. y holds class numbers from 0, or float targets.
-    Rows on a cluster come already `surveyed`, and X fetches the few that are asked for.
+    Rows on a cluster come already `statistics`, and X fetches the few that are asked for.
     """
 
     def __init__(
@@ -50,24 +50,24 @@ class TrainingSet:
         weights: np.ndarray | None = None,
         is_opaque: bool = False,
         threads: int = 1,
-        surveyed: Survey | None = None,
+        statistics: RowStatistics | None = None,
     ) -> None:
         self.X, self.row_weights = X, np.ones(len(y)) if weights is None else weights
-        self.survey = None if is_opaque else surveyed or survey(X, threads)
-        self.copies = find_copies(self.survey, y, np.flatnonzero(self.row_weights > 0))
-        self.rows, self.weights = self.copies.firsts, self.copies.totals(self.row_weights)
+        self.statistics = None if is_opaque else statistics or row_statistics(X, threads)
+        self.duplicates = find_duplicates(self.statistics, y, np.flatnonzero(self.row_weights > 0))
+        self.rows, self.weights = self.duplicates.firsts, self.duplicates.totals(self.row_weights)
         self.y, self.row_labels = y[self.rows], y
 
-    def equal_rows(self) -> Copies:
+    def equal_rows(self) -> Duplicates:
         """`rows` in groups that differ only in their labels."""
-        return find_copies(self.survey, np.zeros(len(self.row_weights), np.intp), self.rows)
+        return find_duplicates(self.statistics, np.zeros(len(self.row_weights), np.intp), self.rows)
 
     def scale_gamma(self) -> float:
         """1/(columns × variance of all values), each row counted by its weight."""
-        assert self.survey is not None
-        shares, means = self.weights / self.weights.sum(), self.survey.means[self.rows]
+        assert self.statistics is not None
+        shares, means = self.weights / self.weights.sum(), self.statistics.means[self.rows]
         between = self.X.shape[1] * (means - (shares * means).sum()) ** 2
-        spread = float((shares * (self.survey.deviations[self.rows] + between)).sum())
+        spread = float((shares * (self.statistics.deviations[self.rows] + between)).sum())
         return 1 / spread if spread > 1e-30 * abs(means).max() ** 2 else 1.0
 
     def gram(

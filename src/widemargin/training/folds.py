@@ -29,7 +29,7 @@ def _is_table_of_counts(data: TrainingSet) -> bool:
     if (data.weights % 1).any() or not len(data.weights) < data.weights.sum() < 2**53:
         return False
     equal = data.equal_rows()
-    has_two_labels = np.diff(equal.edges)[equal.groups(len(data.row_weights))[data.rows]] > 1
+    has_two_labels = np.diff(equal.offsets)[equal.groups(len(data.row_weights))[data.rows]] > 1
     share = np.average(has_two_labels, weights=data.weights)
     return bool(len(data.rows) < FEW_ROWS or share > SHARE_UNDER_TWO_LABELS)
 
@@ -38,7 +38,7 @@ def observations(data: TrainingSet, classes: np.ndarray) -> np.ndarray:
     """How often each distinct row was observed. `classes` gives their classes, and ascends."""
     if _is_table_of_counts(data):
         return data.weights.astype(np.int64)
-    duplicates, sizes = np.diff(data.copies.edges), np.bincount(classes)
+    duplicates, sizes = np.diff(data.duplicates.offsets), np.bincount(classes)
     factors = np.gcd.reduceat(duplicates, np.cumsum(sizes) - sizes)
     return duplicates // np.where((sizes >= MANY_ROWS) | (factors <= SMALL_FACTOR), factors, 1)[classes]
 
@@ -55,7 +55,7 @@ class Folds(NamedTuple):
 
     @staticmethod
     def deal(data: TrainingSet, classes: np.ndarray, seed: int) -> "Folds":
-        """Each class's rows go evenly round the folds. A second duplicate goes to the next, and others anywhere.
+        """Each class's rows go evenly round the folds. A second duplicate goes to the next, others anywhere.
 
         So only a row that was seen once is new to its refit, as it would be with one row left out.
         """
@@ -70,9 +70,9 @@ class Folds(NamedTuple):
 
 
 def fitted_values(formulation: Formulation, examples: Examples, fitted: Fitted) -> np.ndarray:
-    """f at each variable, read from the gradient, which the solver keeps up even where there is no weight."""
-    outcomes, sizes = fitted.outcomes, np.diff(examples.edges)
-    unbiased = (formulation.targets(examples) - fitted.gradient) / np.repeat(
+    """f at each variable, read from the residual, which the solver keeps up even where there is no weight."""
+    outcomes, sizes = fitted.outcomes, np.diff(examples.offsets)
+    unbiased = (formulation.targets(examples) - fitted.residual) / np.repeat(
         formulation.margins(outcomes), sizes
     )
     return unbiased + np.repeat(formulation.biases(outcomes, tol=0.0), sizes)
@@ -84,7 +84,7 @@ def _matched(refitted: np.ndarray, fitted: np.ndarray, kept: Examples) -> np.nda
     Where few multipliers are free, the bias jumps from fold to fold, and f grows with the number of rows.
     Neither says anything about the rows that are held out.
     """
-    sizes = np.diff(kept.edges)
+    sizes = np.diff(kept.offsets)
     shares = kept.weights / np.repeat(kept.sums(kept.weights) + 1e-300, sizes)
 
     def mean(f: np.ndarray) -> np.ndarray:
@@ -116,7 +116,7 @@ def held_out(
     threads: int,
 ) -> np.ndarray:
     """[fold, variable]: f by a model that went without these shares of the weights, wherever it did."""
-    fitted, sizes = fitted_values(formulation, examples, full), np.diff(examples.edges)
+    fitted, sizes = fitted_values(formulation, examples, full), np.diff(examples.offsets)
     if formulation.is_classification:
         options = _loosened(options, fitted, examples)
     values = np.tile(fitted, (FOLDS, 1))

@@ -57,15 +57,15 @@ class Problems:
 
     def examples(self, some: slice) -> tuple[np.ndarray, Examples]:
         """These problems' variables, as numbers of distinct rows, and the problems themselves."""
-        edges = np.append(0, np.cumsum(self.sizes[some]))
+        offsets = np.append(0, np.cumsum(self.sizes[some]))
         if not self.is_classification:
-            return np.arange(edges[1]), Examples(
-                self.data.rows, self.data.y.astype(float), self.weights, edges
+            return np.arange(offsets[1]), Examples(
+                self.data.rows, self.data.y.astype(float), self.weights, offsets
             )
         classes = np.column_stack([self.first[some], self.second[some]]).ravel()
         members = spans(self.starts[classes], self.counts[classes])
         y = np.repeat(1.0 - 2 * (np.arange(len(classes)) % 2), self.counts[classes])
-        return members, Examples(self.data.rows[members], y, self.weights[members], edges)
+        return members, Examples(self.data.rows[members], y, self.weights[members], offsets)
 
     def batches(self, gram: Gram, options: Options, among: slice) -> list[slice]:
         """Runs of problems that are solved by one call: a large one alone, small ones a moment's worth."""
@@ -80,5 +80,5 @@ class Problems:
         is_large = ~np.array([is_small(gram, size, halved) for size in distinct.tolist()])[which]
         load = load + 2 * (is_large | np.roll(is_large, 1))
         batch = np.cumsum(load).astype(np.intp)
-        edges = [0, *(np.flatnonzero(np.diff(batch)) + 1).tolist(), len(batch)]
-        return [slice(among.start + first, among.start + last) for first, last in pairwise(edges)]
+        offsets = [0, *(np.flatnonzero(np.diff(batch)) + 1).tolist(), len(batch)]
+        return [slice(among.start + first, among.start + last) for first, last in pairwise(offsets)]

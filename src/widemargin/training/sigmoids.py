@@ -38,7 +38,7 @@ def _newton(
     f: np.ndarray,
     y: np.ndarray,
     weights: np.ndarray,
-    edges: np.ndarray,
+    offsets: np.ndarray,
     sizes: np.ndarray,
     fits_B: bool,
     out: np.ndarray,
@@ -48,7 +48,7 @@ def _newton(
     `sizes[pair]` is (N₊, N₋). `out[pair]` is (A, B, cross-entropy), and holds the first B.
     """
     for p in range(len(out)):
-        own = slice(edges[p], edges[p + 1])
+        own = slice(offsets[p], offsets[p + 1])
         problem, A, B = (f[own], y[own], weights[own], sizes[p]), -2.0, out[p, 1]
         loss, dA, dB, dAA, dAB, dBB = _cross_entropy(*problem, A, B)
         for _ in range(100):
@@ -67,20 +67,22 @@ def _newton(
         out[p, 0], out[p, 1], out[p, 2] = A, B, loss
 
 
-def errs_more(changes: np.ndarray, counts: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """Whether the changes in cost between two edges add up to more than their standard deviation."""
-    return np.add.reduceat(changes, edges[:-1]) > np.sqrt(np.add.reduceat(changes**2 / counts, edges[:-1]))
+def errs_more(changes: np.ndarray, counts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Whether the changes in cost between two offsets add up to more than their standard deviation."""
+    return np.add.reduceat(changes, offsets[:-1]) > np.sqrt(
+        np.add.reduceat(changes**2 / counts, offsets[:-1])
+    )
 
 
 def fit_sigmoids(
-    values: np.ndarray, fitted: np.ndarray, examples: Examples, counts: np.ndarray, offsets: np.ndarray
+    values: np.ndarray, fitted: np.ndarray, examples: Examples, counts: np.ndarray, even_B: np.ndarray
 ) -> np.ndarray:
     """A rising sigmoid for each pair, from its examples' held-out and fitted values.
 
-    `counts` says how many observations each example stands for. With B = `offsets[pair]` the probabilities
+    `counts` says how many observations each example stands for. With B = `even_B[pair]` the probabilities
     give the SVM's own labels, and B leaves that value only where the held-out values are evidence against it.
     """
-    lengths, totals = np.diff(examples.edges), examples.sums(counts)
+    lengths, totals = np.diff(examples.offsets), examples.sums(counts)
     weights = examples.weights * np.repeat(totals / examples.sums(examples.weights), lengths)
     sizes = np.column_stack([examples.sums(side) for side in examples.by_label(counts * 1.0)])
 
@@ -93,7 +95,7 @@ def fit_sigmoids(
     def best(centres: np.ndarray, spreads: np.ndarray, B: np.ndarray, fits_B: bool) -> np.ndarray:
         out, spreads = np.column_stack([B, B, B]), spreads + LEAST_SPREAD
         standardised = (values - each(centres)) / each(spreads)
-        _newton(standardised, examples.y, weights, examples.edges, sizes, fits_B, out)
+        _newton(standardised, examples.y, weights, examples.offsets, sizes, fits_B, out)
         out[:, 0] /= spreads
         out[:, 1] -= out[:, 0] * centres
         return out
@@ -102,11 +104,11 @@ def fit_sigmoids(
     centres, zeros = mean(values), np.zeros(len(lengths))
     variances = mean((values - each(centres)) ** 2 + (fitted - each(mean(fitted))) ** 2) / 2
     free = best(centres, np.sqrt(variances), zeros, True)
-    pinned = best(zeros, np.sqrt(variances + centres**2), offsets, False)
+    pinned = best(zeros, np.sqrt(variances + centres**2), even_B, False)
 
     # Where f is not sigmoid in the odds, as on a few categories, a better likelihood can mean worse labels.
-    is_first = each(free[:, 0]) * fitted + each(free[:, 1]) < each(offsets)
-    costs = weights * np.exp(examples.y * each(offsets) / 2)
-    is_harmful = errs_more(examples.y * ((fitted > 0) * 1.0 - is_first) * costs, counts, examples.edges)
+    is_first = each(free[:, 0]) * fitted + each(free[:, 1]) < each(even_B)
+    costs = weights * np.exp(examples.y * each(even_B) / 2)
+    is_harmful = errs_more(examples.y * ((fitted > 0) * 1.0 - is_first) * costs, counts, examples.offsets)
     needed = np.maximum(EVIDENCE, PRICE_OF_LABELS * pinned[:, 2] * is_harmful)
     return np.where((pinned[:, 2] - free[:, 2] > needed)[:, None], free[:, :2], pinned[:, :2])

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.problem.dual import COST, MINUS, OUTCOME, PLUS, ROOM, Coefficients, Dual, Fitted
+from widemargin.problem.dual import COST, MINUS, MU, OUTCOME, PLUS, Coefficients, Dual, Fitted
 from widemargin.problem.losses import HINGE
 
 
@@ -46,6 +46,6 @@ class Solved(NamedTuple):
 def _nonzero_coefficients(batch: slice, members: np.ndarray, dual: Dual, beta: np.ndarray) -> Coefficients:
     found = np.flatnonzero(beta != 0)
     own = dual.multipliers[found, np.where(beta[found] > 0, PLUS, MINUS)]
-    bound = np.where((dual.rules.loss == HINGE) & (own[:, ROOM] < np.inf), own[:, COST], np.nan)
-    problem = batch.start + np.searchsorted(dual.edges, found, "right") - 1
+    bound = np.where((dual.parameters.loss == HINGE) & (own[:, MU] < np.inf), own[:, COST], np.nan)
+    problem = batch.start + np.searchsorted(dual.offsets, found, "right") - 1
     return Coefficients(problem, members[found], beta[found], bound)

@@ -89,7 +89,7 @@ def _variance_in_feature_space(gram: Gram, data: TrainingSet) -> float:
 def _refuse_contradiction(data: TrainingSet) -> None:
     """The commonest obstacle to a hard margin, which a solver may take long to find among noisy rows."""
     equal = data.equal_rows()
-    if len(starts := equal.edges[:-1][np.diff(equal.edges) > 1]):
+    if len(starts := equal.offsets[:-1][np.diff(equal.offsets) > 1]):
         first, second = sorted(equal.order[starts[0] :][:2])
         raise ValueError(
             f"The classes are not separable, so there is no hard margin: rows {first} and {second} are equal "

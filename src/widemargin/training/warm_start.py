@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from widemargin.gram.duplicates import survey
+from widemargin.gram.duplicates import row_statistics
 from widemargin.kernels import Kernel
 from widemargin.model.expansion import Model
 from widemargin.problem.dual import COST, MINUS, PLUS, Coefficients, Dual
@@ -16,7 +16,7 @@ FEWEST_AT_BOUND = 3  # Two free multipliers are often equal.
 def started(dual: Dual, earlier: Coefficients, batch: slice, members: np.ndarray) -> Dual:
     """A batch's dual, at a feasible point near the `earlier` solution, which may have had another C or ν."""
     earlier = earlier.of(batch)
-    variables = earlier.variables(batch, members, dual.edges)
+    variables = earlier.variables(batch, members, dual.offsets)
     problem, beta = earlier.problem - batch.start, earlier.beta
     at_bound = abs(beta) == earlier.bound
     follows = np.bincount(problem, at_bound) > FOLLOWING_SHARE * np.bincount(problem)
@@ -51,12 +51,12 @@ def coefficients_of(model: Model, support: np.ndarray, data: TrainingSet) -> Coe
 def _members_of(model: Model, support: np.ndarray, data: TrainingSet) -> np.ndarray:
     """Each support vector's number among the distinct rows, or −1. If it has moved, its hash finds it."""
     by_row = np.full(max(len(data.row_weights), support.max() + 1), -1)
-    by_row[data.copies.order] = np.repeat(np.arange(len(data.rows)), np.diff(data.copies.edges))
+    by_row[data.duplicates.order] = np.repeat(np.arange(len(data.rows)), np.diff(data.duplicates.offsets))
     members = by_row[support]
     own = np.repeat(np.arange(len(model.counts)), model.counts).astype(np.uint64)
     keys = (data.y if len(model.counts) > 1 else np.zeros(len(data.y))).astype(np.uint64)
-    if isinstance(model.kernel, Kernel) and data.survey is not None:
-        own, keys = own + survey(model.vectors).hashes, keys + data.survey.hashes[data.rows]
+    if isinstance(model.kernel, Kernel) and data.statistics is not None:
+        own, keys = own + row_statistics(model.vectors).hashes, keys + data.statistics.hashes[data.rows]
         order = np.argsort(keys)
         found = order[np.searchsorted(keys[order], own).clip(max=len(keys) - 1)]
         members = np.where((members >= 0) & (keys[members] == own), members, found)

@@ -66,7 +66,7 @@ class Grams:
         if not is_one_formula or gram.cost < SHARING_COST or isinstance(gram, LinearGram):
             return None
         # In the solver's own order, it reads each row of the matrix from left to right.
-        self.order = np.append(data.copies.order, np.flatnonzero(data.row_weights <= 0))
+        self.order = np.append(data.duplicates.order, np.flatnonzero(data.row_weights <= 0))
         self.sums, self.latest = _sums(leaves[0], data.X[self.order], thread_count(self.options.n_jobs)), None
         return None if self.sums is None else np.argsort(self.order)
 

@@ -7,7 +7,7 @@ import numpy as np
 from widemargin.gram.given import StoredGram
 from widemargin.gram.matrix import DOUBLE, Gram
 from widemargin.gram.tiled import TileGram
-from widemargin.model.multiclass import Pairs, poll
+from widemargin.model.multiclass import Pairs, vote
 from widemargin.problem.dual import Reason
 from widemargin.problem.formulations import Formulation
 from widemargin.runtime.threads import thread_count
@@ -46,10 +46,13 @@ class HeldOut:
             values = gram.matvec(tests, problems.data.rows[own.member], beta, DOUBLE, threads)[back] + biases
             return (values <= 0).astype(np.intp), values[:, None]
         is_used = np.bincount(own.member, minlength=len(problems.data.rows)) > 0
-        support, edges = problems.data.rows[is_used], np.searchsorted(own.problem, np.arange(len(biases) + 1))
-        pairs = Pairs(edges, (np.cumsum(is_used) - 1)[own.member], beta, biases, np.zeros(len(biases)))
+        support, offsets = (
+            problems.data.rows[is_used],
+            np.searchsorted(own.problem, np.arange(len(biases) + 1)),
+        )
+        pairs = Pairs(offsets, (np.cumsum(is_used) - 1)[own.member], beta, biases, np.zeros(len(biases)))
         if not isinstance(gram, TileGram):
             gram = StoredGram(gram.block(support, tests))
             tests, support = np.arange(len(tests)), np.arange(len(support))
-        winners, values = poll(gram, tests, support, pairs, len(problems.counts), functions, threads)
+        winners, values = vote(gram, tests, support, pairs, len(problems.counts), functions, threads)
         return winners[back], values[back]

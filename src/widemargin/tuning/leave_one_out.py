@@ -1,6 +1,6 @@
 """Exact leave-one-out, which refits a problem only where the row's absence can change the answer.
 
-Without a row, the solution stays feasible if the row's β is zero, or if its copies have room for it. It is
+Without a row, the solution stays feasible if the row's β is zero, or if its duplicates can take it on. It is
 then still optimal, and a free variable holds the bias in place. And since leaving a row out can only raise
 its own loss, a row that is on the wrong side stays there.
 """
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.model.multiclass import elect
+from widemargin.model.multiclass import vote_on_values
 from widemargin.problem.dual import Reason
 from widemargin.problem.formulations import Examples
 from widemargin.runtime.threads import parallel_map, thread_count
@@ -35,17 +35,17 @@ class LeftOut(HeldOut):
         return self._left_out(signs_suffice=False)
 
     def winners(self) -> np.ndarray:
-        return elect(self._left_out(signs_suffice=True), len(self.fold.problems.counts))
+        return vote_on_values(self._left_out(signs_suffice=True), len(self.fold.problems.counts))
 
     def _left_out(self, signs_suffice: bool) -> np.ndarray:
         values, own = super().values(), self.solved.coefficients
-        edges, variables = (
+        offsets, variables = (
             np.searchsorted(own.problem, np.arange(values.shape[1] + 1)),
             self.fold.variables_of(own),
         )
         batches: list[Refits] = []
         for p, size in enumerate(self.fold.problems.sizes.tolist()):
-            beta, some = np.zeros(size), slice(edges[p], edges[p + 1])
+            beta, some = np.zeros(size), slice(offsets[p], offsets[p + 1])
             beta[variables[some]] = own.beta[some]
             batches += self._needed(p, beta, values[:, p], signs_suffice)
         refitted = parallel_map(thread_count(self.options.n_jobs), self._refit, batches)
@@ -56,9 +56,9 @@ class LeftOut(HeldOut):
     def _needed(self, p: int, beta: np.ndarray, values: np.ndarray, signs_suffice: bool) -> list[Refits]:
         """The refits of problem p. A class's only row needs none: its value is set against the class here."""
         data, (members, examples) = self.fold.data, self.fold.problems.examples(slice(p, p + 1))
-        copies = np.diff(data.copies.edges)[members]
-        tests = data.copies.order[spans(data.copies.edges[members], copies)]
-        t = np.repeat(np.arange(len(members)), copies)
+        duplicates = np.diff(data.duplicates.offsets)[members]
+        tests = data.duplicates.order[spans(data.duplicates.offsets[members], duplicates)]
+        t = np.repeat(np.arange(len(members)), duplicates)
         remaining = examples.weights[t] * (1 - data.row_weights[tests] / data.weights[members[t]])
         C = self.solved.C if getattr(self.formulation, "loss", "hinge") == "hinge" else 0.0
         with np.errstate(invalid="ignore"):
@@ -77,11 +77,11 @@ class LeftOut(HeldOut):
     def _refit(self, refits: Refits) -> np.ndarray:
         """f at each left-out row."""
         _, one = self.fold.problems.examples(slice(refits.problem, refits.problem + 1))
-        count, edges = len(refits.tests), len(one.rows) * np.arange(len(refits.tests) + 1)
+        count, offsets = len(refits.tests), len(one.rows) * np.arange(len(refits.tests) + 1)
         examples = Examples(
-            np.tile(one.rows, count), np.tile(one.y, count), np.tile(one.weights, count), edges
+            np.tile(one.rows, count), np.tile(one.y, count), np.tile(one.weights, count), offsets
         )
-        examples.weights[edges[:-1] + refits.variables] = refits.weights
+        examples.weights[offsets[:-1] + refits.variables] = refits.weights
         if self.monitor.is_late():
             self.reason = Reason.MAX_TIME
             return np.zeros(count)

@@ -12,7 +12,7 @@ from distributed import Client, Future, KilledWorker, get_worker
 from scipy import sparse
 
 from widemargin.backends import RemoteRows, is_collection
-from widemargin.gram.duplicates import Survey, survey
+from widemargin.gram.duplicates import RowStatistics, row_statistics
 from widemargin.gram.layout import is_sparse
 from widemargin.gram.matrix import DOUBLE
 from widemargin.training.backend import Backend
@@ -82,15 +82,15 @@ def _checked(check: Callable[[Any], Any], part: Any, number: int) -> Any:
         raise ValueError(f"In partition {number} of X: {error}") from None
 
 
-def _surveyed(rows: Any) -> tuple[Survey, int, bool] | None:
+def _statistics(rows: Any) -> tuple[RowStatistics, int, bool] | None:
     if rows is None:
         return None
     size = rows.data.nbytes + rows.indices.nbytes if is_sparse(rows) else rows.nbytes
-    return survey(rows), size, is_sparse(rows)
+    return row_statistics(rows), size, is_sparse(rows)
 
 
 def _hashes(rows: Any, checksum: int) -> np.ndarray:
-    hashes = survey(rows).hashes
+    hashes = row_statistics(rows).hashes
     if hashes.sum() != checksum:
         raise ValueError(
             "A lost partition of X came out different when Dask computed it again, so it no longer fits its "
@@ -122,10 +122,10 @@ class Partitions(RemoteRows):
         parts = parts.ravel() if isinstance(parts, np.ndarray) else parts
         checked = [dask.delayed(_checked, pure=False)(check, part, k) for k, part in enumerate(parts)]
         blocks = client.compute(checked)
-        surveyed = client.map(_surveyed, blocks, pure=False)
+        statistics = client.map(_statistics, blocks, pure=False)
         promised = [client.compute(own) if is_collection(own) else None for own in columns]
         try:
-            found = client.gather(surveyed)
+            found = client.gather(statistics)
         except KilledWorker as error:
             raise MemoryError(
                 "Workers kept dying while X was computed, probably for lack of memory. Use smaller "
@@ -135,11 +135,11 @@ class Partitions(RemoteRows):
         if not self.blocks:
             raise ValueError("X has no rows.")
         surveys, sizes, are_sparse = zip(*filter(None, found), strict=True)
-        self.edges = np.cumsum([0, *(len(own.hashes) for own in surveys)])
-        self.survey = Survey(*map(np.concatenate, zip(*surveys, strict=True)))
+        self.offsets = np.cumsum([0, *(len(own.hashes) for own in surveys)])
+        self.statistics = RowStatistics(*map(np.concatenate, zip(*surveys, strict=True)))
         self.nbytes, self.is_sparse = sum(sizes), any(are_sparse)
         self._refuse_too_little_memory(self.nbytes)
-        self.shape = int(self.edges[-1]), len(X.columns) if hasattr(X, "columns") else X.shape[1]
+        self.shape = int(self.offsets[-1]), len(X.columns) if hasattr(X, "columns") else X.shape[1]
         self.columns = [
             own if future is None else future.result() for own, future in zip(columns, promised, strict=True)
         ]
@@ -172,14 +172,14 @@ class Partitions(RemoteRows):
     def __getitem__(self, rows: np.ndarray) -> Any:
         """Fetch a few rows, by their numbers."""
         order = np.argsort(rows, kind="stable")
-        parts = np.split(rows[order], np.searchsorted(rows[order], self.edges[1:-1]))
-        asked = zip(self.blocks, parts, self.edges, strict=False)
+        parts = np.split(rows[order], np.searchsorted(rows[order], self.offsets[1:-1]))
+        asked = zip(self.blocks, parts, self.offsets, strict=False)
         futures = [self.submit(getitem, block, own - start) for block, own, start in asked if len(own)]
         return stacked(self.client.gather(futures))[np.argsort(order)]
 
     def sample(self) -> Any:
         """Rows from all over, and the largest, which decide how carefully distances must be summed."""
-        norms = self.survey.deviations + self.shape[1] * self.survey.means**2
+        norms = self.statistics.deviations + self.shape[1] * self.statistics.means**2
         largest = np.argpartition(-norms, min(LARGEST_IN_SAMPLE, len(norms) - 1))[:LARGEST_IN_SAMPLE]
         rows = self[np.union1d(np.arange(0, len(norms), 1 + len(norms) // SAMPLE), largest)]
         return stacked([rows, sparse.csr_array((0, self.shape[1]))]) if self.is_sparse else rows
@@ -191,13 +191,13 @@ class Partitions(RemoteRows):
         loads = dict.fromkeys(addresses, 0)
 
         def give(address: str, number: int, rows: slice) -> None:
-            own = slice(rows.start - self.edges[number], rows.stop - self.edges[number])
-            piece = self.submit(_piece, self.blocks[number], own, int(self.survey.hashes[rows].sum()))
+            own = slice(rows.start - self.offsets[number], rows.stop - self.offsets[number])
+            piece = self.submit(_piece, self.blocks[number], own, int(self.statistics.hashes[rows].sum()))
             shares.setdefault(address, []).append((piece, rows))
             loads[address] += rows.stop - rows.start
 
         unplaced = []
-        for number, (start, stop) in enumerate(pairwise(self.edges.tolist())):
+        for number, (start, stop) in enumerate(pairwise(self.offsets.tolist())):
             near = [address for address in holders.get(self.blocks[number].key, ()) if address in loads]
             if (
                 near
@@ -214,10 +214,12 @@ class Partitions(RemoteRows):
                 start = end
         return shares
 
-    def fits_each_worker(self, copies: float) -> bool:
+    def fits_each_worker(self, duplicates: float) -> bool:
         """Whether this many times all the rows would fit in the memory of every worker."""
-        return bool(copies * (self.nbytes + 100 * self.shape[0]) < min(self._memory_limits(), default=np.inf))
+        return bool(
+            duplicates * (self.nbytes + 100 * self.shape[0]) < min(self._memory_limits(), default=np.inf)
+        )
 
     def whole(self) -> Any:
         """A future of all the rows as one matrix."""
-        return self.submit(_joined, self.blocks, int(self.survey.hashes.sum()))
+        return self.submit(_joined, self.blocks, int(self.statistics.hashes.sum()))

@@ -51,14 +51,14 @@ class Shard:
         layouts = Layouts(kernel, sample)
         self.pieces = [moved(piece, origin) for piece in pieces]
         self.grams = [layouts.gram(piece) for piece in self.pieces]
-        self.edges = np.cumsum([0, *(piece.shape[0] for piece in pieces)])
+        self.offsets = np.cumsum([0, *(piece.shape[0] for piece in pieces)])
         self.threads = threads
 
     def _by_piece(self, rows: np.ndarray) -> list[tuple[int, slice, np.ndarray]]:
         """For ascending rows: each piece that has any, their places among `rows`, and their numbers in it."""
-        cuts = np.searchsorted(rows, self.edges).tolist()
+        cuts = np.searchsorted(rows, self.offsets).tolist()
         places = [slice(*cuts[k : k + 2]) for k in range(len(self.pieces))]
-        return [(k, own, rows[own] - self.edges[k]) for k, own in enumerate(places) if own.start < own.stop]
+        return [(k, own, rows[own] - self.offsets[k]) for k, own in enumerate(places) if own.start < own.stop]
 
     def _marked(self, bits: np.ndarray) -> list[tuple[int, slice, np.ndarray]]:
         return self._by_piece(np.flatnonzero(np.unpackbits(bits)))

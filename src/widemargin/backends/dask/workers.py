@@ -93,7 +93,7 @@ class Workers:
             ranges.append([np.arange(rows.start, rows.stop) for _, rows in pieces])
         self.futures += actors
         self.workers = [Worker(actor) for actor in actors]
-        self.edges = np.cumsum([0, *(sum(map(len, own)) for own in ranges)])
+        self.offsets = np.cumsum([0, *(sum(map(len, own)) for own in ranges)])
         self.places = np.empty(X.shape[0], np.intp)
         self.places[np.concatenate([rows for own in ranges for rows in own])] = np.arange(X.shape[0])
 
@@ -124,7 +124,9 @@ class Workers:
         """A method's value at each of these rows. They may be most of all, so they are sent as bits."""
         places, is_asked = self.places.take(rows), np.zeros(len(self.places), bool)
         is_asked[places] = True
-        own = [(np.packbits(part),) if part.any() else None for part in np.split(is_asked, self.edges[1:-1])]
+        own = [
+            (np.packbits(part),) if part.any() else None for part in np.split(is_asked, self.offsets[1:-1])
+        ]
         answers = np.concatenate(self._ask(method, own, *common))
         if answers.ndim > 1 or 16 * len(rows) < len(is_asked):
             return answers[np.searchsorted(np.flatnonzero(is_asked), places)]
@@ -138,12 +140,12 @@ class Workers:
         """Give each shard its own among `rows`, and their part of each vector. Returns their order too."""
         order = np.argsort(self.places[rows])
         places = self.places[rows[order]]
-        cuts = np.searchsorted(places, self.edges)
+        cuts = np.searchsorted(places, self.offsets)
         own = [
             (places[first:last] - start, *(vector[order[first:last]] for vector in vectors))
             if first < last
             else None
-            for start, first, last in zip(self.edges, cuts, cuts[1:], strict=False)
+            for start, first, last in zip(self.offsets, cuts, cuts[1:], strict=False)
         ]
         return self._ask(method, own), order
 

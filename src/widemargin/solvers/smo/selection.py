@@ -1,4 +1,4 @@
-"""Choosing violators for a block. Thresholds come from bisection: vector counts cost less than a sort."""
+"""Choosing violators for a working set. Thresholds come from bisection, which costs less than a sort."""
 
 from typing import Any
 
@@ -31,11 +31,11 @@ def first_at_maximum(values: Any, places: Any) -> tuple[int, float]:
 
 @inner
 def score(
-    gradient: np.ndarray, offsets: np.ndarray, direction: float, barred: np.ndarray, out: np.ndarray
+    residual: np.ndarray, kkt_terms: np.ndarray, direction: float, barred: np.ndarray, out: np.ndarray
 ) -> None:
-    """Each variable's slope, signed so that higher is worse; −∞ if it is barred or cannot move this way."""
-    for t in range(0, len(gradient), lanes(gradient)):
-        store(out, t, (load(gradient, t) + load(offsets, t)) * direction + load(barred, t))
+    """Each variable's −y∇Ψ, signed so that higher is worse; −∞ if it is barred or cannot move this way."""
+    for t in range(0, len(residual), lanes(residual)):
+        store(out, t, (load(residual, t) + load(kkt_terms, t)) * direction + load(barred, t))
 
 
 @inner
@@ -79,34 +79,34 @@ def sample_violators(
 ) -> int:
     """Fill `out`, or most of it, with variables that are not barred in scratch[0]. Returns how many.
 
-    While violators outnumber a block, the worst are outliers that all push one way, and few can move before
+    While violators outnumber its places, the worst are outliers that all push one way, and few can move before
     they overshoot. An even sample of the violators balances itself, so most of it moves, and for good. Once
-    violators are few, the block takes them all, and then the variables closest to violating. Violations
+    violators are few, it takes them all, and then the variables closest to violating. Violations
     below `severity` times the gap do not count.
     """
-    gradient, barred, rising, falling = variables.gradient, scratch[0], scratch[1], scratch[2]
+    residual, barred, rising, falling = variables.residual, scratch[0], scratch[1], scratch[2]
     found, groups = 0, len(variables.up)
     for group in range(groups):
-        top, bottom = extremes(gradient, variables.up[group], variables.down[group])
-        if top <= bottom:
+        m, M = extremes(residual, variables.up[group], variables.low[group])
+        if m <= M:
             continue
-        score(gradient, variables.up[group], RISE, barred, rising)
-        score(gradient, variables.down[group], FALL, barred, falling)
-        # Violators pair off across the level that as many exceed rising as undercut falling.
-        low, high, pairs = bottom, top, 0.0
+        score(residual, variables.up[group], RISE, barred, rising)
+        score(residual, variables.low[group], FALL, barred, falling)
+        # Violators pair off at the level that as many of I_up exceed as of I_low fall short of.
+        low, high, pairs = M, m, 0.0
         for _ in range(12):
             level = (low + high) / 2
             above, below = (
-                count_above(rising, level + severity * (top - bottom)),
-                count_above(falling, severity * (top - bottom) - level),
+                count_above(rising, level + severity * (m - M)),
+                count_above(falling, severity * (m - M) - level),
             )
             low, high, pairs = (
                 (level, high, max(pairs, below)) if above > below else (low, level, max(pairs, above))
             )
         quota = (len(out) - found) // (2 * (groups - group))
-        found += draw(rising, 2 * bottom - top, max(pairs, quota), seed, barred, out[found : found + quota])
+        found += draw(rising, 2 * M - m, max(pairs, quota), seed, barred, out[found : found + quota])
         score(
-            gradient, variables.down[group], FALL, barred, falling
+            residual, variables.low[group], FALL, barred, falling
         )  # A free variable may just have been drawn.
-        found += draw(falling, bottom - 2 * top, max(pairs, quota), seed, barred, out[found : found + quota])
+        found += draw(falling, M - 2 * m, max(pairs, quota), seed, barred, out[found : found + quota])
     return found

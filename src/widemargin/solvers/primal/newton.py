@@ -7,7 +7,7 @@ At the optimum each α = yβ equals α̂ = −C loss′(y f). With W = C loss″
     Δβ + W Δf = y α̂ − β,   Δf = KΔβ + Δb,   ΣΔβ = 0
 
 by conjugate gradients. Their preconditioner is exact for a kernel of low rank, such as a linear one, whatever
-C and the scale of the columns. Most rows are free with these losses, so the finish cannot keep to a block.
+C and the scale of the columns. Most rows are free with these losses, so the finish cannot keep to a few.
 """
 
 from typing import NamedTuple
@@ -15,12 +15,12 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.gram.matrix import DOUBLE, Gram
-from widemargin.problem.dual import ALPHA, COST, MINUS, PLUS, ROOM, Dual
+from widemargin.problem.dual import ALPHA, COST, MINUS, MU, PLUS, Dual
 from widemargin.problem.losses import HINGE, LOSSES, SQUARED_HINGE, multiplier_at, penalty_curvature
 from widemargin.runtime.compiler import compiled
 from widemargin.solvers.control import Monitor, Options
-from widemargin.solvers.low_rank import LowRank
-from widemargin.solvers.primal import Primal
+from widemargin.solvers.primal.low_rank import LowRank
+from widemargin.solvers.primal.objective import Primal
 
 PAIR_STEPS = 150  # As many for each row cost about as much as the finish.
 FIRST_RANK = 64
@@ -29,28 +29,28 @@ MOST_ITERATIONS = 1000
 MOST_IDLE_STEPS = 6
 
 
-def patience(gram: Gram, dual: Dual) -> float:
+def step_budget(gram: Gram, dual: Dual) -> float:
     """The pair steps after which the finish takes over."""
-    if dual.rules.loss == HINGE:
+    if dual.parameters.loss == HINGE:
         return np.inf
     # With a linear kernel it is cheaper from the start, but for the squared hinge on many columns.
-    is_cheap = gram.rank < (512 if dual.rules.loss == SQUARED_HINGE else np.inf)
+    is_cheap = gram.rank < (512 if dual.parameters.loss == SQUARED_HINGE else np.inf)
     return 0 if is_cheap else PAIR_STEPS * len(dual.rows)
 
 
 class Implied(NamedTuple):
-    """α̂, its room C − α̂, and W."""
+    """α̂, μ = C − α̂, and W."""
 
     alpha: np.ndarray
-    room: np.ndarray
+    mu: np.ndarray
     W: np.ndarray
 
 
 @compiled
 def _imply(loss: int, z: np.ndarray, C: np.ndarray, out: Implied) -> None:
     for t in range(len(z)):
-        alpha, room = out.alpha[t], out.room[t] = multiplier_at(loss, z[t], C[t])
-        out.W[t] = 1 / penalty_curvature(loss, alpha, room, C[t]) if alpha > 0 else 0.0
+        alpha, mu = out.alpha[t], out.mu[t] = multiplier_at(loss, z[t], C[t])
+        out.W[t] = 1 / penalty_curvature(loss, alpha, mu, C[t]) if alpha > 0 else 0.0
 
 
 class Newton:
@@ -61,7 +61,7 @@ class Newton:
     ) -> None:
         self.primal, dual = primal, primal.dual
         self.gram, self.dual, self.tol, self.monitor, self.threads = gram, dual, tol, monitor, threads
-        self.loss = next(loss for loss in LOSSES.values() if loss.code == dual.rules.loss)
+        self.loss = next(loss for loss in LOSSES.values() if loss.code == dual.parameters.loss)
         costs = dual.multipliers[:, :, COST]
         # With the classes mixed, partial sums of Kβ stay small and keep their digits.
         self.members = np.random.default_rng(0).permutation(np.flatnonzero(costs.any(axis=1)))
@@ -82,12 +82,12 @@ class Newton:
             implied, objective = self.implied(self.f), self.objective()
             if objective < lowest:
                 self.offer()
-            alpha, room, gap = self.dual_point(implied)
+            alpha, mu, gap = self.dual_point(implied)
             idle = 0 if gap < least_gap / 2 or objective < lowest * (1 - 1e-13) else idle + 1
             if gap < least_gap:
                 best, least_gap = self.dual.multipliers.copy(), gap
                 own = self.members, np.where(self.y > 0, PLUS, MINUS)
-                best[*own, ALPHA], best[*own, ROOM] = alpha, room
+                best[*own, ALPHA], best[*own, MU] = alpha, mu
             lowest, is_convex = min(lowest, objective), 0 <= objective < np.inf
             if gap <= self.tol / 2 or self.steps >= most_steps or self.monitor.is_late() or not is_convex:
                 return best
@@ -118,16 +118,16 @@ class Newton:
         return float(self.beta @ (self.f - self.b) / 2 + self.C @ self.loss.of_margin(self.y * self.f))
 
     def dual_point(self, implied: Implied) -> tuple[np.ndarray, np.ndarray, float]:
-        """α, its room, and its KKT gap to first order; that is infinite if α is not feasible."""
+        """α, μ, and the KKT gap to first order; that is infinite if α is not feasible."""
         # α̂ replaces α wherever that does not move f: only so do tiny multipliers get their digits.
         surplus, W = self.y * self.beta - implied.alpha, implied.W
         surplus[abs(surplus) < np.maximum(self.negligible, 1e-15 * implied.alpha)] = 0
         if not W.any() or surplus[W == 0].any():
-            return implied.alpha, implied.room, np.inf
+            return implied.alpha, implied.mu, np.inf
         surplus -= self.y * W * (self.y @ (implied.alpha + surplus) / W.sum())  # Σβ = 0 again.
-        alpha, room = implied.alpha + surplus, implied.room - surplus
+        alpha, mu = implied.alpha + surplus, implied.mu - surplus
         gap = float(np.ptp(np.append(self.y * surplus / np.where(W, W, 1), 0)))
-        return alpha, room, gap if min(alpha.min(), room.min()) >= 0 else np.inf
+        return alpha, mu, gap if min(alpha.min(), mu.min()) >= 0 else np.inf
 
     def times_K(self, rows: np.ndarray, among: np.ndarray, beta: np.ndarray) -> np.ndarray:
         support = np.flatnonzero(beta)

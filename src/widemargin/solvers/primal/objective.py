@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.gram.matrix import DOUBLE, UNIT_ROUNDOFF, Gram
-from widemargin.problem.dual import ALPHA, COST, MINUS, PLUS, ROOM, Dual, Fitted, Rules, Solution, beta_of
+from widemargin.problem.dual import ALPHA, COST, MINUS, MU, PLUS, Dual, Fitted, Parameters, Solution, beta_of
 from widemargin.problem.losses import HINGE, LONGEST_MARGIN, multiplier_at, penalty
 from widemargin.runtime.compiler import compiled
 from widemargin.solvers.optimality import outcome_at, sign_of
@@ -26,7 +26,12 @@ VISIBLE_NOISE = 1e-3  # In a residual. Beyond it a solver's running sums are not
 
 @compiled
 def _losses(
-    multipliers: np.ndarray, rules: Rules, target: np.ndarray, residual: np.ndarray, side: int, level: float
+    multipliers: np.ndarray,
+    parameters: Parameters,
+    target: np.ndarray,
+    residual: np.ndarray,
+    side: int,
+    bias: float,
 ) -> tuple[float, float]:
     """One side's Σ C loss at this bias, and the Σα that the bias implies.
 
@@ -34,15 +39,15 @@ def _losses(
     """
     total = implied = 0.0
     for t in range(len(residual)):
-        C, excess = multipliers[t, side, COST], sign_of(side) * (residual[t] - level)
+        C, excess = multipliers[t, side, COST], sign_of(side) * (residual[t] - bias)
         if C == 0:
             continue
-        if rules.loss == HINGE:
-            is_hard = multipliers[t, side, ROOM] == np.inf  # Its Σα is 1, so any larger C will do.
-            alpha, room = (2.0 if is_hard else C) * (excess > rules.epsilon), 0.0
+        if parameters.loss == HINGE:
+            is_hard = multipliers[t, side, MU] == np.inf  # Its Σα is 1, so any larger C will do.
+            alpha, mu = (2.0 if is_hard else C) * (excess > parameters.epsilon), 0.0
         else:
-            alpha, room = multiplier_at(rules.loss, sign_of(side) * target[t] - excess, C)
-        total += alpha * excess - penalty(rules.loss, rules.epsilon, alpha, room, C)
+            alpha, mu = multiplier_at(parameters.loss, sign_of(side) * target[t] - excess, C)
+        total += alpha * excess - penalty(parameters.loss, parameters.epsilon, alpha, mu, C)
         implied += alpha
     return total, implied
 
@@ -53,7 +58,7 @@ class Candidate(NamedTuple):
     objective: float
     beta: np.ndarray
     residual: np.ndarray  # target − Kβ
-    levels: tuple[float, float]
+    biases: tuple[float, float]
 
 
 class Primal:
@@ -63,23 +68,23 @@ class Primal:
         self.dual, self.passed = dual, dict[object, Candidate]()
         self.sums = dual.multipliers[:, :, ALPHA].sum(axis=0)
         self.admits_zero = dual.admits_zero
-        if self.admits_zero and dual.rules.groups == 1:
+        if self.admits_zero and dual.parameters.groups == 1:
             self.sums[:] = 0
 
-    def _side(self, residual: np.ndarray, side: int, level: float) -> tuple[float, float]:
-        """A side's part of P, and its derivative by the level."""
+    def _side(self, residual: np.ndarray, side: int, bias: float) -> tuple[float, float]:
+        """A side's part of P, and its derivative by the bias."""
         dual, sign = self.dual, sign_of(side)
-        loss, implied = _losses(dual.multipliers, dual.rules, dual.target, residual, side, level)
-        return loss + sign * level * self.sums[side], sign * (self.sums[side] - implied)
+        loss, implied = _losses(dual.multipliers, dual.parameters, dual.target, residual, side, bias)
+        return loss + sign * bias * self.sums[side], sign * (self.sums[side] - implied)
 
-    def _best_level(self, residual: np.ndarray, sides: tuple[int, ...]) -> float:
+    def _best_bias(self, residual: np.ndarray, sides: tuple[int, ...]) -> float:
         """Bisect among the kinks of the hinge, whatever their range; for a smooth loss, go on between two."""
-        is_hinge = self.dual.rules.loss == HINGE
-        reach = self.dual.rules.epsilon if is_hinge else LONGEST_MARGIN
+        is_hinge = self.dual.parameters.loss == HINGE
+        reach = self.dual.parameters.epsilon if is_hinge else LONGEST_MARGIN
         kinks = np.unique([residual - reach, residual + reach])
 
-        def is_too_high(level: float) -> bool:
-            return sum(self._side(residual, side, level)[1] for side in sides) >= 0
+        def is_too_high(bias: float) -> bool:
+            return sum(self._side(residual, side, bias)[1] for side in sides) >= 0
 
         place = bisect_left((kinks[:-1] + kinks[1:]) / 2, True, key=is_too_high)
         if is_hinge:
@@ -92,17 +97,17 @@ class Primal:
 
     @np.errstate(all="ignore")
     def candidate(
-        self, beta: np.ndarray, residual: np.ndarray, levels: tuple[float, float] | None = None
+        self, beta: np.ndarray, residual: np.ndarray, biases: tuple[float, float] | None = None
     ) -> Candidate:
-        """The model with these levels, or else with the best ones."""
-        if levels is None and self.dual.rules.groups == 2:
-            levels = self._best_level(residual, (PLUS,)), self._best_level(residual, (MINUS,))
-        elif levels is None:
-            levels = (level := self._best_level(residual, (PLUS, MINUS))), level
+        """The model with these biases, or else with the best ones."""
+        if biases is None and self.dual.parameters.groups == 2:
+            biases = self._best_bias(residual, (PLUS,)), self._best_bias(residual, (MINUS,))
+        elif biases is None:
+            biases = (bias := self._best_bias(residual, (PLUS, MINUS))), bias
         # An indefinite kernel, or rounding, must not make a large model look cheap.
         objective = abs((beta * (self.dual.target - residual)).sum()) / 2
-        objective += sum(self._side(residual, side, levels[side])[0] for side in (PLUS, MINUS))
-        return Candidate(objective if math.isfinite(objective) else math.inf, beta, residual, levels)
+        objective += sum(self._side(residual, side, biases[side])[0] for side in (PLUS, MINUS))
+        return Candidate(objective if math.isfinite(objective) else math.inf, beta, residual, biases)
 
     def offer(self, solver: object, candidate: Candidate) -> None:
         if solver not in self.passed or candidate.objective < self.passed[solver].objective:
@@ -135,7 +140,7 @@ class Primal:
     def best(self, last: Solution, gram: Gram | None) -> Fitted:
         """The best of the models that were offered and the one at which the solver stopped."""
         latest = beta_of(last.multipliers)
-        models = [(latest, last.gradient), *((each.beta, each.residual) for each in self.passed.values())]
+        models = [(latest, last.residual), *((each.beta, each.residual) for each in self.passed.values())]
         candidates = [self.candidate(beta, self._residual(gram, beta, known)) for beta, known in models]
         best = min(candidates, key=lambda candidate: candidate.objective)
         if self.admits_zero:
@@ -144,8 +149,8 @@ class Primal:
         outcomes = last.outcomes.copy()
         if best.beta is not latest:
             own = outcome_at(self.dual, self.dual.clipped_to(best.beta).multipliers, best.residual)
-            outcomes["gap"], outcomes["top"] = own["gap"], own["top"]
-        outcomes["plus_level"], outcomes["minus_level"] = best.levels
+            outcomes["gap"], outcomes["m"] = own["gap"], own["m"]
+        outcomes["plus_bias"], outcomes["minus_bias"] = best.biases
         outcomes["primal"] = best.objective
         if self.admits_zero and not -best.objective <= outcomes["objective"][0] <= 0:
             outcomes["objective"] = 0  # Rounding has spoilt the solver's Ψ, but that of β = 0 is a bound too.

@@ -1,4 +1,4 @@
-"""Problems that fit in one block, solved in float64 one after another with no Python in between."""
+"""Problems that fit in one working set, solved in float64 one after another with no Python in between."""
 
 import numpy as np
 
@@ -6,27 +6,27 @@ from widemargin.gram import tiles
 from widemargin.gram.matrix import DOUBLE, UNIT_ROUNDOFF
 from widemargin.gram.tiled import TileGram
 from widemargin.gram.tiles import Panel, Rows
-from widemargin.problem.dual import ALPHA, MINUS, OUTCOME, PLUS, Dual, Reason, Rules, Solution
+from widemargin.problem.dual import ALPHA, MINUS, OUTCOME, PLUS, Dual, Parameters, Reason, Solution
 from widemargin.problem.losses import HINGE
 from widemargin.runtime.compiler import compiled
 from widemargin.runtime.simd import aligned, lanes, reshaped, whole_vectors
-from widemargin.solvers.block import (
+from widemargin.solvers.optimality import gap_and_goal, summarise
+from widemargin.solvers.smo.free_set import Workspace, list_free, newton_step, workspace
+from widemargin.solvers.smo.working_set import (
     FETCHED,
-    GRADIENT,
     NEEDS_ROWS,
+    RESIDUAL,
     SETTLED,
     SOLVED,
     STEPS,
     VECTORS,
     WANTED,
-    Block,
+    WorkingSet,
     advance,
     begin,
     restore_order,
     variables_of,
 )
-from widemargin.solvers.leap import Workspace, leap, list_free, workspace
-from widemargin.solvers.optimality import gap_and_goal, summarise
 
 UNFINISHED = -1
 AIM = 0.99
@@ -45,52 +45,52 @@ def _solve_each(
     sizes: np.ndarray,
     rows: np.ndarray,
     target: np.ndarray,
-    edges: np.ndarray,
-    rules: Rules,
+    offsets: np.ndarray,
+    parameters: Parameters,
     solution: Solution,
     memory: np.ndarray,
     integers: np.ndarray,
-    work: Workspace,
+    scratch: Workspace,
     tol: float,
     most_steps: int,
     at_least: int,
 ) -> None:
-    counters, tickets = integers[:3], integers[3:4]
-    for p in range(len(edges) - 1):
-        first, size = edges[p], edges[p + 1] - edges[p]
+    counters, counter = integers[:3], integers[3:4]
+    for p in range(len(offsets) - 1):
+        first, size = offsets[p], offsets[p + 1] - offsets[p]
         own, length = integers[4 : 4 + size], size + -size % lanes(memory)
         exact = reshaped(memory, VECTORS, length)
-        working = reshaped(memory[exact.size :], VECTORS, length)
+        rounded = reshaped(memory[exact.size :], VECTORS, length)
         kernel = reshaped(memory[2 * exact.size :], size, length)
         multipliers, origins = solution.multipliers[first : first + size], integers[4 + size : 4 + 2 * size]
-        block = Block(own, multipliers, exact, working, kernel, origins, counters, memory[-1:])
+        work = WorkingSet(own, multipliers, exact, rounded, kernel, origins, counters, memory[-1:])
         for t in range(length):
-            exact[GRADIENT, t], exact[SETTLED, t] = target[first + t] if t < size else 0.0, 0.0
+            exact[RESIDUAL, t], exact[SETTLED, t] = target[first + t] if t < size else 0.0, 0.0
         for t in range(size):
             own[t] = rows[first + t]
-        begin(block, rules, size <= 2 * at_least)
+        begin(work, parameters, size <= 2 * at_least)
 
-        status, patience = NEEDS_ROWS, min(most_steps, 8 * size + 3000)
-        is_step_due = rules.loss == HINGE
+        status, step_budget = NEEDS_ROWS, min(most_steps, 8 * size + 3000)
+        is_step_due = parameters.loss == HINGE
         while status == NEEDS_ROWS:
-            fetched, wanted, tickets[0] = counters[FETCHED], counters[WANTED], 0
+            fetched, wanted, counter[0] = counters[FETCHED], counters[WANTED], 0
             if wanted > fetched:
                 tiles.fill(
-                    panel, tickets, leaves, left, own, right, own[fetched:wanted], kernel[fetched:], fetched
+                    panel, counter, leaves, left, own, right, own[fetched:wanted], kernel[fetched:], fetched
                 )
                 tiles.mirror(kernel, fetched, wanted)
-            status = advance(block, rules, AIM * tol, 0.0, patience, at_least)
-            if status == SOLVED and is_step_due and list_free(block, rules, work.free) < FEW_FREE:
-                leap(block, rules, work, ROUNDING)
+            status = advance(work, parameters, AIM * tol, 0.0, step_budget, at_least)
+            if status == SOLVED and is_step_due and list_free(work, parameters, scratch.free) < FEW_FREE:
+                newton_step(work, parameters, scratch, ROUNDING)
                 status, is_step_due = NEEDS_ROWS, False  # The step is checked like any other.
-        restore_order(block)
+        restore_order(work)
 
         largest = mass = 0.0
         for t in range(size):
-            solution.gradient[first + t], largest = exact[GRADIENT, t], max(largest, sizes[own[t]])
-            mass += sizes[own[t]] * (block.multipliers[t, PLUS, ALPHA] + block.multipliers[t, MINUS, ALPHA])
-        summarise(variables_of(block), target[first : first + size], rules, solution.outcomes, p)
-        gap, goal = gap_and_goal(variables_of(block), rules, tol)
+            solution.residual[first + t], largest = exact[RESIDUAL, t], max(largest, sizes[own[t]])
+            mass += sizes[own[t]] * (work.multipliers[t, PLUS, ALPHA] + work.multipliers[t, MINUS, ALPHA])
+        summarise(variables_of(work), target[first : first + size], parameters, solution.outcomes, p)
+        gap, goal = gap_and_goal(variables_of(work), parameters, tol)
         is_sure = status == SOLVED and goal > 0 and gap + ROUNDING * largest * mass <= goal
         solution.outcomes[p].steps = counters[STEPS]
         solution.outcomes[p].reason = Reason.OPTIMAL.value if is_sure else UNFINISHED
@@ -98,10 +98,10 @@ def _solve_each(
 
 def solve_batch(gram: TileGram, dual: Dual, tol: float, most_steps: int) -> Solution:
     """A problem that is slow, or too close to float64's limits to be sure of, is left UNFINISHED."""
-    length = whole_vectors(int(np.diff(dual.edges).max()), DOUBLE)
+    length = whole_vectors(int(np.diff(dual.offsets).max()), DOUBLE)
     memory, integers = aligned(length * (length + 2 * VECTORS) + 1, DOUBLE), np.empty(4 + 2 * length, np.intp)
     solution = Solution(dual.multipliers.copy(), np.empty(len(dual.rows)), np.empty(len(dual), OUTCOME))
-    problems = dual.rows, dual.target, dual.edges, dual.rules
+    problems = dual.rows, dual.target, dual.offsets, dual.parameters
     _solve_each(
         gram.panel(DOUBLE),
         *gram.operands(DOUBLE),

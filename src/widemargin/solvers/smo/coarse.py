@@ -1,6 +1,6 @@
 """A start for tall linear problems, from the solution on a sample of their rows.
 
-A round of block SMO moves a few hundred variables and reads every row, so from zero its time grows with the
+A round of SMO moves a few hundred variables and reads every row, so from zero its time grows with the
 square of their number. With few columns, a sample already gives nearly the right boundary, and so tells which
 bound nearly every multiplier ends at.
 """
@@ -11,17 +11,17 @@ from dataclasses import replace
 import numpy as np
 
 from widemargin.gram.matrix import Gram
-from widemargin.problem.dual import COST, MINUS, PLUS, ROOM, Dual, Fitted, meet_sums, multipliers_at_zero
+from widemargin.problem.dual import COST, MINUS, MU, PLUS, Dual, Fitted, meet_sums, multipliers_at_zero
 from widemargin.problem.losses import HINGE
-from widemargin.solvers.primal import Candidate, Primal
+from widemargin.solvers.primal.objective import Candidate, Primal
 
 STRIDE = 3  # Rows are in hash order within each class, so every third one is a fair sample.
 
 
 def is_tall(gram: Gram, dual: Dual) -> bool:
-    if dual.is_warm or dual.rules.loss != HINGE or len(dual.rows) < max(6000, 30 * gram.rank):
+    if dual.is_warm or dual.parameters.loss != HINGE or len(dual.rows) < max(6000, 30 * gram.rank):
         return False
-    return bool(np.isfinite(dual.multipliers[:, :, ROOM]).all())
+    return bool(np.isfinite(dual.multipliers[:, :, MU]).all())
 
 
 def coarse_start(
@@ -34,18 +34,18 @@ def coarse_start(
     if (sampled < totals / (10 * STRIDE)).any():
         return dual, 0
     multipliers = multipliers_at_zero(*(costs[::STRIDE] * (totals / np.where(sampled, sampled, 1))).T)
-    rows, edges = dual.rows[::STRIDE].copy(), np.array([0, len(multipliers)])
-    meet_sums(multipliers, edges, dual.side_sums())
+    rows, offsets = dual.rows[::STRIDE].copy(), np.array([0, len(multipliers)])
+    meet_sums(multipliers, offsets, dual.side_sums())
     solution = solve(
-        replace(dual, rows=rows, target=dual.target[::STRIDE].copy(), multipliers=multipliers, edges=edges)
+        replace(
+            dual, rows=rows, target=dual.target[::STRIDE].copy(), multipliers=multipliers, offsets=offsets
+        )
     )
 
     beta, (outcome,) = np.zeros(len(dual.rows)), solution.outcomes
     beta[::STRIDE] = solution.beta
-    gradient = dual.target - gram.matvec(dual.rows, rows, solution.beta, threads=threads)
-    primal.offer(
-        coarse_start, Candidate(0.0, beta, gradient, (outcome["plus_level"], outcome["minus_level"]))
-    )
-    rises = gradient - dual.rules.epsilon > outcome["plus_level"]
-    falls = gradient + dual.rules.epsilon < outcome["minus_level"]
+    residual = dual.target - gram.matvec(dual.rows, rows, solution.beta, threads=threads)
+    primal.offer(coarse_start, Candidate(0.0, beta, residual, (outcome["plus_bias"], outcome["minus_bias"])))
+    rises = residual - dual.parameters.epsilon > outcome["plus_bias"]
+    falls = residual + dual.parameters.epsilon < outcome["minus_bias"]
     return dual.started_from(costs[:, PLUS] * rises - costs[:, MINUS] * falls), int(outcome["steps"])

@@ -1,7 +1,7 @@
-"""A Newton step on all of a block's free variables at once, for when pair steps crawl.
+"""A Newton step on all of a working set's free variables at once, for when pair steps crawl.
 
 Pair steps are quick to find which variables are free, but among those they solve a linear system slowly, at
-a rate set by the kernel's conditioning. A *leap* solves it by Cholesky's method. A variable that meets a
+a rate set by the kernel's conditioning. This solves it by Cholesky's method. A variable that meets a
 bound on the way stays there, as one more constraint, and the others go on to their new minimum.
 """
 
@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.problem.dual import ALPHA, MINUS, PLUS, Rules
+from widemargin.problem.dual import ALPHA, MINUS, PLUS, Parameters
 from widemargin.runtime.compiler import compiled, inner
 from widemargin.runtime.simd import DEPTH, aligned, lanes, reshaped, whole_vectors
-from widemargin.solvers.block import DOWN, FETCHED, GRADIENT, UP, Block, load_member, settle
-from widemargin.solvers.cholesky import add_multiple, dot, factorise, solve_lower, solve_upper
 from widemargin.solvers.optimality import FALL, RISE, reach
+from widemargin.solvers.smo.cholesky import add_multiple, dot, factorise, solve_lower, solve_upper
+from widemargin.solvers.smo.working_set import FETCHED, LOW, RESIDUAL, UP, WorkingSet, load_cached, settle
 from widemargin.solvers.step import move
 
 VARIABLE, SIDE, GROUP = range(3)
@@ -42,13 +42,15 @@ def most_bounds(free: int) -> int:
 
 
 @inner
-def list_free(block: Block, rules: Rules, free: np.ndarray) -> int:
+def list_free(work: WorkingSet, parameters: Parameters, free: np.ndarray) -> int:
     count = 0
-    for t in range(block.counters[FETCHED]):
-        for group in range(rules.groups):
-            side = group if rules.groups == 2 else PLUS if block.multipliers[t, PLUS, ALPHA] > 0 else MINUS
-            is_free = block.exact[UP + group, t] == block.exact[DOWN + group, t]
-            if is_free and block.multipliers[t, side, ALPHA] > 0 and count < len(free):
+    for t in range(work.counters[FETCHED]):
+        for group in range(parameters.groups):
+            side = (
+                group if parameters.groups == 2 else PLUS if work.multipliers[t, PLUS, ALPHA] > 0 else MINUS
+            )
+            is_free = work.exact[UP + group, t] == work.exact[LOW + group, t]
+            if is_free and work.multipliers[t, side, ALPHA] > 0 and count < len(free):
                 entry = free[count]
                 entry[VARIABLE], entry[SIDE], entry[GROUP] = t, side, group
                 count += 1
@@ -56,17 +58,17 @@ def list_free(block: Block, rules: Rules, free: np.ndarray) -> int:
 
 
 @inner
-def factorise_hessian(block: Block, free: np.ndarray, U: np.ndarray, length: int, ridge: float) -> bool:
+def factorise_hessian(work: WorkingSet, free: np.ndarray, U: np.ndarray, length: int, ridge: float) -> bool:
     """K among the free variables, plus as small a ridge as makes it definite.
 
     The ridge only shortens the step. Along flat directions the step is still long, and ends at a bound.
     """
     largest = 0.0
     for a in range(len(free)):
-        largest = max(largest, abs(block.kernel[free[a, VARIABLE], free[a, VARIABLE]]))
+        largest = max(largest, abs(work.kernel[free[a, VARIABLE], free[a, VARIABLE]]))
     while ridge < 1e4:
         for a in range(len(free)):
-            row, out = block.kernel[free[a, VARIABLE]], U[a]
+            row, out = work.kernel[free[a, VARIABLE]], U[a]
             for b in range(a - a % lanes(U), length):
                 out[b] = row[free[b, VARIABLE]] if b < len(free) else 0.0
             out[a] += ridge * (abs(out[a]) + 1e-3 * largest) + 1e-100
@@ -105,14 +107,14 @@ def centre(free: np.ndarray, group: int, x: np.ndarray) -> None:
 
 
 @inner
-def move_to_first_bound(block: Block, free: np.ndarray, step: np.ndarray) -> tuple[float, int]:
+def move_to_first_bound(work: WorkingSet, free: np.ndarray, step: np.ndarray) -> tuple[float, int]:
     """Take as large a share of the step as the bounds allow. Returns it, and who stopped it, or −1."""
-    multipliers, share, blocker = block.multipliers, 1.0, -1
+    multipliers, share, blocker = work.multipliers, 1.0, -1
     for a in range(len(free)):
         if free[a, GROUP] >= 0:
-            room = reach(multipliers, free[a, VARIABLE], free[a, SIDE], RISE if step[a] > 0 else FALL)
-            if room < share * abs(step[a]):
-                share, blocker = room / abs(step[a]), a
+            distance = reach(multipliers, free[a, VARIABLE], free[a, SIDE], RISE if step[a] > 0 else FALL)
+            if distance < share * abs(step[a]):
+                share, blocker = distance / abs(step[a]), a
     for a in range(len(free)):
         if free[a, GROUP] >= 0:
             move(multipliers, free[a, VARIABLE], free[a, SIDE], share * step[a])
@@ -120,11 +122,13 @@ def move_to_first_bound(block: Block, free: np.ndarray, step: np.ndarray) -> tup
 
 
 @compiled
-def leap(block: Block, rules: Rules, work: Workspace, ridge: float) -> tuple[int, bool]:
+def newton_step(
+    work: WorkingSet, parameters: Parameters, scratch: Workspace, ridge: float
+) -> tuple[int, bool]:
     """Returns how many variables met a bound, and whether the others have reached their minimum."""
-    size = list_free(block, rules, work.free)
-    free, length = work.free[:size], size + -size % lanes(work.memory)
-    rows = reshaped(work.memory, size + DEPTH + most_bounds(size) + 4, length + 8)
+    size = list_free(work, parameters, scratch.free)
+    free, length = scratch.free[:size], size + -size % lanes(scratch.memory)
+    rows = reshaped(scratch.memory, size + DEPTH + most_bounds(size) + 4, length + 8)
     U, basis, slopes, step = (
         rows[: size + DEPTH],
         rows[size + DEPTH : -2],
@@ -134,33 +138,33 @@ def leap(block: Block, rules: Rules, work: Workspace, ridge: float) -> tuple[int
     for row in range(size, len(rows)):
         for a in range(length):
             rows[row, a] = 0.0
-    if size <= rules.groups or not factorise_hessian(block, free, U, length, ridge):
+    if size <= parameters.groups or not factorise_hessian(work, free, U, length, ridge):
         return 0, True
 
     for a in range(size):
         t, group = free[a, VARIABLE], free[a, GROUP]
-        slopes[a], basis[group, a] = block.exact[GRADIENT, t] + block.exact[UP + group, t], 1.0
-    for group in range(rules.groups):
+        slopes[a], basis[group, a] = work.exact[RESIDUAL, t] + work.exact[UP + group, t], 1.0
+    for group in range(parameters.groups):
         centre(free, group, slopes)
     solve_lower(U, slopes, size)
-    for group in range(rules.groups):
+    for group in range(parameters.groups):
         constrain(U, size, basis, group, slopes)
 
     bounds = blocker = 0
     while blocker >= 0 and bounds < most_bounds(size):
         solve_upper(U, slopes, size, step)
-        for group in range(rules.groups):
+        for group in range(parameters.groups):
             centre(free, group, step)  # The sums must hold however the solve rounds.
         if not dot(step, step, np.intp(0)) < np.inf:
             break
-        share, blocker = move_to_first_bound(block, free, step)
+        share, blocker = move_to_first_bound(work, free, step)
         if blocker >= 0:
             add_multiple(slopes, -share, slopes, np.intp(0))
-            free[blocker, GROUP], basis[rules.groups + bounds, blocker] = -1, 1.0
-            constrain(U, size, basis, rules.groups + bounds, slopes)
+            free[blocker, GROUP], basis[parameters.groups + bounds, blocker] = -1, 1.0
+            constrain(U, size, basis, parameters.groups + bounds, slopes)
             bounds += 1
 
     for a in range(size):
-        load_member(block, rules, free[a, VARIABLE])
-    settle(block, rules)
+        load_cached(work, parameters, free[a, VARIABLE])
+    settle(work, parameters)
     return bounds, bounds < most_bounds(size)

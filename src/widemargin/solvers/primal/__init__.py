@@ -1,0 +1,1 @@
+"""The primal objective, and Newton's method on it."""

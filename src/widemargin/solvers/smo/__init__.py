@@ -1,0 +1,1 @@
+"""SMO on working sets, with Newton steps on their free variables."""

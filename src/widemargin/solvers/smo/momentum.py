@@ -1,0 +1,55 @@
+"""Momentum for pair steps: free variables that keep drifting one way are pushed further that way."""
+
+import numpy as np
+
+from widemargin.problem.dual import ALPHA, MINUS, PLUS, Parameters
+from widemargin.runtime.compiler import compiled
+from widemargin.solvers.optimality import FALL, RISE, reach, sign_of
+from widemargin.solvers.smo.working_set import FETCHED, LOW, SCORES, UP, WANTED, WorkingSet, load_cached
+from widemargin.solvers.step import move
+
+
+@compiled
+def push(work: WorkingSet, parameters: Parameters, before: np.ndarray, momentum: float) -> None:
+    """Move each free α on by `momentum` times its move since `before`, which becomes α as it is now."""
+    multipliers, exact, cached = work.multipliers, work.exact, work.counters[FETCHED]
+    changes = exact[SCORES]
+    for group in range(parameters.groups):
+        rise = fall = 0.0
+        for t in range(cached):
+            side = group if parameters.groups == 2 else PLUS if multipliers[t, PLUS, ALPHA] > 0 else MINUS
+            alpha, changes[t] = multipliers[t, side, ALPHA], 0.0
+            if alpha > 0 and before[t, side] > 0 and exact[UP + group, t] == exact[LOW + group, t]:
+                change = momentum * sign_of(side) * (alpha - before[t, side])
+                changes[t] = min(
+                    max(change, -reach(multipliers, t, side, FALL)), reach(multipliers, t, side, RISE)
+                )
+                rise, fall = rise + max(changes[t], 0.0), fall + max(-changes[t], 0.0)
+            before[t, side] = alpha
+        for t in range(cached):
+            if changes[t]:  # The sum must hold, so the larger of the two parts is scaled down.
+                side = group if parameters.groups == 2 else PLUS if multipliers[t, PLUS, ALPHA] > 0 else MINUS
+                move(
+                    multipliers, t, side, changes[t] * (min(rise, fall) / (rise if changes[t] > 0 else fall))
+                )
+                load_cached(work, parameters, t)
+
+
+class Momentum:
+    """When to push, and how hard. It builds up while Ψ falls, and starts again when Ψ rises."""
+
+    def __init__(self, work: WorkingSet, parameters: Parameters) -> None:
+        self.work, self.parameters = work, parameters
+        self.before, self.streak, self.gain, self.due = np.zeros((len(work.rows), 2)), 0, 0.0, 0
+
+    def push_if_due(self, steps: int, free: int) -> int:
+        """Returns the step at which to ask again. Easy subproblems are solved before the first push."""
+        self.due = max(self.due, 4 * int(self.work.counters[WANTED]) + 1000)
+        if steps >= self.due:
+            self.streak, self.gain = (
+                self.streak + 1 if self.work.gain[0] > self.gain else 0,
+                self.work.gain[0],
+            )
+            push(self.work, self.parameters, self.before, min(0.9, self.streak / (self.streak + 1.5)))
+            self.due = steps + free + 100
+        return self.due

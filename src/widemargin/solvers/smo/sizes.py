@@ -1,0 +1,40 @@
+"""How large a working set is, and the memory for its kernel rows."""
+
+import numpy as np
+
+from widemargin.gram.matrix import DOUBLE
+from widemargin.runtime.simd import aligned, whole_vectors
+from widemargin.solvers.control import Options
+
+COSTLY = 100  # Multiply-adds for a kernel value, beyond which computing it is far slower than reading it.
+VIOLATORS_SHARE = 1 / 16  # Of the active variables.
+FEWEST_VIOLATORS, MOST_VIOLATORS, MOST_COSTLY_VIOLATORS = 512, 2048, 3072
+# Larger working sets would only slow each step, and smaller ones could not hold a pair and its choice.
+LEAST_BYTES, MOST_BYTES = 2**17, 2**30
+
+
+def _cache_bytes(options: Options) -> int:
+    return min(max(options.cache_bytes, LEAST_BYTES), MOST_BYTES)
+
+
+def quotas(active: int, free: int, cost: float, dtype: np.dtype, options: Options) -> tuple[int, int] | None:
+    """How many violators, and how many of the `free` variables, a working set takes. None is everyone."""
+    # Costly kernel values are worth keeping for longer, which takes larger working sets.
+    is_costly = cost > COSTLY
+    values = _cache_bytes(options) // dtype.itemsize // (1 if is_costly else 2)
+    capacity = int(values**0.5)
+    wanted = max(VIOLATORS_SHARE * active, 8 * cost, FEWEST_VIOLATORS)
+    violators = int(min(wanted, capacity / 2, MOST_COSTLY_VIOLATORS if is_costly else MOST_VIOLATORS))
+    # Few working sets need all their rows, so one may be somewhat too large to hold them.
+    fits = active <= capacity or (active <= 1.2 * capacity and active * free < 0.9 * values)
+    free = min(free, capacity - violators)
+    is_nearly_everyone = active <= free + max(1.5 * violators, 40 * cost * is_costly)
+    return None if fits and is_nearly_everyone else (violators, free)
+
+
+def row_cache(memory: np.ndarray, size: int, dtype: np.dtype, options: Options) -> np.ndarray:
+    """For a working set's kernel rows: `memory` again if it is enough. Only what is written is resident."""
+    needed = min(size * whole_vectors(size, dtype) * dtype.itemsize, _cache_bytes(options))
+    if needed > memory.nbytes:
+        memory = aligned(min(16 * needed, _cache_bytes(options)) // DOUBLE.itemsize + 1, DOUBLE)
+    return memory.view(dtype)

@@ -1,0 +1,137 @@
+"""When SMO stops: at a verified optimum, at a limit, or where rounding ends all progress.
+
+A *failure* is a round that gains nothing, or a check of the optimum that does not hold. After a few of them
+float32 gives way to float64, then to Newton's method if the loss is smooth, and then the fit says so.
+"""
+
+import math
+
+from widemargin.gram.matrix import DOUBLE, SINGLE
+from widemargin.problem.dual import Reason, Solution
+from widemargin.solvers.control import Monitor
+from widemargin.solvers.primal.newton import step_budget
+from widemargin.solvers.smo.state import State
+from widemargin.solvers.smo.subproblem import Goal
+
+AIM = 0.8  # Aim below the tolerance, so that rounding seldom undoes a finished fit.
+GOAL_SHARE = 0.3  # A working set is solved until its gap is this share of the whole problem's.
+GOAL_SHARE_OF_EVERYONE = 1e-4  # The same, when it holds every active variable.
+UNSHRINK_AT = 20  # Shrunk variables are checked once at this multiple of `tol`, before its last digits.
+FEW_FAILURES, MOST_FAILURES = 2, 8
+NEAR_NOISE = 10  # Times the noise floor. A gap within it that does not halve in three rounds is a failure.
+NOISE_MARGIN = 30  # Noise was at most three times the noise floor, which is only an estimate.
+LEAST_SINGLE_GAP = 1e-15  # Gaps are squared, and float32 would soon round that to zero.
+LARGEST_GAP = 1e150  # And float64 would overflow.
+STEPS_AFTER_NEWTON = 2e6  # Where float64 defeats Newton's method, pair steps might crawl for ever.
+
+
+class Stopping:
+    def __init__(self, state: State, tol: float, monitor: Monitor, steps: int) -> None:
+        self.state, self.tol, self.monitor, self.steps = state, tol, monitor, steps
+        self.has_unshrunk = False
+        self.newton_at = step_budget(state.gram, state.dual)
+        self.give_up_at = math.inf
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self.failures = self.rounds = self.idle_rounds = 0
+        self.best_gap = math.inf
+        self.noise_floor = 0.0
+
+    def _measure(self) -> None:
+        self.gap, self.goal = self.state.gap_and_goal(self.tol)
+
+    def reason(self) -> Reason | None:
+        """Why to stop now, if at all."""
+        state = self.state
+        if self._is_optimal():
+            return Reason.OPTIMAL
+        self._note_progress()
+        is_failing = self.failures > FEW_FAILURES
+        if state.dtype == SINGLE and (is_failing or self.gap < max(self.noise_floor, LEAST_SINGLE_GAP)):
+            state.go_on_in_float64()
+            self._start_afresh()
+            return self.reason()
+        if (limit := self._limit()) is not None:
+            return limit
+        if self.steps >= self.newton_at or (is_failing and self.newton_at < math.inf):
+            self.steps += state.go_on_from_newton(
+                self.tol, state.options.most_steps - self.steps, self.monitor
+            )
+            self.newton_at = math.inf
+            self.give_up_at = self.steps + STEPS_AFTER_NEWTON
+            self._start_afresh()
+            return self.reason()
+        self.failures += self.steps >= self.give_up_at
+        return None
+
+    def _is_optimal(self) -> bool:
+        """Whether the gap is within its goal for every variable, in float64."""
+        state = self.state
+        self._measure()
+        self.monitor.report_gap(self.gap, self.tol)
+        if self.gap <= self.goal * (1 if self.has_unshrunk else UNSHRINK_AT):
+            self.has_unshrunk = True
+            state.unshrink()
+            self._measure()
+        if not self.gap <= self.goal:
+            return False
+        state.verify(self.goal)
+        self._measure()
+        floor = state.noise_floor() if state.dtype == DOUBLE else 0.0
+        # Prediction adds the same terms in another order, and the gap must hold for that too.
+        noise = state.noise() if NOISE_MARGIN * floor > self.goal >= self.gap else 0.0
+        # Where the noise floor passes the goal, go well below the goal if a few more rounds can.
+        is_clear = floor < self.goal or self.gap <= self.goal / 3 or self.failures > FEW_FAILURES
+        if self.gap + noise <= self.goal and is_clear:
+            return True
+        self.failures += 1
+        return False
+
+    def _note_progress(self) -> None:
+        self.rounds += 1
+        if self.rounds % 4 == 0:  # It is costly, and changes slowly.
+            self.noise_floor = self.state.noise_floor()
+        if self.gap < self.best_gap / 2:
+            self.best_gap, self.idle_rounds = self.gap, 0
+        elif self.gap < NEAR_NOISE * self.noise_floor:
+            self.idle_rounds += 1
+            self.failures += self.idle_rounds % 3 == 0
+
+    def _limit(self) -> Reason | None:
+        if not self.gap < LARGEST_GAP:
+            return Reason.UNBOUNDED
+        if self.failures > MOST_FAILURES:
+            return Reason.PRECISION
+        if self.steps >= self.state.options.most_steps:
+            return Reason.MAX_ITER
+        return Reason.MAX_TIME if self.monitor.is_late(self.state.seconds_to_unshrink()) else None
+
+    def goal_of_round(self, is_everyone: bool) -> Goal:
+        enough = GOAL_SHARE * self.gap
+        if is_everyone:  # Go on until the shrunk variables are due to be checked, or noise takes over.
+            is_check_due = self.state.shrunk and not self.has_unshrunk
+            check = AIM * UNSHRINK_AT * self.goal if is_check_due else 0.0
+            enough = max(GOAL_SHARE_OF_EVERYONE * self.gap, check, min(AIM * self.noise_floor, enough))
+        most_steps = int(min(self.state.options.most_steps, self.newton_at)) - self.steps
+        return Goal(AIM / (1 + self.failures) * self.tol, enough, most_steps)
+
+    def count(self, steps: int, has_gained: bool) -> None:
+        self.steps += steps
+        self.failures += not has_gained
+
+    def solution(self, reason: Reason) -> Solution:
+        state = self.state
+        if reason == Reason.PRECISION:
+            state.unshrink()
+            state.verify(self.gap)
+        solution = state.solution()
+        outcome = solution.outcomes[0]
+        if reason <= Reason.PRECISION and state.parameters.margin_cap > 0:
+            margin = (outcome["minus_bias"] - outcome["plus_bias"]) / 2
+            error = max(outcome["gap"] * (reason == Reason.PRECISION), state.noise_floor(of_typical_row=True))
+            reason = reason if margin > NEAR_NOISE * error else Reason.NO_MARGIN
+        if not math.isfinite(outcome["objective"]):
+            reason = Reason.UNBOUNDED
+        solution.outcomes["steps"], solution.outcomes["reason"] = self.steps, reason
+        return solution

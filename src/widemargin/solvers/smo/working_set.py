@@ -1,0 +1,284 @@
+"""Second-order SMO on a working set whose kernel rows are fetched as they prove to be needed.
+
+Pair steps run among the *cached* variables, whose rows are at hand. Then the float64 residuals are brought
+up to date, and the rows of the worst violators among the others are asked for. Rows that never violate are
+never computed. Cached variables are swapped to the front, so that a step reads only them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from widemargin.problem.dual import ALPHA, COST, MINUS, MU, PLUS, Parameters
+from widemargin.problem.losses import HINGE, penalty_curvature
+from widemargin.runtime.compiler import compiled, inner
+from widemargin.runtime.simd import (
+    DEPTH,
+    add_to,
+    filled,
+    fma,
+    if_above,
+    lanes,
+    largest,
+    load,
+    maximum,
+    reshaped,
+    store,
+    widen,
+)
+from widemargin.solvers.optimality import (
+    FALL,
+    RISE,
+    Variables,
+    extremes,
+    gap_and_goal,
+    kkt_term,
+    middle,
+)
+from widemargin.solvers.smo.selection import draw, first_at_maximum, score
+from widemargin.solvers.step import pair_step
+
+# Why `advance` returns.
+SOLVED, NEEDS_ROWS, OUT_OF_STEPS, STUCK = range(4)
+# Its counters: rows at hand, rows at hand or asked for, and pair steps.
+FETCHED, WANTED, STEPS = range(3)
+# The rows of `exact` and of `rounded`. UP and LOW have one for each of up to two groups.
+UP, LOW, RESIDUAL = 0, 2, 4
+SETTLED, BARRED, SCORES = 5, 6, 7
+DIAGONAL = 5
+VECTORS = 8
+
+# Once steps revisit the same variables, going past each minimum gets there sooner, as in SOR.
+OVER_RELAXATION = 1.5
+# Smaller steps, times a kernel value, would be subnormal numbers, which are slow.
+LEAST_SINGLE_STEP, LEAST_DOUBLE_STEP = 1e-30, 1e-150
+
+
+class WorkingSet(NamedTuple):
+    rows: np.ndarray
+    multipliers: np.ndarray
+    exact: np.ndarray  # float64 vectors. SETTLED is the β that RESIDUAL reflects; BARRED marks the cached.
+    rounded: np.ndarray  # Vectors in the kernel's precision, for the cached variables.
+    kernel: np.ndarray  # [cached variable, variable]
+    origins: np.ndarray  # Where each cached variable was swapped from.
+    counters: np.ndarray
+    gain: np.ndarray  # One number: how far Ψ has fallen, with the hinge loss.
+
+
+@inner
+def variables_of(work: WorkingSet) -> Variables:
+    return Variables(work.multipliers, work.exact[RESIDUAL], work.exact[UP:LOW], work.exact[LOW:RESIDUAL])
+
+
+@inner
+def update_and_find_first(work: WorkingSet, group: int, i: int, j: int, step: float) -> tuple[int, float]:
+    """Update the residuals by −step·(K_i − K_j), and in the same pass find who attains m(α)."""
+    g, up, K_i, K_j = work.rounded[RESIDUAL], work.rounded[UP + group], work.kernel[i], work.kernel[j]
+    best, places = filled(g, -np.inf), filled(g, 0.0)
+    for t in range(0, work.counters[FETCHED], lanes(g)):
+        updated = fma(load(K_j, t) - load(K_i, t), step, load(g, t))
+        store(g, t, updated)
+        slope = updated + load(up, t)
+        best, places = maximum(slope, best), if_above(slope, best, t, places)
+    return first_at_maximum(best, places)
+
+
+@inner
+def find_second(work: WorkingSet, group: int, i: int, m: float) -> tuple[int, float]:
+    """The partner whose step gains most, slope²/η (Fan, Chen and Lin, 2005), and the cached variables' gap."""
+    g, low, diagonal, K_i = (
+        work.rounded[RESIDUAL],
+        work.rounded[LOW + group],
+        work.rounded[DIAGONAL],
+        work.kernel[i],
+    )
+    best = gap = filled(g, -np.inf)
+    places, own = filled(g, 0.0), diagonal[i]
+    least = 1e-12 * abs(own) + 1e-20
+    for t in range(0, work.counters[FETCHED], lanes(g)):
+        slope = m - (load(g, t) + load(low, t))
+        eta = maximum(fma(load(K_i, t), -2.0, load(diagonal, t) + own), least)
+        gain = slope * abs(slope) / eta
+        best, places, gap = maximum(gain, best), if_above(gain, best, t, places), maximum(slope, gap)
+    return first_at_maximum(best, places)[0], largest(gap)
+
+
+@inner
+def selection_diagonal(multipliers: np.ndarray, parameters: Parameters, t: int, diagonal: float) -> float:
+    """K_tt + h″, by which partners are chosen."""
+    if parameters.loss != HINGE:
+        side = PLUS if multipliers[t, PLUS, COST] > 0 else MINUS
+        alpha, mu, C = multipliers[t, side, ALPHA], multipliers[t, side, MU], multipliers[t, side, COST]
+        # Capped, or a tiny multiplier, whose step gains nothing, would never be chosen to close its gap.
+        diagonal += min(penalty_curvature(parameters.loss, alpha, mu, C), 500 * (1 / C + abs(diagonal)))
+    return diagonal
+
+
+@inner
+def load_cached(work: WorkingSet, parameters: Parameters, t: int) -> None:
+    multipliers, rounded, diagonal = work.multipliers, work.rounded, np.float64(work.kernel[t, t])
+    for group in range(parameters.groups):
+        rounded[UP + group, t] = work.exact[UP + group, t] = kkt_term(multipliers, parameters, group, t, RISE)
+        rounded[LOW + group, t] = work.exact[LOW + group, t] = kkt_term(
+            multipliers, parameters, group, t, FALL
+        )
+    rounded[DIAGONAL, t] = selection_diagonal(multipliers, parameters, t, diagonal)
+
+
+@inner
+def pair_steps(work: WorkingSet, parameters: Parameters, goal: float, most_steps: int) -> None:
+    """Pair steps among the cached until their gap is at most `goal`. Two groups take turns."""
+    K, rounded, counters = work.kernel, work.rounded, work.counters
+    group = idle = i = j = 0
+    step, least_step = 0.0, LEAST_SINGLE_STEP if K.itemsize == 4 else LEAST_DOUBLE_STEP
+    while True:
+        first, m = update_and_find_first(work, group, i, j, step)
+        if idle == parameters.groups or counters[STEPS] >= most_steps:
+            return
+        step, idle = 0.0, idle + 1
+        if m > -np.inf:
+            second, gap = find_second(work, group, first, m)
+            if gap > goal:
+                i, j = first, second
+                slope = m - (rounded[RESIDUAL, j] + rounded[LOW + group, j])
+                eta = np.float64(K[i, i]) + K[j, j] - 2.0 * K[i, j]
+                if counters[STEPS] > 4 * counters[FETCHED] + 20:
+                    eta /= OVER_RELAXATION
+                step, idle = pair_step(work.multipliers, parameters, group, i, j, slope, eta), 0
+                for t in i, j:
+                    load_cached(work, parameters, t)
+                counters[STEPS] += 1
+                step = step if step > least_step else 0.0
+        group = parameters.groups - 1 - group
+
+
+@inner
+def settle(work: WorkingSet, parameters: Parameters) -> bool:
+    """Bring the float64 residuals up to date with β. Returns whether anything had moved."""
+    exact, moved = work.exact, False
+    for t in range(work.counters[FETCHED]):
+        old, new = exact[SETTLED, t], work.multipliers[t, PLUS, ALPHA] - work.multipliers[t, MINUS, ALPHA]
+        if new != old:
+            moved, row, exact[SETTLED, t] = True, work.kernel[t], new
+            work.gain[0] += (new - old) * (exact[RESIDUAL, t] - (new - old) * row[t] / 2)
+            work.gain[0] -= parameters.epsilon * (abs(new) - abs(old))
+            for start in range(0, len(row), lanes(row)):
+                add_to(exact, RESIDUAL * len(row) + start, widen(load(row, start)) * (old - new))
+    return moved
+
+
+@inner
+def swap(work: WorkingSet, a: int, b: int) -> None:
+    work.rows[a], work.rows[b] = work.rows[b], work.rows[a]
+    for k in range(SCORES):
+        work.exact[k, a], work.exact[k, b] = work.exact[k, b], work.exact[k, a]
+    multipliers = reshaped(work.multipliers, len(work.rows), 6)
+    for k in range(6):
+        multipliers[a, k], multipliers[b, k] = multipliers[b, k], multipliers[a, k]
+
+
+@inner
+def admit(work: WorkingSet) -> None:
+    """Swap the newly barred variables to just behind the cached, and ask for their rows."""
+    first = wanted = work.counters[FETCHED]
+    for t in range(first, len(work.rows)):
+        if work.exact[BARRED, t] and wanted < len(work.origins):
+            swap(work, wanted, t)
+            work.origins[wanted] = t
+            wanted += 1
+    for cached_row in range(first):
+        row = work.kernel[cached_row]
+        for place in range(first, wanted):
+            origin = work.origins[place]
+            row[place], row[origin] = row[origin], row[place]
+    work.counters[WANTED] = wanted
+
+
+@compiled
+def restore_order(work: WorkingSet) -> None:
+    for place in range(work.counters[WANTED] - 1, -1, -1):
+        swap(work, place, work.origins[place])
+
+
+@compiled
+def begin(work: WorkingSet, parameters: Parameters, wants_all: bool) -> None:
+    """Prepare a set whose RESIDUAL and SETTLED are given, and ask for the rows that are sure to be needed."""
+    exact, rounded, multipliers = work.exact, work.rounded, work.multipliers
+    for t in range(exact.shape[1]):
+        exists = is_needed = t < len(multipliers)
+        if exists and not wants_all:
+            is_needed = exact[SETTLED, t] != multipliers[t, PLUS, ALPHA] - multipliers[t, MINUS, ALPHA]
+        for group in range(parameters.groups):
+            rounded[UP + group, t], rounded[LOW + group, t] = -np.inf, np.inf
+            up = exact[UP + group, t] = (
+                kkt_term(multipliers, parameters, group, t, RISE) if exists else -np.inf
+            )
+            low = exact[LOW + group, t] = (
+                kkt_term(multipliers, parameters, group, t, FALL) if exists else np.inf
+            )
+            is_needed |= up == low
+        rounded[DIAGONAL, t], exact[BARRED, t] = 0, -np.inf if is_needed else 0.0
+    work.counters[FETCHED] = work.counters[STEPS] = work.gain[0] = 0
+    admit(work)
+
+
+@compiled
+def advance(
+    work: WorkingSet, parameters: Parameters, tol: float, enough: float, most_steps: int, at_least: int
+) -> int:
+    """Lower the gap to its goal under `tol`, or to `enough`.
+
+    After NEEDS_ROWS the caller fills the kernel's rows from FETCHED to WANTED, `at_least` of them if so many
+    violate, and calls again.
+    """
+    exact, rounded, counters = work.exact, work.rounded, work.counters
+    for t in range(counters[FETCHED], counters[WANTED]):
+        load_cached(work, parameters, t)
+    counters[FETCHED], has_stepped = counters[WANTED], counters[WANTED] == 0
+    while True:
+        moved = settle(work, parameters)
+        gap, goal = gap_and_goal(variables_of(work), parameters, tol)
+        goal = max(goal, enough)
+        if gap <= goal:
+            return SOLVED
+        if counters[STEPS] >= most_steps:
+            return OUT_OF_STEPS
+        if has_stepped:
+            ask_for_violators(work, parameters, goal, max(at_least, counters[FETCHED] // 6))
+            if counters[WANTED] > counters[FETCHED]:
+                return NEEDS_ROWS
+            if not moved:
+                return STUCK
+        # Residuals are kept relative to the bias, where float32 has the most digits.
+        m, M = extremes(exact[RESIDUAL], exact[UP], exact[LOW])
+        for t in range(min(exact.shape[1], counters[FETCHED] + lanes(rounded))):
+            rounded[RESIDUAL, t] = exact[RESIDUAL, t] - middle(m, M)
+        pair_steps(work, parameters, max(0.95 * goal, 0.1 * gap), most_steps)
+        has_stepped = True
+
+
+@inner
+def ask_for_violators(work: WorkingSet, parameters: Parameters, goal: float, count: int) -> None:
+    exact, cached = work.exact, work.counters[FETCHED]
+    slots = work.origins[cached : cached + count - count % DEPTH]
+    for group in range(parameters.groups):
+        residual, up, low = exact[RESIDUAL], exact[UP + group], exact[LOW + group]
+        m, M = extremes(residual, up, low)
+        cached_m, cached_M = -np.inf, np.inf
+        for t in range(cached):
+            cached_m, cached_M = (
+                max(cached_m, residual[t] + up[t]),
+                min(cached_M, residual[t] + low[t]),
+            )
+        # A violator is one that would gain from a step with a cached variable or, failing that, anyone.
+        biases = max(M, min(cached_m, cached_M)), min(m, max(cached_m, cached_M))
+        for way in range(2 if m - M > goal else 0):
+            share = slots[: -(-len(slots) // (2 * (parameters.groups - group) - way))]
+            direction = FALL if way else RISE
+            score(residual, low if way else up, direction, exact[BARRED], exact[SCORES])
+            slots = slots[
+                draw(
+                    exact[SCORES], direction * biases[way], float(len(share)), cached, exact[BARRED], share
+                ) :
+            ]
+    admit(work)
