@@ -21,7 +21,9 @@ from widemargin.kernels import RBF, Laplacian, Linear, Polynomial, Sigmoid, Weig
 from widemargin.model.expansion import Expansion
 from widemargin.problem.dual import COST, Reason, beta_of
 from widemargin.problem.formulations import Examples, NuSVC, SoftMargin
-from widemargin.runtime.simd import exp2, lanes, load, store, whole_vectors
+from widemargin.runtime.simd.vector import lanes, whole_vectors
+from widemargin.runtime.simd.arithmetic import exp2
+from widemargin.runtime.simd.memory import load, store
 from widemargin.solvers.control import Monitor, Options
 from widemargin.solvers.smo.loop import smo
 from widemargin.solvers.smo.state import State

@@ -25,7 +25,8 @@ CALLER = """
 import numpy as np
 from widemargin.callee import scaled
 from widemargin.runtime.compiler import compiled
-from widemargin.runtime.simd import largest, load
+from widemargin.runtime.simd.arithmetic import largest
+from widemargin.runtime.simd.memory import load
 
 @compiled
 def first(numbers):

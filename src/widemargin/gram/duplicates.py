@@ -6,7 +6,7 @@ import numpy as np
 
 from widemargin.gram.layout import NO_COLUMNS, is_sparse
 from widemargin.runtime.compiler import compiled, frozen
-from widemargin.runtime.simd import element
+from widemargin.runtime.simd.memory import element
 from widemargin.runtime.threads import parallel_map
 
 GOLDEN, SCRAMBLE = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)

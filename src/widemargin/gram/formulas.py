@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widemargin.runtime.compiler import inner
-from widemargin.runtime.simd import exp2, filled, fma, if_above, maximum
+from widemargin.runtime.simd.arithmetic import exp2, filled, fma, if_above, maximum
 
 LINEAR, POLYNOMIAL, SIGMOID, GAUSSIAN, LAPLACIAN_L2, LAPLACIAN_L1 = range(6)
 LOG2_E = math.log2(math.e)

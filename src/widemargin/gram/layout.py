@@ -13,7 +13,9 @@ from widemargin.gram.matrix import DOUBLE, SINGLE
 from widemargin.gram.tiles import Rows
 from widemargin.runtime.caching import cached_property
 from widemargin.runtime.compiler import compiled, frozen
-from widemargin.runtime.simd import element, filled, fma, lanes, load, total
+from widemargin.runtime.simd.arithmetic import filled, fma, total
+from widemargin.runtime.simd.memory import element, load
+from widemargin.runtime.simd.vector import lanes
 
 SPARSE_COST = 2.5  # A stored sparse value costs the tile as much as this many dense columns.
 DOMINANT_COST = 13  # That many times more if it dwarfs the others: distances between rows with it are redone.

@@ -10,7 +10,9 @@ from widemargin.gram.matrix import DOUBLE, WORK_FOR_A_THREAD
 from widemargin.gram.tiled import KernelGram
 from widemargin.gram.tiles import Rows
 from widemargin.runtime.compiler import compiled, frozen, inner
-from widemargin.runtime.simd import element, filled, fma, lanes, load, total
+from widemargin.runtime.simd.arithmetic import filled, fma, total
+from widemargin.runtime.simd.memory import element, load
+from widemargin.runtime.simd.vector import lanes
 from widemargin.runtime.threads import parallel_map
 
 SPLITTER = 2.0**27 + 1

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.runtime.simd import aligned, whole_vectors
+from widemargin.runtime.simd.vector import aligned, whole_vectors
 
 SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 UNIT_ROUNDOFF = {SINGLE: 2.0**-24, DOUBLE: 2.0**-53}

@@ -22,7 +22,7 @@ from widemargin.gram.matrix import (
 )
 from widemargin.gram.tiles import Panel, Rows
 from widemargin.runtime.caching import cached_property
-from widemargin.runtime.simd import aligned, lanes_of, whole_vectors
+from widemargin.runtime.simd.vector import aligned, lanes_of, whole_vectors
 from widemargin.runtime.threads import together
 
 STREAMED_ROWS = 2048  # As many as stay in the second-level cache while every panel meets them.

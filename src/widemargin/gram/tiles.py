@@ -11,24 +11,20 @@ import numpy as np
 
 from widemargin.gram.formulas import CANCELLED, is_distance, kernel_value
 from widemargin.runtime.compiler import compiled, inner
-from widemargin.runtime.simd import (
-    DEPTH,
+from widemargin.runtime.simd.arithmetic import filled, fma, maximum, widen
+from widemargin.runtime.simd.memory import (
     add_to,
     element,
     fetch_and_increment,
-    filled,
-    fma,
-    lanes,
     load,
     load_two,
-    maximum,
     square_starts,
     store,
     strip,
     strip_starts,
     transpose,
-    widen,
 )
+from widemargin.runtime.simd.vector import DEPTH, lanes
 
 HEIGHT = 8 * DEPTH  # Streamed rows in a tile, which stays in the first-level cache.
 RUN = 128  # Columns summed in registers at a time. Short sums also round less.

@@ -16,7 +16,7 @@ from widemargin.gram.tiled import KernelGram, TileGram
 from widemargin.kernels import RBF, Kernel, Laplacian, Linear, Sigmoid
 from widemargin.model.multiclass import UNDECIDED, Pairs, pair_number, vote
 from widemargin.runtime.caching import cached_property
-from widemargin.runtime.simd import whole_vectors
+from widemargin.runtime.simd.vector import whole_vectors
 
 AnyKernel = Kernel | Literal["precomputed"] | Callable[[Any, Any], Any]
 

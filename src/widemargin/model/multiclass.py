@@ -9,19 +9,9 @@ from widemargin.gram.matrix import DOUBLE, SINGLE
 from widemargin.gram.tiled import TileGram
 from widemargin.gram.tiles import Panel, Rows, pack, unpack, weighted_sum, write_tiles
 from widemargin.runtime.compiler import compiled, frozen
-from widemargin.runtime.simd import (
-    add_to,
-    aligned,
-    fetch_and_increment,
-    filled,
-    if_above,
-    lanes,
-    lanes_of,
-    load_like,
-    store,
-    whole_vectors,
-    widen,
-)
+from widemargin.runtime.simd.arithmetic import filled, if_above, widen
+from widemargin.runtime.simd.memory import add_to, fetch_and_increment, load_like, store
+from widemargin.runtime.simd.vector import aligned, lanes, lanes_of, whole_vectors
 
 UNDECIDED = -1
 

@@ -16,7 +16,9 @@ import numpy as np
 from widemargin.problem.dual import ALPHA, COST, MINUS, MU, OUTCOME, PLUS, Dual, Parameters
 from widemargin.problem.losses import NEGLIGIBLE, is_logarithmic, penalty, penalty_slope
 from widemargin.runtime.compiler import compiled, inner
-from widemargin.runtime.simd import aligned, filled, lanes, largest, load, maximum, whole_vectors
+from widemargin.runtime.simd.arithmetic import filled, largest, maximum
+from widemargin.runtime.simd.memory import load
+from widemargin.runtime.simd.vector import aligned, lanes, whole_vectors
 
 RISE, FALL = 1.0, -1.0
 

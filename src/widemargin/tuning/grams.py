@@ -10,7 +10,7 @@ from widemargin.gram.given import StoredGram
 from widemargin.gram.linear import LinearGram, kernel_gram
 from widemargin.gram.matrix import DOUBLE, Gram, row_count
 from widemargin.kernels import Kernel
-from widemargin.runtime.simd import whole_vectors
+from widemargin.runtime.simd.vector import whole_vectors
 from widemargin.runtime.threads import thread_count
 from widemargin.solvers.control import Options
 from widemargin.training.backend import Backend

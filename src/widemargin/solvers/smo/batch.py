@@ -9,7 +9,8 @@ from widemargin.gram.tiles import Panel, Rows
 from widemargin.problem.dual import ALPHA, MINUS, OUTCOME, PLUS, Dual, Parameters, Reason, Solution
 from widemargin.problem.losses import HINGE
 from widemargin.runtime.compiler import compiled
-from widemargin.runtime.simd import aligned, lanes, reshaped, whole_vectors
+from widemargin.runtime.simd.memory import reshaped
+from widemargin.runtime.simd.vector import aligned, lanes, whole_vectors
 from widemargin.solvers.optimality import gap_and_goal, summarise
 from widemargin.solvers.smo.free_set import Workspace, list_free, newton_step, workspace
 from widemargin.solvers.smo.working_set import (

@@ -8,7 +8,9 @@ import math
 import numpy as np
 
 from widemargin.runtime.compiler import inner
-from widemargin.runtime.simd import DEPTH, add_to, filled, fma, lanes, load, part, store, strip, total
+from widemargin.runtime.simd.arithmetic import filled, fma, part, total
+from widemargin.runtime.simd.memory import add_to, load, store, strip
+from widemargin.runtime.simd.vector import DEPTH, lanes
 
 BAND = 8 * DEPTH  # Rows that are updated together, while the rows above them are in the cache.
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from widemargin.problem.dual import ALPHA, MINUS, PLUS, Parameters
 from widemargin.runtime.compiler import compiled, inner
-from widemargin.runtime.simd import DEPTH, aligned, lanes, reshaped, whole_vectors
+from widemargin.runtime.simd.memory import reshaped
+from widemargin.runtime.simd.vector import DEPTH, aligned, lanes, whole_vectors
 from widemargin.solvers.optimality import FALL, RISE, reach
 from widemargin.solvers.smo.cholesky import add_multiple, dot, factorise, solve_lower, solve_upper
 from widemargin.solvers.smo.working_set import FETCHED, LOW, RESIDUAL, UP, WorkingSet, load_cached, settle

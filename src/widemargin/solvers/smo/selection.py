@@ -5,18 +5,9 @@ from typing import Any
 import numpy as np
 
 from widemargin.runtime.compiler import compiled, inner
-from widemargin.runtime.simd import (
-    element,
-    filled,
-    if_above,
-    lane_numbers,
-    lanes,
-    largest,
-    load,
-    maximum,
-    store,
-    total,
-)
+from widemargin.runtime.simd.arithmetic import filled, if_above, lane_numbers, largest, maximum, total
+from widemargin.runtime.simd.memory import element, load, store
+from widemargin.runtime.simd.vector import lanes
 from widemargin.solvers.optimality import FALL, RISE, Variables, extremes
 
 GOLDEN = 2654435769  # 2³²/φ. Its multiples, modulo 2³², spread evenly.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from widemargin.gram.matrix import DOUBLE
-from widemargin.runtime.simd import aligned, whole_vectors
+from widemargin.runtime.simd.vector import aligned, whole_vectors
 from widemargin.solvers.control import Options
 
 COSTLY = 100  # Multiply-adds for a kernel value, beyond which computing it is far slower than reading it.

@@ -12,7 +12,7 @@ import numpy as np
 from widemargin.gram.matrix import DOUBLE, SINGLE, SUM_ROUNDINGS, UNIT_ROUNDOFF, Gram
 from widemargin.problem.dual import OUTCOME, Dual, Snapshot, Solution, beta_of
 from widemargin.problem.losses import HINGE
-from widemargin.runtime.simd import aligned, whole_vectors
+from widemargin.runtime.simd.vector import aligned, whole_vectors
 from widemargin.solvers.control import Monitor, Options
 from widemargin.solvers.optimality import Variables, extremes, gap_and_goal, set_kkt_terms, summarise
 from widemargin.solvers.primal.newton import Newton

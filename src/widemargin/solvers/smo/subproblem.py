@@ -7,7 +7,7 @@ import numpy as np
 from widemargin.gram.matrix import Gram
 from widemargin.problem.dual import Parameters, beta_of
 from widemargin.problem.losses import HINGE
-from widemargin.runtime.simd import aligned, whole_vectors
+from widemargin.runtime.simd.vector import aligned, whole_vectors
 from widemargin.solvers.control import Monitor
 from widemargin.solvers.smo.free_set import newton_step, workspace
 from widemargin.solvers.smo.momentum import Momentum

@@ -12,20 +12,9 @@ import numpy as np
 from widemargin.problem.dual import ALPHA, COST, MINUS, MU, PLUS, Parameters
 from widemargin.problem.losses import HINGE, penalty_curvature
 from widemargin.runtime.compiler import compiled, inner
-from widemargin.runtime.simd import (
-    DEPTH,
-    add_to,
-    filled,
-    fma,
-    if_above,
-    lanes,
-    largest,
-    load,
-    maximum,
-    reshaped,
-    store,
-    widen,
-)
+from widemargin.runtime.simd.arithmetic import filled, fma, if_above, largest, maximum, widen
+from widemargin.runtime.simd.memory import add_to, load, reshaped, store
+from widemargin.runtime.simd.vector import DEPTH, lanes
 from widemargin.solvers.optimality import (
     FALL,
     RISE,

@@ -1,0 +1,7 @@
+"""A vector type for Numba, so that hot loops say what stays in registers.
+
+A `Vector` is a few registers' worth of floats with the usual arithmetic; a number mixed with one is spread
+over its lanes. It lowers to LLVM's portable vectors, which become AVX-512, AVX2 or NEON instructions.
+Lanes never interact, except in `largest` and `total`, so results do not depend on the vector's width.
+Offsets count elements of the flattened array and are not checked.
+"""
