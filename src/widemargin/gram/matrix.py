@@ -1,11 +1,16 @@
 """`Gram`: the kernel matrix between two sets of rows, never formed."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from widemargin.runtime.simd import aligned, whole_vectors
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array, csr_matrix
+
+Matrix: TypeAlias = "np.ndarray | csr_array | csr_matrix"
 
 SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 UNIT_ROUNDOFF = {SINGLE: 2.0**-24, DOUBLE: 2.0**-53}
