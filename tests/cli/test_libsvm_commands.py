@@ -249,7 +249,7 @@ def test_a_failure_says_why_and_changes_no_file(wm, line, message):
 
 def test_real_processes_read_pipes_and_import_no_more_than_they_need(wm):
     def run(command, arguments, unwanted, data=b""):
-        script = f"import sys; from widemargin.cli.wm_{command} import main; assert main() == 0; "
+        script = f"import sys; from widemargin.cli.libsvm.wm_{command} import main; assert main() == 0; "
         script += f"assert not {unwanted} & sys.modules.keys()"
         return subprocess.check_output(
             [sys.executable, "-c", script, *arguments.split()], input=data

@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from widemargin.cli.console import complain
 
@@ -17,7 +17,7 @@ class Parser(argparse.ArgumentParser):
 
 
 class Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
         from importlib.metadata import version
 
         print(f"widemargin {version('widemargin')}")
@@ -39,12 +39,8 @@ def parser() -> Parser:
             sub.add_argument("file", metavar="FILE", help=f"{file}: {FORMATS}")
         return sub
 
-    fit = command(
-        "fit",
-        "prepare a table's columns, tune a model and score it",
-        model=False,
-        file="the rows to learn from",
-    )
+    purpose = "prepare a table's columns, tune a model and score it"
+    fit = command("fit", purpose, model=False, file="the rows to learn from")
     _add_fit_options(fit)
 
     predict = command("predict", "write a prediction for each row, as CSV", file="the rows to predict")
@@ -122,7 +118,7 @@ def _add_reading_options(command: argparse.ArgumentParser) -> None:
     reading.add_argument("--sheet", metavar="NAME", help="default: the largest that is not hidden")
 
 
-def _add_columns(group: Any, flag: str, purpose: str) -> None:
+def _add_columns(group: argparse._ActionsContainer, flag: str, purpose: str) -> None:
     group.add_argument(flag, action="append", default=[], metavar="COLUMNS", help=purpose)
 
 

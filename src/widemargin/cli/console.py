@@ -1,10 +1,9 @@
 """Text for the terminal."""
 
-import json
 import re
 import sys
 from collections.abc import Iterable
-from typing import Any, TextIO
+from typing import TextIO
 
 OPTION = re.compile(
     r"`(C|categories|class_weight|dates|decimal|drop|encoding|gamma|header|kernel|loss|max_time|missing|nu"
@@ -24,10 +23,6 @@ def say(lines: Iterable[str], stream: TextIO | None = None) -> None:
     for line in lines:
         shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in with_flags(line))
         print(shown.encode(encoding, "backslashreplace").decode(encoding), file=stream)
-
-
-def say_json(result: dict[str, Any]) -> None:
-    print(json.dumps(result, indent=2))
 
 
 def complain(kind: str, message: str) -> None:

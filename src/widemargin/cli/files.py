@@ -6,10 +6,7 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-from widemargin.formats.native.file import load, read_stored
-from widemargin.formats.native.values import Stored
 from widemargin.formats.table.reader import Table
 from widemargin.tables.frames import name_key
 from widemargin.tables.preparation import Preparation
@@ -29,23 +26,7 @@ def table_of(arguments: Namespace, trained: Preparation | None = None) -> Iterat
         raise ValueError(f"{arguments.file}: {error}{guesses}") from error
 
 
-def read_model(path: str) -> Stored:
-    stored = read_stored(path)
-    _require_table_model(path, stored.kind)
-    return stored
-
-
-def load_model(path: str, device: str = "cpu") -> Any:
-    from widemargin.backends import backend_for
-
-    backend_for(device)
-    model = load(path)
-    _require_table_model(path, type(model).__name__)
-    model.device = model.estimator_.device = device
-    return model
-
-
-def _require_table_model(path: str, kind: str) -> None:
+def require_table_model(path: str, kind: str) -> None:
     if kind != "TableSVM":
         raise ValueError(
             f"{path} holds a bare {kind}, which knows no columns; `widemargin fit` makes a model that does"

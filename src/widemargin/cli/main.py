@@ -1,49 +1,42 @@
-"""The `widemargin` command. Only the chosen subcommand's module is imported, so that --help is instant."""
+"""The `widemargin` command."""
 
-import atexit
-import gc
-import importlib
 import os
 import sys
-import warnings
+from argparse import Namespace
 from collections.abc import Sequence
+from functools import partial
+from importlib import import_module
 
 from widemargin.cli.arguments import parser
 from widemargin.cli.console import complain
+from widemargin.cli.shell import run_command
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = parser().parse_args(argv)
-    if argv is None:  # The process is ours, and most of its objects are modules' that live to its end.
-        gc.set_threshold(200_000)
-        atexit.register(gc.freeze)
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
-            importlib.import_module(f"widemargin.cli.{arguments.command}").run(arguments)
-            sys.stdout.flush()
-    except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except KeyboardInterrupt:
-        complain("error", "interrupted")
-        return 130
-    except Exception as error:
-        if os.environ.get("WIDEMARGIN_TRACEBACK"):
-            raise
-        complain("error", _cause(error))
-        return 1
-    return 0
+    command = partial(_run_subcommand, parser().parse_args(argv))
+    return run_command(command, partial(complain, "warning"), _show_error, owns_process=argv is None)
 
 
-def _cause(error: Exception) -> str:
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}"
-    if isinstance(error, ValueError | OSError):
-        return str(error)
-    if isinstance(error, MemoryError):
-        return "there is not enough memory"
-    return f"{type(error).__name__}: {error} (set WIDEMARGIN_TRACEBACK=1 to see where)"
+def _run_subcommand(arguments: Namespace) -> None:
+    """Its module is imported only now, so that --help is instant."""
+    module = "predict" if arguments.command == "predict" else "subcommands"
+    getattr(import_module(f"widemargin.cli.{module}"), arguments.command)(arguments)
+
+
+def _show_error(error: BaseException) -> None:
+    if isinstance(error, KeyboardInterrupt):
+        cause = "interrupted"
+    elif os.environ.get("WIDEMARGIN_TRACEBACK"):
+        raise error
+    elif isinstance(error, OSError) and error.filename:
+        cause = f"{error.filename}: {error.strerror}"
+    elif isinstance(error, ValueError | OSError):
+        cause = str(error)
+    elif isinstance(error, MemoryError):
+        cause = "there is not enough memory"
+    else:
+        cause = f"{type(error).__name__}: {error} (set WIDEMARGIN_TRACEBACK=1 to see where)"
+    complain("error", cause)
 
 
 if __name__ == "__main__":

@@ -5,15 +5,18 @@ from argparse import Namespace
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import polars as pl
 
 from widemargin.cli.console import complain
-from widemargin.cli.files import check_output, column_list, read_model, table_of
+from widemargin.cli.files import check_output, column_list, require_table_model, table_of
+from widemargin.formats.native.checks import Attributes
+from widemargin.formats.native.file import read_stored
 from widemargin.formats.native.values import Stored
 from widemargin.formats.table.output import write_csv
 from widemargin.formats.table.reader import Table
+from widemargin.gram.matrix import Matrix
 from widemargin.runtime.atomic import atomic_open
 from widemargin.runtime.threads import thread_count
 from widemargin.tables.frames import find_columns, names_of
@@ -23,9 +26,10 @@ from widemargin.tables.wording import unseen_notes
 T = TypeVar("T")
 
 
-def run(arguments: Namespace) -> None:
+def predict(arguments: Namespace) -> None:
     check_output(arguments.output, arguments.file, arguments.model)
-    stored = read_model(arguments.model)
+    stored = read_stored(arguments.model)
+    require_table_model(arguments.model, stored.kind)
     if arguments.probabilities and not stored.attributes["summary_"]["probabilities"]:
         raise ValueError(f"{arguments.model} has no probabilities; fit a classifier with --probability")
     output = atomic_open(arguments.output) if arguments.output else nullcontext(sys.stdout.buffer)
@@ -44,19 +48,19 @@ def _results(stored: Stored, table: Table, arguments: Namespace) -> Iterator[pl.
         backend_for(arguments.device)
         svm["model_"] = predictor(svm["model_"], arguments.device)
 
-    def prepared() -> Iterator[tuple[list[pl.Series], Any]]:
-        for batch in _one_ahead(table.batches(verbatim=bool(arguments.keep))):
+    def prepared() -> Iterator[tuple[list[pl.Series], Matrix]]:
+        for batch in _prefetched(table.batches(verbatim=bool(arguments.keep))):
             kept = dict.fromkeys(find_columns(column_list(arguments.keep, names_of(batch)), names_of(batch)))
             for piece in preparation.pieces(batch):
                 yield [piece[name] for name in kept], preparation.matrix(piece, table.spelling)
 
-    for kept, X in _one_ahead(prepared()):
-        result = _predict(svm, preparation.target, X, arguments.probabilities)
+    for kept, X in _prefetched(prepared()):
+        result = _predictions(svm, preparation.target, X, arguments.probabilities)
         copies = [cells.alias(cells.name + " (input)" * (cells.name in result.columns)) for cells in kept]
         yield pl.DataFrame([*copies, *result])
 
 
-def _one_ahead(items: Iterator[T]) -> Iterator[T]:
+def _prefetched(items: Iterator[T]) -> Iterator[T]:
     """Make each item in another thread, while the one before it is being used."""
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, items, None)
@@ -65,7 +69,7 @@ def _one_ahead(items: Iterator[T]) -> Iterator[T]:
             yield item
 
 
-def _predict(svm: dict[str, Any], target: Target | None, X: Any, with_probabilities: bool) -> pl.DataFrame:
+def _predictions(svm: Attributes, target: Target | None, X: Matrix, with_probabilities: bool) -> pl.DataFrame:
     model, threads = svm["model_"], thread_count(None)
     if target is None:
         return pl.DataFrame({"prediction": pl.Series(["normal", "novel"])[model.winners(X, threads)]})

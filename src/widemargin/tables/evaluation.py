@@ -1,17 +1,19 @@
 """A fitted model's predictions on labelled rows, beside the truth."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 
 from widemargin.tables.cells import Spelling
-from widemargin.tables.estimator import TableSVM
 from widemargin.tables.frames import LINE, counted, find_columns, listed, names_of
 from widemargin.tables.scores import comparison, trivial_prediction
-from widemargin.tables.wording import unlabelled_note, unseen_notes
+from widemargin.tables.wording import JsonObject, unlabelled_note, unseen_notes
+
+if TYPE_CHECKING:
+    from widemargin.gram.matrix import Matrix
+    from widemargin.tables.estimator import TableSVM
 
 SEEN = "the model seems to have been fitted on these rows, so they flatter it; trust its held-out scores"
 
@@ -22,10 +24,10 @@ class Evaluation:
     spelling: Spelling
     truth: np.ndarray  # A class's position is negative if the model does not know it.
     predicted: np.ndarray
-    result: dict[str, Any]
+    result: JsonObject
 
 
-def evaluate(model: TableSVM, frame: pl.DataFrame, spelling: Spelling, notes: list[str]) -> Evaluation:
+def evaluation_of(model: "TableSVM", frame: pl.DataFrame, spelling: Spelling, notes: list[str]) -> Evaluation:
     preparation, estimator = model.preparation_, model.estimator_
     target, task = preparation.target, preparation.task
     truth = target.read(frame, spelling) if target else np.zeros(len(frame))
@@ -62,9 +64,8 @@ def evaluate(model: TableSVM, frame: pl.DataFrame, spelling: Spelling, notes: li
     return Evaluation(frame, spelling, truth, predicted, result)
 
 
-def _fingerprints(rows: Any) -> np.ndarray:
+def _fingerprints(rows: "Matrix") -> np.ndarray:
     """A number for each row that, in practice, only an equal row shares."""
     weights = np.random.default_rng(0).normal(size=rows.shape[1])
-    return np.asarray(
-        rows @ weights if sparse.issparse(rows) else np.einsum("ij,j->i", rows, weights), np.float32
-    )
+    sums = np.einsum("ij,j->i", rows, weights) if isinstance(rows, np.ndarray) else rows @ weights
+    return np.asarray(sums, np.float32)

@@ -4,6 +4,8 @@ from typing import Any
 
 from widemargin.tables.frames import counted, listed, quoted
 
+JsonObject = dict[str, Any]  # As `--json` prints it: a summary, or a part of one.
+
 SCORE_NAMES = {
     "accuracy": "accuracy",
     "balanced_accuracy": "balanced accuracy",
@@ -17,7 +19,7 @@ BASELINES = {"classification": "always the commonest class", "regression": "alwa
 MOST_COLUMNS_SHOWN = 40
 
 
-def figure(value: Any) -> str:
+def figure(value: object) -> str:
     if not isinstance(value, float):
         return "undefined" if value is None else str(value)
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
@@ -27,7 +29,7 @@ def score_figure(name: str, value: float | None) -> str:
     return figure(value) if value is None or name.endswith("error") else f"{round(value, 3) + 0:.3f}"
 
 
-def headline(summary: dict[str, Any]) -> str:
+def headline(summary: JsonObject) -> str:
     rows = counted(summary["rows"], "row")
     if summary["task"] == "novelty":
         return f"Novelty detection, learnt from {rows}"
@@ -37,17 +39,17 @@ def headline(summary: dict[str, Any]) -> str:
     return f"Classification of {summary['target']!r} into {classes}, learnt from {rows}"
 
 
-def parameters(summary: dict[str, Any]) -> str:
+def parameters(summary: JsonObject) -> str:
     return ", ".join(f"{name} = {figure(value)}" for name, value in summary["parameters"].items())
 
 
-def held_out_rows(summary: dict[str, Any]) -> str:
+def held_out_rows(summary: JsonObject) -> str:
     held_out = summary["held_out"]
     how = f", in {held_out['folds']} folds" if held_out["folds"] > 1 else ""
     return f"{counted(held_out['rows'], 'row')} that neither preparation nor tuning saw{how}"
 
 
-def score_lines(task: str, result: dict[str, Any]) -> list[str]:
+def score_lines(task: str, result: JsonObject) -> list[str]:
     width = max(len(SCORE_NAMES[name]) for name in result["scores"])
     return [
         f"  {SCORE_NAMES[name]:<{width}}  {score_figure(name, value)}"
@@ -69,7 +71,7 @@ def column_lines(columns: list[dict[str, str]]) -> list[str]:
     return lines + [f"  and {len(columns) - len(shown):,} more"] * (len(shown) < len(columns))
 
 
-def summary_lines(summary: dict[str, Any]) -> list[str]:
+def summary_lines(summary: JsonObject) -> list[str]:
     tuning = summary["tuning"]
     tuned = (
         f", chosen from {len(tuning['trials'])} tried on {counted(tuning['rows'], 'row')}"
@@ -92,7 +94,7 @@ def summary_lines(summary: dict[str, Any]) -> list[str]:
     ]
 
 
-def remark_lines(result: dict[str, Any]) -> list[str]:
+def remark_lines(result: JsonObject) -> list[str]:
     lines = [f"Note: {note}" for note in result["notes"]] + [
         f"Warning: {text}" for text in result["warnings"]
     ]
@@ -103,7 +105,7 @@ def unlabelled_note(count: int, place: str, first: int) -> str:
     return f"left out {counted(count, 'row')} with no target, the first being {place} {first}"
 
 
-def unseen_notes(unseen: dict[str, Any]) -> list[str]:
+def unseen_notes(unseen: dict[str, object]) -> list[str]:
     return [
         f"{name!r} has categories that training did not see, such as {quoted(first)}; they match none it did"
         for name, first in unseen.items()

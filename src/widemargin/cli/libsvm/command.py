@@ -1,15 +1,15 @@
 """LIBSVM's way with options, errors and exit codes, which wm-train, wm-predict and wm-scale share."""
 
-import atexit
-import gc
+import math
 import os
 import signal
 import sys
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import IO
 
+from widemargin.cli.shell import run_command
 from widemargin.formats.libsvm.text import quote, to_number
 from widemargin.runtime.atomic import atomic_open
 
@@ -20,38 +20,23 @@ class UsageError(Exception):
 
 def run(command: Callable[[list[str]], None], usage: str, arguments: Sequence[str] | None) -> int:
     """Run a command, and turn whatever can go wrong into one line and an exit status."""
-    if arguments is None:
-        _adopt_process()
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
-    try:
-        if "--help" in arguments:
-            print(usage, end="")
-            return 0
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: warn(str(message))
-            command(arguments)
-        sys.stdout.flush()
-        return 0
-    except UsageError as error:
+    if arguments is None:  # Leave by an exception, so that a half-written output is removed.
+        signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    work = partial(print, usage, end="") if "--help" in words else partial(command, words)
+    return run_command(work, warn, partial(_show_error, usage), owns_process=arguments is None)
+
+
+def _show_error(usage: str, error: BaseException) -> None:
+    if isinstance(error, UsageError):
         print(*error.args, file=sys.stderr, end="\n" if error.args else "")
         print(usage, end="")
-    except BrokenPipeError:  # As in `wm-scale data | head`. Python would complain again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except KeyboardInterrupt:
-        return 130
-    except OSError as error:
-        cause = f"can't use file {error.filename}: {error.strerror}" if error.filename else error
-        print(f"ERROR: {cause}", file=sys.stderr)
-    except (ValueError, MemoryError, RuntimeError) as error:
+    elif isinstance(error, OSError) and error.filename:
+        print(f"ERROR: can't use file {error.filename}: {error.strerror}", file=sys.stderr)
+    elif isinstance(error, OSError | ValueError | MemoryError | RuntimeError):
         print(f"ERROR: {str(error) or 'out of memory'}", file=sys.stderr)
-    return 1
-
-
-def _adopt_process() -> None:
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # So that drafts are removed.
-    gc.set_threshold(200_000)  # Searching Numba's objects for garbage slows both the start and the exit.
-    atexit.register(gc.freeze)
+    elif not isinstance(error, KeyboardInterrupt):
+        raise error
 
 
 def open_output(name: str, inputs: Sequence[str]) -> AbstractContextManager[IO[str]]:
@@ -101,7 +86,7 @@ def device(word: str) -> str:
 def real(flag: str, word: str) -> float:
     """LIBSVM reads a mistyped number as 0, and carries on."""
     value = to_number(word.strip())
-    if value != value:
+    if math.isnan(value):
         raise ValueError(f"{flag} needs a finite number, not {quote(word)}")
     return value
 

@@ -9,12 +9,14 @@ from widemargin.kernels import Kernel, Linear
 from widemargin.model.expansion import Model
 from widemargin.model.linear import LinearModel
 
+Attributes = dict[str, Any]  # An estimator's parameters or fitted attributes, by name.
+
 
 def is_fitted_name(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")
 
 
-def check_fitted(kind: str, attributes: dict[str, Any]) -> None:
+def check_fitted(kind: str, attributes: Attributes) -> None:
     """Check an estimator's fitted attributes against each other."""
     _require(all(map(is_fitted_name, attributes)), "a fitted attribute's name must end in an underscore")
     if kind == "TableSVM":
@@ -59,9 +61,10 @@ def check_fitted(kind: str, attributes: dict[str, Any]) -> None:
         _require(np.array_equal(np.sort(model.file_order), np.arange(classes)), "bad order of classes")
 
 
-def _is_array(value: Any, kind: str, shape: tuple[int, ...]) -> bool:
-    is_array = type(value) is np.ndarray and value.dtype.kind == kind and value.shape == shape
-    return is_array and (kind != "f" or value.itemsize == 8)
+def _is_array(value: object, kind: str, shape: tuple[int, ...]) -> bool:
+    if type(value) is not np.ndarray:
+        return False
+    return value.dtype.kind == kind and value.shape == shape and (kind != "f" or value.itemsize == 8)
 
 
 def _is_matrix(value: Any) -> bool:
@@ -70,6 +73,6 @@ def _is_matrix(value: Any) -> bool:
     return bool(_is_array(values, "f", values.shape) and np.isfinite(values).all() and is_canonical)
 
 
-def _require(holds: Any, otherwise: str) -> None:
+def _require(holds: object, otherwise: str) -> None:
     if not holds:
         raise ValueError(otherwise)
