@@ -141,7 +141,7 @@ def test_a_loaded_model_goes_on_training_as_the_saved_one_would(path):
 )
 def test_values_keep_their_type(value):
     text = json.dumps(encode(value, arrays := [], "value"), allow_nan=False)
-    assert repr(decode(json.loads(text), dict(enumerate(arrays)), revive=True)) == repr(value)
+    assert repr(decode(json.loads(text), dict(enumerate(arrays)), instantiate=True)) == repr(value)
 
 
 def test_every_estimator_and_kernel_has_a_name_in_the_format():

@@ -79,8 +79,8 @@ def _predictions(svm: Attributes, target: Target | None, X: Matrix, with_probabi
     if with_probabilities or svm["is_calibrated_"]:
         from widemargin.model.probabilities import Odds
 
-        chances = Odds.of(svm).probabilities(model, X, threads)
+        probabilities = Odds.of(svm).probabilities(model, X, threads)
     if with_probabilities:
-        columns = {f"probability_{label}": chances[:, code] for code, label in enumerate(target.texts)}
-    winners = Odds.of(svm).labels(chances) if svm["is_calibrated_"] else model.winners(X, threads)
+        columns = {f"probability_{label}": probabilities[:, code] for code, label in enumerate(target.texts)}
+    winners = Odds.of(svm).labels(probabilities) if svm["is_calibrated_"] else model.winners(X, threads)
     return pl.DataFrame({"prediction": pl.Series(target.texts)[winners], **columns})

@@ -1,9 +1,10 @@
 """Why a classifier is what it is: each row's role, the two risks, and the duality gap."""
 
 from itertools import combinations
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
 from widemargin.estimators.inputs import checked_weights
 from widemargin.estimators.labels import label_list
@@ -15,7 +16,9 @@ from widemargin.problem.losses import HINGE, LOSSES, Loss, penalty
 from widemargin.runtime.compiler import compiled
 
 
-def explain(model: Any, X: Any, y: Any, sample_weight: Any = None) -> Explanation | PairExplanations:
+def explain(
+    model: BaseEstimator, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+) -> Explanation | PairExplanations:
     """What each training row does in a fitted SVC or NuSVC, alone or in a pipeline or a search.
 
     X, y and `sample_weight` are those that it was fitted on. With more than two classes, the result holds
@@ -38,24 +41,20 @@ def explain(model: Any, X: Any, y: Any, sample_weight: Any = None) -> Explanatio
             "in the same order, since only they have multipliers. For other rows, use decision_function."
         )
     weights = checked_weights(sample_weight, len(margins.own))
+    class_numbers = combinations(range(len(margins.svc.classes_)), 2)
     members = [np.flatnonzero(margins.own == number) for number in range(len(margins.svc.classes_))]
-    pairs = [
-        _explain_pair(
-            margins, np.sort(np.append(members[first], members[second])), first, second, bias, weights
-        )
-        for (first, second), bias in zip(
-            combinations(range(len(members)), 2), margins.svc.model_.biases, strict=True
-        )
-    ]
+    pairs = []
+    for (first, second), bias in zip(class_numbers, margins.svc.model_.biases, strict=True):
+        rows = np.union1d(members[first], members[second])
+        pairs.append(_explain_pair(margins, rows, first, second, bias, weights))
     if len(pairs) == 1:
         return pairs[0]
     is_wrong = margins.own < 0
-    if len(doubtful := np.flatnonzero(margins.is_wrong.any(axis=1))):  # Winning every pair wins the vote.
-        winners = margins.svc.model_.winners(take_rows(margins.X, doubtful), margins.threads)
-        is_wrong[doubtful] = winners != margins.own[doubtful]
-    return PairExplanations(
-        {pair.classes: pair for pair in pairs}, float(np.average(is_wrong, weights=weights))
-    )
+    if len(contested := np.flatnonzero(margins.is_wrong.any(axis=1))):  # Winning every pair wins the vote.
+        winners = margins.svc.model_.winners(take_rows(margins.X, contested), margins.threads)
+        is_wrong[contested] = winners != margins.own[contested]
+    error = float(np.average(is_wrong, weights=weights))
+    return PairExplanations({pair.classes: pair for pair in pairs}, error)
 
 
 def _explain_pair(
@@ -84,13 +83,13 @@ def _explain_pair(
     else:  # The hard margin allows no slack, so stretch w until there is none.
         primal = structural / least**2 if (least := float(z[has_weight].min())) > 0 else np.inf
     share = alpha / costs if np.inf > C else 0.5 * (alpha > 0)
+    roles = roles_of(z, is_wrong, margins.tolerance, share if loss.code == HINGE else None)
+    dual = (0 if loss.log_odds else alpha.sum()) - structural - _penalties(loss.code, alpha, costs)
     return Explanation(
         classes=tuple(label_list(svc.classes_[[first, second]])),
         rows=rows,
         labels=svc.classes_[own],
-        roles=np.array(ROLES)[
-            roles_of(z, is_wrong, margins.tolerance, share if loss.code == HINGE else None)
-        ],
+        roles=np.array(ROLES)[roles],
         alpha=alpha,
         margin=z,
         loss=svc.loss,
@@ -98,9 +97,7 @@ def _explain_pair(
         structural_risk=structural,
         empirical_risk=empirical,
         primal_objective=primal,
-        dual_objective=float(
-            (0 if loss.log_odds else alpha.sum()) - structural - _penalties(loss.code, alpha, costs)
-        ),
+        dual_objective=float(dual),
         zero_one_error=float(np.average(is_wrong, weights=sample_weights[rows])),
     )
 
@@ -109,9 +106,8 @@ def _implied_c(nu: float, z: np.ndarray, alpha: np.ndarray, weights: np.ndarray,
     """The C of a ν-SVC. A row with slack has α = C; if there is none, Σα = C ν Σ weights tells."""
     has_weight = weights > 0
     largest = (alpha[has_weight] / weights[has_weight]).max()
-    return (
-        largest if z[has_weight].min() < 1 - tolerance else max(largest, alpha.sum() / (nu * weights.sum()))
-    )
+    has_slack = z[has_weight].min() < 1 - tolerance
+    return largest if has_slack else max(largest, alpha.sum() / (nu * weights.sum()))
 
 
 @compiled

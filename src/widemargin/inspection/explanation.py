@@ -3,17 +3,23 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal, NoReturn, TypeAlias
 
 import numpy as np
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
 
 ROLES = ("outside", "on_margin", "inside", "misclassified")
 PAIRS_PRINTED = 15
 
 Library = Literal["pandas", "polars"]
+DataFrame: TypeAlias = "pd.DataFrame | pl.DataFrame"
+ClassPair = tuple[Any, Any]  # Labels can be of any type.
 
 
-def _frame(columns: dict[str, np.ndarray], library: Library) -> Any:
+def _frame(columns: dict[str, np.ndarray], library: Library) -> DataFrame:
     if library not in ("pandas", "polars"):
         raise ValueError(f"library must be 'pandas' or 'polars'. Got {library!r}.")
     return import_module(library).DataFrame(columns)
@@ -45,7 +51,7 @@ class Explanation:
         The share of rows that is misclassified, each counted by its sample weight.
     """
 
-    classes: tuple[Any, Any]
+    classes: ClassPair
     rows: np.ndarray
     labels: np.ndarray
     roles: np.ndarray
@@ -59,7 +65,7 @@ class Explanation:
     dual_objective: float
     zero_one_error: float
 
-    def _length(self, values: Any) -> Any:
+    def _length(self, values: np.ndarray | float) -> np.ndarray:
         """From f's units to those of the feature space, which an indefinite kernel does not have."""
         with np.errstate(divide="ignore", invalid="ignore"):
             return values / np.sqrt(2 * self.structural_risk)
@@ -90,7 +96,7 @@ class Explanation:
         return {role: int(np.count_nonzero(self.roles == role)) for role in ROLES}
 
     @property
-    def pairs(self) -> dict[tuple[Any, Any], "Explanation"]:
+    def pairs(self) -> dict[ClassPair, "Explanation"]:
         """The one pair, for code that serves any number of classes."""
         return {self.classes: self}
 
@@ -98,7 +104,7 @@ class Explanation:
         named = {"row": self.rows, "label": self.labels, "role": self.roles}
         return named | {name: getattr(self, name) for name in ("alpha", "margin", "slack", "distance")}
 
-    def to_frame(self, library: Library = "pandas") -> Any:
+    def to_frame(self, library: Library = "pandas") -> DataFrame:
         """A DataFrame of row, label, role, alpha, margin, slack and distance."""
         return _frame(self._columns(), library)
 
@@ -119,32 +125,31 @@ class Explanation:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PairExplanations(Mapping[tuple[Any, Any], Explanation]):
+class PairExplanations(Mapping[ClassPair, Explanation]):
     """An `Explanation` for each pair of classes: `explained["cat", "dog"]`, in either order.
 
     `zero_one_error` is that of the pairs' vote.
     """
 
-    pairs: dict[tuple[Any, Any], Explanation]
+    pairs: dict[ClassPair, Explanation]
     zero_one_error: float
 
-    def __getitem__(self, classes: tuple[Any, Any]) -> Explanation:
-        return self.pairs[
-            classes[::-1] if isinstance(classes, tuple) and classes[::-1] in self.pairs else classes
-        ]
+    def __getitem__(self, classes: ClassPair) -> Explanation:
+        is_reversed = isinstance(classes, tuple) and classes[::-1] in self.pairs
+        return self.pairs[classes[::-1] if is_reversed else classes]
 
-    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+    def __iter__(self) -> Iterator[ClassPair]:
         return iter(self.pairs)
 
     def __len__(self) -> int:
         return len(self.pairs)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> NoReturn:
         if not name.startswith("_") and name != "pairs" and hasattr(next(iter(self.values())), name):
             raise AttributeError(f"Each pair of classes has its own {name}: use [{next(iter(self))}].{name}.")
         raise AttributeError(name)
 
-    def to_frame(self, library: Library = "pandas") -> Any:
+    def to_frame(self, library: Library = "pandas") -> DataFrame:
         """Every pair's DataFrame, one below the other, with the other class in the column `against`."""
         parts = [
             pair._columns() | {"against": np.where(pair.labels == first, second, first)}

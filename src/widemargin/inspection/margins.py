@@ -1,8 +1,8 @@
 """Where rows stand against a fitted classifier's boundaries."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
@@ -16,7 +16,7 @@ from widemargin.runtime.caching import cached_property
 OUTSIDE, ON_MARGIN, INSIDE, MISCLASSIFIED = range(4)
 
 
-def classifier_in(model: Any, X: Any) -> tuple[BaseSVC, Any]:
+def classifier_in(model: BaseEstimator, X: ArrayLike) -> tuple[BaseSVC, ArrayLike]:
     """The SVC inside any searches and pipelines, and X as it reaches that SVC."""
     check_is_fitted(model)
     if isinstance(model, BaseSVC):
@@ -34,7 +34,7 @@ def classifier_in(model: Any, X: Any) -> tuple[BaseSVC, Any]:
 class Margins:
     """z = y f(x) for each row against each other class, laid out as `dual_coef_` is, transposed."""
 
-    def __init__(self, svc: BaseSVC, X: Any, y: Any) -> None:
+    def __init__(self, svc: BaseSVC, X: ArrayLike, y: ArrayLike) -> None:
         self.svc, (self.X, self.threads) = svc, svc._query(X)
         labels, codes = checked_labels(svc, y, row_count(self.X))
         place = {label: number for number, label in enumerate(svc.classes_.tolist())}
@@ -46,7 +46,8 @@ class Margins:
         self.is_wrong = np.empty(self.z.shape, bool)
         others, start = np.arange(len(place) - 1), 0
         for values in svc.model_.decision_slices(self.X, self.threads):
-            some, start = slice(start, start + len(values)), start + len(values)
+            some = slice(start, start + len(values))
+            start = some.stop
             own = self.own[some, None].clip(0)
             f, is_first = np.take_along_axis(values, pair_number(own, others, len(place)), 1), others >= own
             self.z[some], self.is_wrong[some] = np.where(is_first, f, -f), (f > 0) != is_first
@@ -82,9 +83,7 @@ def roles_of(
     z: np.ndarray, is_wrong: np.ndarray, tolerance: float, share: np.ndarray | None = None
 ) -> np.ndarray:
     """Each row's role. With the hinge, `share` = α/C decides those whose z is too near 1 to tell."""
-    near: Any = (
-        ON_MARGIN
-        if share is None
-        else np.select([share == 0, share < 1 - 1e-9], [OUTSIDE, ON_MARGIN], INSIDE)
-    )
+    near: ArrayLike = ON_MARGIN
+    if share is not None:
+        near = np.select([share == 0, share < 1 - 1e-9], [OUTSIDE, ON_MARGIN], INSIDE)
     return np.select([is_wrong, abs(z - 1) <= tolerance, z < 1], [MISCLASSIFIED, near, INSIDE], OUTSIDE)

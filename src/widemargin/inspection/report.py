@@ -1,16 +1,17 @@
 """One self-contained page about a table model and how it does on some rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.resources import files
-from typing import Any
 
 import jinja2
 import numpy as np
 
+from widemargin.estimators.classifiers import BaseSVC
+from widemargin.gram.matrix import Matrix
 from widemargin.inspection import report_charts as charts
-from widemargin.inspection import report_findings as findings
-from widemargin.inspection.margins import INSIDE, MISCLASSIFIED, OUTSIDE, roles_of
+from widemargin.inspection.margins import INSIDE, MISCLASSIFIED, OUTSIDE, Margins, roles_of
+from widemargin.inspection.report_charts import TemplateValues
 from widemargin.tables import wording
 from widemargin.tables.estimator import TableSVM
 from widemargin.tables.evaluation import Evaluation
@@ -24,6 +25,8 @@ DOUBTFUL_ROWS = 15
 COLUMNS_BESIDE = 4
 
 ROLES = ["outside the margin", "on the margin", "inside the margin", "misclassified"]
+WorstRows = tuple[np.ndarray, dict[str, np.ndarray]]  # Their numbers, and the columns to show for them.
+WORK_FOR_IMPORTANCE = 1e11  # Multiplications: a few seconds.
 
 
 def report_page(
@@ -40,10 +43,10 @@ def report_page(
     else:
         sections = _regression(model, target, evaluation, rng)
 
-    importances = {}
+    shares = {}
     if not preparation.is_sparse:
         X = preparation.matrix(evaluation.frame[rows], evaluation.spelling)
-        importances = findings.importances(model, X, rng)
+        shares = importances(model, X, rng)
     tuning = summary["tuning"]
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"figure": wording.figure, "reword": reword, "count": "{:,}".format}
@@ -55,9 +58,9 @@ def report_page(
         result=evaluation.result,
         wording=wording,
         place=evaluation.spelling.place,
-        importances=list(importances.items()),
+        importances=list(shares.items()),
         heat_map=tuning and tuning["trials"] and charts.heat_map(tuning["trials"], summary["parameters"]),
-        doubtful=_doubtful_rows(evaluation, sections["doubts"], list(importances)[:COLUMNS_BESIDE]),
+        doubtful=_doubtful_rows(evaluation, sections["worst_rows"], list(shares)[:COLUMNS_BESIDE]),
         box=charts,
     )
 
@@ -66,24 +69,25 @@ def _each_row(model: TableSVM, evaluation: Evaluation, compute: Callable, *besid
     """`compute(X, *beside)`, a bounded number of rows at a time."""
     results, start = [], 0
     for X in model.preparation_.matrices(evaluation.frame, evaluation.spelling):
-        some, start = slice(start, start + X.shape[0]), start + X.shape[0]
+        some = slice(start, start + X.shape[0])
+        start = some.stop
         results.append(compute(X, *(values[some] for values in beside)))
     return np.concatenate(results)
 
 
-def _classification(model: TableSVM, target: Target, evaluation: Evaluation) -> dict[str, Any]:
+def _classification(model: TableSVM, target: Target, evaluation: Evaluation) -> TemplateValues:
     estimator, labels = model.estimator_, np.array(target.texts, dtype=object)
     truth, predicted = evaluation.truth.astype(np.intp), evaluation.predicted
     known, each = truth >= 0, np.arange(len(truth))
-    least_margins = partial(findings.least_margins, estimator)
-    margins = _each_row(model, evaluation, least_margins, np.maximum(truth, 0))
+    margins_of = partial(least_margins, estimator)
+    margins = _each_row(model, evaluation, margins_of, np.maximum(truth, 0))
     roles = roles_of(margins, margins < 0, estimator.tol)[known]
 
     counts = np.zeros((len(labels), len(labels)), int)
     np.add.at(counts, (truth[known], predicted[known]), 1)
     errors = counts - np.diag(counts.diagonal())
     shown = np.sort(np.argsort(-(errors.sum(0) + errors.sum(1)), kind="stable")[:MOST_CLASSES_SHOWN])
-    sections: dict[str, Any] = {
+    sections: TemplateValues = {
         "confusion": {
             "labels": labels[shown].tolist(),
             "rows": [(labels[k], counts[k, shown].tolist(), int(counts[k].sum())) for k in shown],
@@ -94,59 +98,52 @@ def _classification(model: TableSVM, target: Target, evaluation: Evaluation) -> 
     if hasattr(estimator, "predict_proba"):
         probabilities = _each_row(model, evaluation, estimator.predict_proba)
         about = np.ones_like(truth) if len(labels) == 2 else predicted
-        bins = findings.reliability(probabilities[each, about], truth == about, np.linspace(0, 1, 11))
+        bins = reliability(probabilities[each, about], truth == about, np.linspace(0, 1, 11))
         sections["calibration"] = charts.diagonal_plot(bins, np.array([0.0, 1.0]))
     else:
         edges = np.array([0, 0.25, 0.5, 0.75, 1, 1.5, np.inf])
-        firmness = _each_row(model, evaluation, least_margins, predicted)
-        sections["reliability"] = findings.reliability(firmness, truth == predicted, edges)
+        confidence = _each_row(model, evaluation, margins_of, predicted)
+        sections["reliability"] = reliability(confidence, truth == predicted, edges)
 
     worst = _lowest(margins, known & (truth != predicted))
-    shown_columns = {
-        "labelled": labels[truth[worst]],
-        "predicted": labels[predicted[worst]],
-        "margin": margins[worst],
-    }
-    return sections | {"doubts": (worst, shown_columns)}
+    details = {"labelled": labels[truth[worst]], "predicted": labels[predicted[worst]]}
+    return sections | {"worst_rows": (worst, details | {"margin": margins[worst]})}
 
 
 def _regression(
     model: TableSVM, target: Target, evaluation: Evaluation, rng: np.random.Generator
-) -> dict[str, Any]:
+) -> TemplateValues:
     truth, predicted = evaluation.truth, evaluation.predicted
     residuals, tube = truth - predicted, model.estimator_.epsilon * target.scale
     beyond = (np.abs(residuals) - tube) / target.scale
-    roles = roles_of(
-        1 - beyond, np.zeros(len(truth), bool), model.estimator_.tol
-    )  # The tube's edge is the margin.
+    # The tube's edge plays the part of the margin.
+    roles = roles_of(1 - beyond, np.zeros(len(truth), bool), model.estimator_.tol)
     dots = rng.permutation(len(truth))[:MOST_DOTS]
     worst = _lowest(-beyond, roles == INSIDE)
-    bins = findings.reliability(predicted, truth, np.quantile(predicted, np.linspace(0, 1, 11)))
+    details = {"given": truth[worst], "predicted": predicted[worst], "residual": residuals[worst]}
+    bins = reliability(predicted, truth, np.quantile(predicted, np.linspace(0, 1, 11)))
     return {
         "residuals": charts.residual_plot(predicted[dots], residuals[dots]),
         "tube": tube,
         "margins": charts.histogram(residuals, roles, [-tube, tube]),
         "roles": _role_counts(["inside the tube", "on its edge", "outside the tube"], roles),
         "calibration": charts.diagonal_plot(bins, np.array([])),
-        "doubts": (
-            worst,
-            {"given": truth[worst], "predicted": predicted[worst], "residual": residuals[worst]},
-        ),
+        "worst_rows": (worst, details),
     }
 
 
-def _novelty(model: TableSVM, evaluation: Evaluation) -> dict[str, Any]:
+def _novelty(model: TableSVM, evaluation: Evaluation) -> TemplateValues:
     values = _each_row(model, evaluation, model.estimator_.decision_function)
     roles = np.where(evaluation.predicted < 0, MISCLASSIFIED, OUTSIDE)
     worst = _lowest(values, roles == MISCLASSIFIED)
     return {
         "margins": charts.histogram(values, roles, [0]),
         "roles": _role_counts(["normal", None, None, "novel"], roles),
-        "doubts": (worst, {"decision value": values[worst]}),
+        "worst_rows": (worst, {"decision value": values[worst]}),
     }
 
 
-def _role_counts(names: list[Any], roles: np.ndarray) -> list[tuple[int, str, int]]:
+def _role_counts(names: Sequence[str | None], roles: np.ndarray) -> list[tuple[int, str, int]]:
     return [(role, name, int(np.sum(roles == role))) for role, name in enumerate(names) if name]
 
 
@@ -155,12 +152,56 @@ def _lowest(values: np.ndarray, among: np.ndarray) -> np.ndarray:
     return rows[np.argsort(values[rows], kind="stable")[:DOUBTFUL_ROWS]]
 
 
-def _doubtful_rows(
-    evaluation: Evaluation, doubts: tuple[np.ndarray, dict[str, np.ndarray]], beside: list[str]
-) -> dict[str, Any]:
-    rows, verdicts = doubts
+def _doubtful_rows(evaluation: Evaluation, worst: WorstRows, beside: list[str]) -> TemplateValues:
+    rows, details = worst
     frame = evaluation.frame[rows]
     names = find_columns(beside, names_of(frame))
-    columns = [frame[LINE].to_list(), *(values.tolist() for values in verdicts.values())]
+    columns = [frame[LINE].to_list(), *(values.tolist() for values in details.values())]
     columns += [["" if cell is None else cell for cell in frame[name]] for name in names]
-    return {"names": [evaluation.spelling.place, *verdicts, *names], "rows": list(zip(*columns, strict=True))}
+    return {"names": [evaluation.spelling.place, *details, *names], "rows": list(zip(*columns, strict=True))}
+
+
+def least_margins(estimator: BaseSVC, X: Matrix, classes: np.ndarray) -> np.ndarray:
+    """y f(x) against the strongest rival, were the rows of these classes."""
+    return Margins(estimator, X, classes).z.min(axis=1)
+
+
+def reliability(confidence: np.ndarray, outcome: np.ndarray, edges: np.ndarray) -> list[dict[str, float]]:
+    """For each range of confidence that has rows: its mean, and how often the outcome came true."""
+    bins = np.digitize(confidence, edges[1:-1])
+    return [
+        {
+            "low": edges[k],
+            "high": edges[k + 1],
+            "rows": int(rows.sum()),
+            "predicted": confidence[rows].mean(),
+            "true": outcome[rows].mean(),
+        }
+        for k in np.unique(bins)
+        for rows in [bins == k]
+    ]
+
+
+def importances(model: TableSVM, X: np.ndarray, rng: np.random.Generator) -> dict[str, float]:
+    """How far f(x) moves when each column is shuffled, as a share of the sum over all columns.
+
+    The fall in accuracy would be near zero for each of several columns that repeat each other.
+    """
+    preparation, estimator = model.preparation_, model.estimator_
+    work_per_row = len(preparation.used) * len(estimator.support_) * (X.shape[1] + 30)
+    X = X[
+        np.resize(rng.permutation(len(X)), int(np.clip(WORK_FOR_IMPORTANCE / (work_per_row + 1), 50, 3000)))
+    ]
+    if preparation.task == "classification":
+        output = partial(least_margins, estimator, classes=estimator.predict(X))
+    else:
+        output = estimator.predict if preparation.target else estimator.decision_function
+    others = rng.permutation(len(X))
+    intact, moves = output(X), {}
+    for column, span in preparation.spans():
+        kept = X[:, span].copy()
+        X[:, span] = kept[others]
+        moves[column.name] = float(np.abs(output(X) - intact).mean())
+        X[:, span] = kept
+    total = sum(moves.values()) or 1.0
+    return {name: moves[name] / total for name in sorted(moves, key=lambda name: -moves[name])}

@@ -5,7 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.tables.wording import JsonObject
+
 LEFT, RIGHT, TOP, BOTTOM = 64, 620, 12, 280
+
+TemplateValues = dict[str, Any]  # What a part of report.html reads, by name.
 
 
 @dataclass(frozen=True)
@@ -16,16 +20,14 @@ class Axis:
     end: float
 
     def __call__(self, values: Any) -> Any:
-        return np.round(
-            self.start + (values - self.low) / (self.high - self.low) * (self.end - self.start), 1
-        )
+        share = (values - self.low) / (self.high - self.low)
+        return np.round(self.start + share * (self.end - self.start), 1)
 
     def ticks(self, *, whole: bool = False) -> list[tuple[float, str]]:
         """The pixel and label of about five round values."""
         rough = (self.high - self.low) / 7
-        step = next(
-            size for size in 10 ** np.floor(np.log10(rough)) * np.array([1, 2, 5, 10]) if size >= rough
-        )
+        sizes = 10 ** np.floor(np.log10(rough)) * np.array([1, 2, 5, 10])
+        step = next(size for size in sizes if size >= rough)
         step = max(step, 1) if whole else step
         values = np.arange(np.ceil(self.low / step), np.floor(self.high / step + 1e-9) + 1) * step + 0.0
         return [
@@ -39,15 +41,14 @@ def _span(values: np.ndarray, padding: float = 0.0) -> tuple[float, float]:
     return low - room, high + room
 
 
-def histogram(values: np.ndarray, groups: np.ndarray, marks: list[float]) -> dict[str, Any]:
+def histogram(values: np.ndarray, groups: np.ndarray, marks: list[float]) -> TemplateValues:
     """Bars stacked by group, with a line at each of `marks`. The farthest values go into the end bars."""
     low, high = _span(np.append(np.quantile(values, [0.002, 0.998]), marks), 0.02)
     step = (high - low) / 40
     if len(marks) == 2 and marks[1] - marks[0] > step:  # So that bars end at the marks.
         step = (marks[1] - marks[0]) / np.round((marks[1] - marks[0]) / step)
-    edges = marks[0] + step * np.arange(
-        np.floor((low - marks[0]) / step), np.ceil((high - marks[0]) / step) + 1
-    )
+    first, last = np.floor((low - marks[0]) / step), np.ceil((high - marks[0]) / step)
+    edges = marks[0] + step * np.arange(first, last + 1)
     values = np.clip(values, edges[0], edges[-1])
     counts = np.array([np.histogram(values[groups == group], edges)[0] for group in range(groups.max() + 1)])
     tops = counts.cumsum(axis=0)
@@ -67,28 +68,28 @@ def histogram(values: np.ndarray, groups: np.ndarray, marks: list[float]) -> dic
     return {"x": x.ticks(), "y": y.ticks(whole=True), "bars": bars, "lines": lines}
 
 
-def residual_plot(predicted: np.ndarray, residuals: np.ndarray) -> dict[str, Any]:
+def residual_plot(predicted: np.ndarray, residuals: np.ndarray) -> TemplateValues:
     x = Axis(*_span(predicted, 0.03), LEFT, RIGHT)
     y = Axis(*_span(np.append(residuals, 0), 0.05), BOTTOM, TOP)
     dots = [(across, up, 2.5) for across, up in zip(x(predicted), y(residuals), strict=True)]
     return {"x": x.ticks(), "y": y.ticks(), "dots": dots, "lines": [(LEFT, y(0), RIGHT, y(0))]}
 
 
-def diagonal_plot(bins: list[dict[str, float]], ends: np.ndarray) -> dict[str, Any]:
-    """What came true against what was said, with a dot's area for its number of rows."""
-    low, high = _span(np.append(ends, [[each["said"], each["true"]] for each in bins]), 0.05)
+def diagonal_plot(bins: list[dict[str, float]], ends: np.ndarray) -> TemplateValues:
+    """What came true against what was predicted, with a dot's area for its number of rows."""
+    low, high = _span(np.append(ends, [[each["predicted"], each["true"]] for each in bins]), 0.05)
     x, y = Axis(low, high, LEFT, RIGHT), Axis(low, high, BOTTOM, TOP)
     most = max(each["rows"] for each in bins)
     dots = [
-        (x(each["said"]), y(each["true"]), round(max(10 * (each["rows"] / most) ** 0.5, 2.5), 1))
+        (x(each["predicted"]), y(each["true"]), round(max(10 * (each["rows"] / most) ** 0.5, 2.5), 1))
         for each in bins
     ]
     return {"x": x.ticks(), "y": y.ticks(), "dots": dots, "lines": [(LEFT, BOTTOM, RIGHT, TOP)]}
 
 
-def heat_map(trials: list[dict[str, Any]], chosen: dict[str, Any]) -> dict[str, Any]:
+def heat_map(trials: list[JsonObject], chosen: JsonObject) -> TemplateValues:
     """The best score at each C and γ, with a shade from 0 to 1 that rises with its rank."""
-    best: dict[tuple[Any, Any], float] = {}
+    best: dict[tuple[float | None, float | None], float] = {}
     for trial in trials:
         point = (trial.get("C"), trial.get("gamma"))
         best[point] = max(best.get(point, -np.inf), trial["score"])
@@ -99,10 +100,6 @@ def heat_map(trials: list[dict[str, Any]], chosen: dict[str, Any]) -> dict[str, 
     }
     if (point := (chosen.get("C"), chosen.get("gamma"))) in cells:
         cells[point]["chosen"] = True
-    costs, gammas = (
-        sorted(set(axis), key=lambda value: float(value or 0)) for axis in zip(*best, strict=True)
-    )
-    return {
-        "gammas": gammas,
-        "rows": [(C, [cells.get((C, gamma)) for gamma in gammas]) for C in reversed(costs)],
-    }
+    costs = sorted({C for C, _ in best}, key=lambda C: float(C or 0), reverse=True)
+    gammas = sorted({gamma for _, gamma in best}, key=lambda gamma: float(gamma or 0))
+    return {"gammas": gammas, "rows": [(C, [cells.get((C, gamma)) for gamma in gammas]) for C in costs]}

@@ -7,12 +7,13 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from widemargin.estimators.classifiers import SVC
 from widemargin.estimators.inputs import checked_labels, checked_weights
-from widemargin.gram.matrix import row_count, take_rows
+from widemargin.gram.matrix import Matrix, row_count, take_rows
 from widemargin.model.expansion import AnyKernel, Model
 from widemargin.problem.formulations import HardMargin
 from widemargin.solvers.control import Monitor
@@ -79,7 +80,7 @@ class Step:
         """α₂ + y₂(E₁ − E₂)/η, before it is clipped to [L, H]; NaN unless η > 0."""
         return self.old_alpha2 + self.y2 * (self.E1 - self.E2) / self.eta if self.eta > 0 else np.nan
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
         """f(x) after this step."""
         problem, support = self.problem, np.flatnonzero(self.alpha)
         vectors = support if isinstance(problem.kernel, str) else take_rows(problem.X, support)
@@ -101,12 +102,14 @@ class Problem:
 
     estimator: SVC
     kernel: AnyKernel
-    X: Any
+    X: Matrix
     y: np.ndarray
     C: np.ndarray
 
 
-def trace(X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Iterator[Step]:
+def trace(
+    X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, **params: Any
+) -> Iterator[Step]:
     """Yield each `Step` that Platt's algorithm takes on two classes. `params` are those of `SVC`.
 
     They are the steps of `SVC(solver="platt", **params).fit(X, y)`, except that a fit merges repeated rows.

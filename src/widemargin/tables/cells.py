@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 import polars as pl
 
@@ -13,13 +13,13 @@ MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "n.a", "nan", "-nan", "nat", "null", "<na>", "\\n", "(blank)", "?"}
     | {"#n/a", "#na", "#nv", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 )
-DOUBTFUL = frozenset({"none", "nil", "missing", "-", "--", "---", "–", "—", ".", ".."})
+USUALLY_MISSING = frozenset({"none", "nil", "missing", "-", "--", "---", "–", "—", ".", ".."})
 """Usually a missing value too, but sometimes the name of a class."""
 
 ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d)?")
 
 
-class Doubt(NamedTuple):
+class Ambiguity(NamedTuple):
     """A way in which a cell can have two readings."""
 
     option: str
@@ -35,13 +35,13 @@ def _decimal_evidence(mark: str, other: str) -> str:
 
 
 _OVER_12 = r"(1[3-9]|[23]\d)"
-DECIMAL = Doubt(
+DECIMAL = Ambiguity(
     "decimal",
     r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$",
     {".": _decimal_evidence(r"\.", ","), ",": _decimal_evidence(",", r"\.")},
     "may have decimals or thousands; set `decimal` to '.' or ','",
 )
-ORDER = Doubt(
+ORDER = Ambiguity(
     "dates",
     r"^(0?[1-9]|1[0-2])[-/](0?[1-9]|1[0-2])[-/](\d\d|\d{4})\b",
     {
@@ -65,9 +65,7 @@ class Spelling:
     missing: tuple[str, ...] = ()
     separator: str | None = None  # Of a text file, whose rows are named by their lines.
     answers: dict[tuple[str, str], str] = field(default_factory=dict)  # By option and column.
-    unseen: dict[str, Any] = field(
-        default_factory=dict
-    )  # A column's first category that is new to the model.
+    unseen: dict[str, object] = field(default_factory=dict)  # Each column's first category not in training.
 
     @property
     def place(self) -> str:
@@ -79,12 +77,12 @@ class Spelling:
         head = frame.head(max(100_000 // frame.width, 1))
         cells = pl.concat([pl.Series(dtype=pl.String), *(text for text in head if text.dtype == pl.String)])
         cells = cells.str.strip_chars()
-        marks, orders = _shown(DECIMAL, cells), _shown(ORDER, cells)
+        marks, orders = _proven_answers(DECIMAL, cells), _proven_answers(ORDER, cells)
         decimal = self.decimal or (marks[0] if len(marks) == 1 else None)
         dates = self.dates or (orders[0] if len(orders) == 1 else trained.dates)
         if decimal is None and self.separator == trained.separator:
             decimal = trained.decimal
-        # Commas between cells speak for decimal points. So does their absence, unless semicolons stand there.
+        # Assume decimal points if commas separate the cells, or if no number has one and semicolons do not.
         no_commas = self.separator != ";" and not cells.str.contains(r"^\W*[\d.]+,\d+$").any()
         if decimal is None and (self.separator == "," or no_commas):
             decimal = "."
@@ -92,12 +90,12 @@ class Spelling:
 
     def is_missing(self, text: str) -> bool:
         key = fold(text)
-        return key in MISSING or key in DOUBTFUL or key in map(fold, self.missing)
+        return key in MISSING or key in USUALLY_MISSING or key in map(fold, self.missing)
 
     def present(self, cells: pl.Series) -> pl.Series:
         """Text without its padding, and null where it spells a missing value."""
         text = cells.cast(pl.String).str.normalize("NFKC").str.strip_chars(" \t\r\n\0")
-        absent = text.str.to_lowercase().is_in([*MISSING, *DOUBTFUL, *map(fold, self.missing)])
+        absent = text.str.to_lowercase().is_in([*MISSING, *USUALLY_MISSING, *map(fold, self.missing)])
         return text.set(absent.fill_null(False), None)
 
     def numbers(self, frame: pl.DataFrame, name: str, unit: str = "") -> pl.Series:
@@ -161,21 +159,21 @@ class Spelling:
         days = days_from_text(distinct, day_first)
         return _flag_unread(text.replace_strict(distinct, days, default=None, return_dtype=pl.Float64), text)
 
-    def _answer(self, doubt: Doubt, frame: pl.DataFrame, name: str, text: pl.Series) -> str | None:
+    def _answer(self, ambiguity: Ambiguity, frame: pl.DataFrame, name: str, text: pl.Series) -> str | None:
         """How to read the ambiguous cells of a column, the same in every batch of its rows."""
-        shown, earlier = _shown(doubt, text), self.answers.get((doubt.option, name))
-        ambiguous = text.str.contains(doubt.ambiguous)
-        answer = earlier or (shown[0] if shown else getattr(self, doubt.option))
-        if not shown and not ambiguous.any():
+        proven, earlier = _proven_answers(ambiguity, text), self.answers.get((ambiguity.option, name))
+        ambiguous = text.str.contains(ambiguity.ambiguous)
+        answer = earlier or (proven[0] if proven else getattr(self, ambiguity.option))
+        if not proven and not ambiguous.any():
             return answer
         if answer is None:
-            self.refuse(frame, name, ambiguous, doubt.question)
-        for other in shown:
-            if other != answer and (earlier or doubt is ORDER or ambiguous.any()):
-                clash = f"needs `{doubt.option}` {other!r}, but other cells were read with {answer!r}"
-                self.refuse(frame, name, text.str.contains(doubt.evidence[other]), clash)
-        if len(shown) < 2:
-            self.answers[doubt.option, name] = answer
+            self.refuse(frame, name, ambiguous, ambiguity.question)
+        for other in proven:
+            if other != answer and (earlier or ambiguity is ORDER or ambiguous.any()):
+                clash = f"needs `{ambiguity.option}` {other!r}, but other cells were read with {answer!r}"
+                self.refuse(frame, name, text.str.contains(ambiguity.evidence[other]), clash)
+        if len(proven) < 2:
+            self.answers[ambiguity.option, name] = answer
         return answer
 
     def refuse(self, frame: pl.DataFrame, name: str, wrong: pl.Series, problem: str) -> NoReturn:
@@ -188,8 +186,8 @@ class CellError(ValueError):
     """A cell cannot be read."""
 
 
-def _shown(doubt: Doubt, text: pl.Series) -> list[str]:
-    return [answer for answer, pattern in doubt.evidence.items() if text.str.contains(pattern).any()]
+def _proven_answers(ambiguity: Ambiguity, text: pl.Series) -> list[str]:
+    return [answer for answer, pattern in ambiguity.evidence.items() if text.str.contains(pattern).any()]
 
 
 def _flag_unread(values: pl.Series, text: pl.Series) -> pl.Series:

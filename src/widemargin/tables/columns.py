@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -11,10 +11,13 @@ from widemargin.tables.categories import ABSENT, UNSEEN, category_codes, count_c
 from widemargin.tables.cells import Spelling
 from widemargin.tables.frames import counted, listed, quoted
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
 MOST_CATEGORIES = 100
 FEW_VALUES = 20
-MOSTLY = 0.8
-OFTEN_MISSING = 0.05
+MOSTLY = 0.8  # The share of its cells that makes a column one of numbers or dates.
+OFTEN_MISSING = 0.05  # From this share on, a feature marks the missing cells.
 FARTHEST = 1e30  # Standard deviations. Kernel values would overflow not far beyond.
 
 SPARSE = pl.List(pl.Struct({"index": pl.Int64, "value": pl.Float64}))
@@ -50,9 +53,8 @@ class Column:
 
     @property
     def width(self) -> int:
-        return (
-            (self.kind in ("number", "date")) + len(self.categories) + len(self.indices) + self.marks_missing
-        )
+        has_value = self.kind in ("number", "date")
+        return has_value + len(self.categories) + len(self.indices) + self.marks_missing
 
     def values(self, frame: pl.DataFrame, name: str, spelling: Spelling) -> np.ndarray:
         """The numbers or dates in `frame[name]`, with NaN where one is missing."""
@@ -60,9 +62,8 @@ class Column:
             ready = frame[name].to_numpy()  # A wide table would spend most of its time on the calls below.
             if not np.isinf(ready).any():
                 return ready
-        values = (
-            spelling.days(frame, name) if self.kind == "date" else spelling.numbers(frame, name, self.unit)
-        )
+        is_date = self.kind == "date"
+        values = spelling.days(frame, name) if is_date else spelling.numbers(frame, name, self.unit)
         if (wrong := values.is_nan()).any():
             problem = f"is not a {self.kind}; correct it, or name it in `missing`"
             spelling.refuse(frame, name, wrong, problem)
@@ -87,7 +88,7 @@ class Column:
         if self.marks_missing:
             out[:, -1] = missing
 
-    def encode_sparse(self, cells: pl.Series) -> Any:
+    def encode_sparse(self, cells: pl.Series) -> "csr_array":
         from scipy.sparse import csr_array
 
         rows, indices, values = _entries(cells)
@@ -98,14 +99,13 @@ class Column:
 
 
 def recognise(frame: pl.DataFrame, name: str, spelling: Spelling) -> Column:
-    """Whether a column holds numbers, dates or categories. This is reading, not yet learning."""
+    """Whether a column holds numbers, dates or categories. No fill or scale is learnt yet."""
     cells = frame[name]
     if cells.dtype == SPARSE:
         return Column(name, "sparse")
     if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object, pl.Null):
-        return Column(
-            name, "left out", "empty" if cells.dtype == pl.Null else f"holds {cells.dtype.base_type()}"
-        )
+        note = "empty" if cells.dtype == pl.Null else f"holds {cells.dtype.base_type()}"
+        return Column(name, "left out", note)
     if cells.dtype in (pl.Date, pl.Datetime, pl.Time):
         return Column(name, "date")
     if cells.dtype.is_numeric() or cells.dtype == pl.Duration:
@@ -125,22 +125,20 @@ def recognise(frame: pl.DataFrame, name: str, spelling: Spelling) -> Column:
     units = text.str.extract(UNIT, 1).fill_null(text.str.extract(UNIT, 2)).drop_nulls().unique()
     if len(units) == 1 and spelling.numbers(frame, name, units[0]).is_finite().sum() >= needed:
         return Column(name, "number", unit=units[0])
-    if (
-        text.str.contains(r"\d[-/.: ]|[-/ ]\d").sum() >= needed
-        and spelling.days(frame, name).is_finite().sum() >= needed
-    ):
+    may_be_dates = text.str.contains(r"\d[-/.: ]|[-/ ]\d").sum() >= needed
+    if may_be_dates and spelling.days(frame, name).is_finite().sum() >= needed:
         return Column(name, "date")
     return Column(name, "category")
 
 
-def learn(column: Column, frame: pl.DataFrame, spelling: Spelling, *, insist: bool = False) -> Column:
-    """Learn a column's fill, scale or categories, or leave it out. With `insist`, it is no identifier."""
+def learn(column: Column, frame: pl.DataFrame, spelling: Spelling, *, keep: bool = False) -> Column:
+    """Learn a column's fill, scale or categories, or leave it out. With `keep`, never as an identifier."""
     if column.kind == "left out":
         return column
     if column.kind == "sparse":
         return _learn_sparse(column, frame[column.name])
     if column.kind == "category":
-        return _learn_categories(column, frame, spelling, insist)
+        return _learn_categories(column, frame, spelling, keep)
 
     values = column.values(frame, column.name, spelling)
     present = values[~np.isnan(values)]
@@ -149,49 +147,43 @@ def learn(column: Column, frame: pl.DataFrame, spelling: Spelling, *, insist: bo
     marks_missing = missing >= OFTEN_MISSING * len(values)
     if len(distinct) == 0 or (len(distinct) == 1 and not marks_missing):
         return Column(column.name, "left out", "constant" if len(distinct) else "empty")
-    if column.kind == "number" and not insist and (distinct == np.round(distinct)).all():
+    if column.kind == "number" and not keep and (distinct == np.round(distinct)).all():
         if IDENTIFIER_NAME.search(column.name) and len(distinct) <= len(present) / 2:
-            return _learn_categories(Column(column.name, "category"), frame, spelling, insist)
+            return _learn_categories(Column(column.name, "category"), frame, spelling, keep)
         is_serial = SERIAL_NAME.search(column.name) and len(distinct) == len(values)
-        if IDENTIFIER_NAME.search(column.name) or is_serial or _numbers_the_rows(distinct, len(values)):
+        if IDENTIFIER_NAME.search(column.name) or is_serial or _are_row_numbers(distinct, len(values)):
             return Column(column.name, "left out", "an identifier (`numbers` keeps it)")
 
     if len(distinct) == 2:  # A yes or no, which standardising would blow up where one of them is rare.
-        centre, scale, note = distinct[0], distinct[1] - distinct[0], "scaled to 0 and 1"
+        centre, scale = distinct[0], distinct[1] - distinct[0]
+        note = "scaled to 0 and 1"
     else:
         size = np.abs(distinct).max() or 1.0  # Keeps the squares of extreme values finite.
-        centre, scale, note = (present / size).mean() * size, (present / size).std() * size, "standardised"
+        centre, scale = (present / size).mean() * size, (present / size).std() * size
+        note = "standardised"
     fill = float(np.median(present))
     if missing:
         shown = np.datetime64(int(fill), "D") if column.kind == "date" else f"{fill:g}"
         note += f"; {missing:,} missing, filled with {shown}" + " and marked" * marks_missing
-    return replace(
-        column,
-        note=note,
-        fill=fill,
-        centre=float(centre),
-        scale=float(scale) or 1.0,
-        marks_missing=marks_missing,
-    )
+    column = replace(column, note=note, fill=fill, marks_missing=marks_missing)
+    return replace(column, centre=float(centre), scale=float(scale) or 1.0)
 
 
-def _numbers_the_rows(distinct: np.ndarray, rows: int) -> bool:
+def _are_row_numbers(distinct: np.ndarray, rows: int) -> bool:
     """Whether whole numbers, none repeated, lie as close together as row numbers do, and are not years."""
     years = distinct[0] >= 1700 and distinct[-1] <= 2100
     return len(distinct) == rows >= FEW_VALUES and distinct[-1] - distinct[0] < 1.5 * rows and not years
 
 
-def _learn_categories(column: Column, frame: pl.DataFrame, spelling: Spelling, insist: bool) -> Column:
+def _learn_categories(column: Column, frame: pl.DataFrame, spelling: Spelling, keep: bool) -> Column:
     counts = count_categories(frame[column.name])
-    ranked = sorted(
-        (text for text in counts if not spelling.is_missing(text)), key=lambda text: -counts[text]
-    )
+    ranked = [text for text, _ in counts.most_common() if not spelling.is_missing(text)]
     present = sum(counts[text] for text in ranked)
     missing = len(frame) - present
     if len(ranked) + (missing > 0) < 2:
         return Column(column.name, "left out", "constant" if ranked else "empty")
     mostly_distinct = len(ranked) > max(present / 2, FEW_VALUES) or len(ranked) == len(frame)
-    if mostly_distinct and not insist:
+    if mostly_distinct and not keep:
         what = f"{len(ranked):,} different texts, such as {quoted(min(ranked))}"
         return Column(column.name, "left out", f"an identifier or free text: {what} (`categories` keeps it)")
     kept = sorted(ranked[:MOST_CATEGORIES], key=str.casefold)

@@ -16,12 +16,9 @@ def days_from_text(text: pl.Series, day_first: bool) -> pl.Series:
     cell = pl.col("text")
     serial = pl.when(cell.str.contains(r"^\d{5}(\.\d+)?$")).then(cell.cast(pl.Float64, strict=False))
     date = cell.str.replace(CLOCK, "").str.replace(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", "")
-    parts = (
-        text.to_frame("text").with_columns(date=date, clock=cell.str.extract_groups(CLOCK)).unnest("clock")
-    )
-    parts = parts.with_columns(
-        dashed=pl.col("date").str.replace(r"(\d)(st|nd|rd|th)\b", "${1}").str.replace_all(r"[-/., ]+", "-")
-    )
+    dashed = pl.col("date").str.replace(r"(\d)(st|nd|rd|th)\b", "${1}").str.replace_all(r"[-/., ]+", "-")
+    parts = text.to_frame("text").with_columns(date=date, clock=cell.str.extract_groups(CLOCK))
+    parts = parts.unnest("clock").with_columns(dashed=dashed)
     day = pl.when(pl.col("date") == "").then(0).otherwise(_day(day_first).cast(pl.Float64))
     return parts.select(pl.coalesce(serial - SPREADSHEET_EPOCH, day + _seconds() / SECONDS_A_DAY)).to_series()
 

@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any, Self
 
@@ -15,16 +15,25 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.backends import DEVICES, backend_for, moved
 from widemargin.estimators.labels import exact_labels
-from widemargin.tables import wording
+from widemargin.model.expansion import AnyKernel
 from widemargin.tables.categories import category_codes
 from widemargin.tables.cells import ORDER, Spelling
-from widemargin.tables.frames import as_frame, as_series, counted, listed, names_of, usable_name
-from widemargin.tables.leaks import leaking_columns
+from widemargin.tables.evaluation import MAIN_SCORE, scores
+from widemargin.tables.frames import (
+    ColumnLike,
+    TableLike,
+    as_frame,
+    as_series,
+    counted,
+    listed,
+    names_of,
+    usable_name,
+)
 from widemargin.tables.preparation import Preparation
-from widemargin.tables.scores import MAIN_SCORE, scores
 from widemargin.tables.study import Study, study
 from widemargin.tables.summary import summarise
 from widemargin.tables.training import SMALL_TABLE, Training
+from widemargin.tables.wording import summary_lines
 
 CHOICES = {
     "task": ("auto", "classification", "regression", "novelty"),
@@ -86,12 +95,12 @@ class TableSVM(BaseEstimator):
         self,
         task: str = "auto",
         *,
-        kernel: Any = "rbf",
+        kernel: str | AnyKernel = "rbf",
         loss: str = "hinge",
         C: float | None = None,
         gamma: float | None = None,
         nu: float = 0.05,
-        class_weight: Any = None,
+        class_weight: str | dict[Any, float] | None = None,
         probability: bool = False,
         max_time: float | None = None,
         drop: Sequence[str] = (),
@@ -102,7 +111,7 @@ class TableSVM(BaseEstimator):
         dates: str | None = None,
         n_jobs: int | None = None,
         device: str = "cpu",
-        random_state: Any = 0,
+        random_state: int | np.random.RandomState | None = 0,
         verbose: bool = False,
     ) -> None:
         self.task = task
@@ -125,12 +134,10 @@ class TableSVM(BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: TableLike, y: "str | ColumnLike | None" = None) -> Self:
         """Learn from a pandas or Polars DataFrame. `y` holds the targets, or names their column in `X`."""
-        frame, target = _with_target(
-            as_frame(X, target=y if isinstance(y, str) else getattr(y, "name", None)),
-            None if self.task == "novelty" and not isinstance(y, str) else y,
-        )
+        frame = as_frame(X, target=y if isinstance(y, str) else getattr(y, "name", None))
+        frame, target = _with_target(frame, None if self.task == "novelty" and not isinstance(y, str) else y)
         self._fit(frame, Spelling(self.decimal, self.dates, _texts(self.missing)).completed(frame), target)
         for text in self.summary_["warnings"] + self.summary_["notes"]:
             warnings.warn(text, UserWarning, stacklevel=2)
@@ -156,9 +163,8 @@ class TableSVM(BaseEstimator):
             announce=lambda step: print(step, file=sys.stderr) if self.verbose else None,
             progress_bars=self.verbose and len(frame) > SMALL_TABLE and sys.stderr.isatty(),
         ).run()
-        leaks = leaking_columns(fit.preparation, fit.X, fit.y, rng)
         self.preparation_, self.estimator_ = fit.preparation, fit.estimator
-        self.summary_ = summarise(studied, fit, held_out, leaks, notes)
+        self.summary_ = summarise(studied, fit, held_out, notes, rng)
 
     def _check_parameters(self, target: str | None) -> None:
         for name, choices in CHOICES.items():
@@ -166,9 +172,8 @@ class TableSVM(BaseEstimator):
                 raise ValueError(f"`{name}` must be one of {listed(choices)}, not {getattr(self, name)!r}")
         backend_for(self.device)
         for name in ("C", "gamma", "max_time"):
-            if (value := getattr(self, name)) is not None and not (
-                isinstance(value, Real) and float(value) > 0
-            ):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, Real) and float(value) > 0):
                 raise ValueError(f"`{name}` must be a positive number, not {value!r}")
         if self.kernel == "precomputed":
             raise ValueError("`kernel` cannot be precomputed, since the features are made from the table")
@@ -179,14 +184,14 @@ class TableSVM(BaseEstimator):
 
     def _settings(self, studied: Study, task: str) -> dict[str, Any]:
         """The parameters that the task's SVM takes as they are."""
-        foreign = (
-            {"loss": "hinge", "class_weight": None, "probability": False} if task != "classification" else {}
-        )
-        for name, default in (foreign | ({"C": None} if task == "novelty" else {"nu": 0.05})).items():
+        unused: dict[str, object] = {}  # The parameters that this task has no use for, with their defaults.
+        if task != "classification":
+            unused = {"loss": "hinge", "class_weight": None, "probability": False}
+        unused |= {"C": None} if task == "novelty" else {"nu": 0.05}
+        for name, default in unused.items():
             if getattr(self, name) != default:
-                raise ValueError(
-                    f"`{name}` does not apply to {task}" + " (see `task`)" * (self.task == "auto")
-                )
+                hint = " (see `task`)" if self.task == "auto" else ""
+                raise ValueError(f"`{name}` does not apply to {task}{hint}")
         settings = {"kernel": self.kernel, "n_jobs": self.n_jobs, "device": self.device}
         if studied.target is None:
             return settings | {"nu": self.nu}
@@ -228,7 +233,7 @@ class TableSVM(BaseEstimator):
     def n_features_in_(self) -> int:
         return len(self.preparation_.columns)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: TableLike) -> np.ndarray:
         """A class or value for each row; in novelty detection, 1 for a normal row and −1 for a novel one."""
         predicted, target = self._apply("predict", X), self.preparation_.target
         if target is None:
@@ -239,15 +244,15 @@ class TableSVM(BaseEstimator):
         return self.probability or self.loss in ("logistic", "exponential")
 
     @available_if(_has_probabilities)
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: TableLike) -> np.ndarray:
         """The probability of each of `classes_`."""
         return self._apply("predict_proba", X)
 
     @available_if(lambda self: self._task() != "regression")
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: TableLike) -> np.ndarray:
         return self._apply("decision_function", X)
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: TableLike, y: "str | ColumnLike | None" = None) -> float:
         """Accuracy, R² or the share of normal rows. `y` may name a column of `X`; by default, as in `fit`."""
         predicted, target = self._apply("predict", X), self.preparation_.target
         if target is None:
@@ -263,9 +268,9 @@ class TableSVM(BaseEstimator):
     def summary(self) -> str:
         """What was done to each column, the chosen parameters, and the held-out scores."""
         check_is_fitted(self)
-        return "\n".join(wording.summary_lines(self.summary_))
+        return "\n".join(summary_lines(self.summary_))
 
-    def _apply(self, method: str, X: Any) -> np.ndarray:
+    def _apply(self, method: str, X: TableLike) -> np.ndarray:
         check_is_fitted(self)
         frame = as_frame(X)
         if not hasattr(X, "columns") and len(names_of(frame)) == self.n_features_in_:
@@ -273,9 +278,8 @@ class TableSVM(BaseEstimator):
         if frame.is_empty():
             raise ValueError("the table has no rows")
         matrices = self.preparation_.matrices(frame, self._spelling(frame))
-        return np.concatenate(
-            [getattr(moved(self.estimator_, self.device), method)(matrix) for matrix in matrices]
-        )
+        apply = getattr(moved(self.estimator_, self.device), method)
+        return np.concatenate([apply(matrix) for matrix in matrices])
 
     def _spelling(self, frame: pl.DataFrame) -> Spelling:
         return Spelling(self.decimal, self.dates).completed(frame, self.preparation_.spelling)
@@ -296,18 +300,17 @@ class TableSVM(BaseEstimator):
         return tags
 
 
-def _texts(values: Any) -> tuple[str, ...]:
+def _texts(values: Iterable[object] | None) -> tuple[str, ...]:
     return (values,) if isinstance(values, str) else tuple(map(str, () if values is None else values))
 
 
-def _with_target(frame: pl.DataFrame, y: Any) -> tuple[pl.DataFrame, str | None]:
+def _with_target(frame: pl.DataFrame, y: "str | ColumnLike | None") -> tuple[pl.DataFrame, str | None]:
     if y is None or isinstance(y, str):
         return frame, y
     cells = as_series(y, usable_name(str(getattr(y, "name", None) or "target")))
     if len(cells) != len(frame):
         raise ValueError(f"X has {counted(len(frame), 'row')}, but y has {len(cells):,}")
-    while cells.name in frame.columns and not cells.equals(
-        frame[cells.name]
-    ):  # If equal, X holds the target.
+    # A column of the same name is the target itself if it has the same values.
+    while cells.name in frame.columns and not cells.equals(frame[cells.name]):
         cells = cells.alias(f"{cells.name} (y)")
     return frame.with_columns(cells), cells.name

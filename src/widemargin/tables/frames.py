@@ -4,10 +4,17 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import polars as pl
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from numpy.typing import ArrayLike
+
+TableLike: TypeAlias = "pl.DataFrame | pd.DataFrame | ArrayLike"
+ColumnLike: TypeAlias = "pl.Series | pd.Series | ArrayLike"
 
 LINE = "__line__"
 """The column that holds each row's line in its file, or its position in the caller's frame."""
@@ -58,12 +65,12 @@ def find_columns(wanted: Iterable[str], names: Sequence[str]) -> list[str]:
     raise ValueError(f"there is no column {listed(absent)}; {hint}")
 
 
-def listed(names: Sequence[Any], most: int = 12) -> str:
+def listed(names: Sequence[object], most: int = 12) -> str:
     shown = ", ".join(quoted(name) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
-def quoted(value: Any) -> str:
+def quoted(value: object) -> str:
     return repr(value[:57] + "..." if isinstance(value, str) and len(value) > 60 else value)
 
 
@@ -71,7 +78,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def as_frame(table: Any, target: str | None = None) -> pl.DataFrame:
+def as_frame(table: TableLike, target: str | None = None) -> pl.DataFrame:
     """A pandas or Polars DataFrame, or a 2-d array, as a Polars frame with a LINE column."""
     if isinstance(table, pl.DataFrame):
         frame = table
@@ -89,15 +96,12 @@ def as_frame(table: Any, target: str | None = None) -> pl.DataFrame:
     return frame if LINE in frame.columns else frame.with_row_index(LINE)
 
 
-def _from_pandas(cells: Any, name: str, target: str | None) -> pl.Series:
+def _from_pandas(cells: "pd.Series", name: str, target: str | None) -> pl.Series:
     """A categorical stays one even if it holds numbers, but a target's labels must keep their type."""
     series = as_series(cells, name)
     is_target = target is not None and name_key(name) == name_key(str(target))
-    return (
-        series.cast(pl.String).cast(pl.Categorical)
-        if cells.dtype.name == "category" and not is_target
-        else series
-    )
+    is_categorical = cells.dtype.name == "category" and not is_target
+    return series.cast(pl.String).cast(pl.Categorical) if is_categorical else series
 
 
 def as_series(cells: Any, name: str) -> pl.Series:
@@ -127,7 +131,7 @@ def as_series(cells: Any, name: str) -> pl.Series:
     return pl.Series(name, [None if value is None else str(value) for value in values], dtype=pl.String)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     if type(value).__name__ in ("NAType", "NaTType") or value != value:
         return None
     return value.item() if isinstance(value, np.generic) else value

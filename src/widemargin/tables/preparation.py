@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -11,6 +11,9 @@ from widemargin.tables.cells import Spelling
 from widemargin.tables.columns import Column
 from widemargin.tables.frames import find_columns, names_of
 from widemargin.tables.target import Target
+
+if TYPE_CHECKING:
+    from widemargin.gram.matrix import Matrix
 
 CELLS_AT_ONCE = 2_000_000
 
@@ -54,7 +57,7 @@ class Preparation:
             yield column, slice(start, start + column.width)
             start += column.width
 
-    def matrix(self, frame: pl.DataFrame, spelling: Spelling) -> Any:
+    def matrix(self, frame: pl.DataFrame, spelling: Spelling) -> "Matrix":
         """The features of every row of `frame`, whose columns are found by name."""
         names = find_columns([column.name for column in self.used], names_of(frame))
         if self.is_sparse:  # Such a column is its table's only one.
@@ -69,5 +72,5 @@ class Preparation:
         rows = max(CELLS_AT_ONCE // (100 if self.is_sparse else self.width), 5000)
         return (frame.slice(start, rows) for start in range(0, max(len(frame), 1), rows))
 
-    def matrices(self, frame: pl.DataFrame, spelling: Spelling) -> Iterator[Any]:
+    def matrices(self, frame: pl.DataFrame, spelling: Spelling) -> Iterator["Matrix"]:
         return (self.matrix(piece, spelling) for piece in self.pieces(frame))

@@ -23,16 +23,17 @@ class Study:
     frame: pl.DataFrame
     spelling: Spelling
     columns: list[Column]
-    insisted: set[str]  # The columns whose kind the user gave.
+    kinds_given: set[str]  # The columns whose kind the user gave.
     target: Target | None
     y: np.ndarray  # Class positions or values; zeros with no target.
     unlabelled: list[int]  # The lines of the rows that have no target.
 
     def prepare(self, rows: np.ndarray | slice) -> Preparation:
         """Learn fills, scales and categories from `rows` alone."""
-        frame, spelling = self.frame[rows], self.spelling
+        frame = self.frame[rows]
+        spelling = self.spelling
         columns = [
-            learn(column, frame, spelling, insist=column.name in self.insisted) for column in self.columns
+            learn(column, frame, spelling, keep=column.name in self.kinds_given) for column in self.columns
         ]
         target = self.target and self.target.scaled_to(self.y[rows])
         return Preparation(
@@ -81,9 +82,8 @@ def study(
             columns.append(column := _kind(frame, name, spelling, given.get(name)))
             if column.kind in ("number", "date"):
                 values = column.values(frame, name, spelling)  # A bad cell must show now, not after tuning.
-                if column.kind == "number" and not IDENTIFIER_NAME.search(
-                    name
-                ):  # Those may yet be categories.
+                may_become_categories = IDENTIFIER_NAME.search(name)
+                if column.kind == "number" and not may_become_categories:
                     parsed.append(pl.Series(name, values))
         except CellError as error:
             raise CellError(f"{error}; or `drop` the column") from None
@@ -103,6 +103,5 @@ def check_features(preparation: Preparation, rows: int) -> None:
         raise ValueError(f"{size} are over the limit of {MOST_VALUES:,} values; `drop` some columns")
     if not preparation.used:
         reasons = [f"{column.name}: {column.note}" for column in preparation.columns]
-        raise ValueError(
-            "no column is left to learn from" + (f" ({listed(reasons, most=3)})" if reasons else "")
-        )
+        why = f" ({listed(reasons, most=3)})" if reasons else ""
+        raise ValueError(f"no column is left to learn from{why}")

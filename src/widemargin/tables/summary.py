@@ -4,17 +4,26 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+from scipy.stats import rankdata
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+from widemargin.tables import splits
 from widemargin.tables.study import Study
-from widemargin.tables.training import Fit
-from widemargin.tables.wording import unlabelled_note
+from widemargin.tables.training import TableFit
+from widemargin.tables.wording import JsonObject, unlabelled_note
+
+ROWS_TRIED_FOR_LEAKS = 3000
+LEAK_ERROR = 0.02  # A column leaks if its error is at most this share of the trivial prediction's.
 
 
 def summarise(
-    study: Study, fit: Fit, held_out: dict[str, Any], leaks: list[str], notes: Sequence[str]
-) -> dict[str, Any]:
+    study: Study, fit: TableFit, held_out: JsonObject, notes: Sequence[str], rng: np.random.Generator
+) -> JsonObject:
     target, estimator = study.target, fit.estimator
+    leaks = _leaking_columns(fit, rng)
     settings = estimator.get_params(deep=False)
-    parameters = {"kernel": str(settings["kernel"])}
+    parameters: JsonObject = {"kernel": str(settings["kernel"])}
     parameters |= {name: settings[name] for name in ("loss", "C", "nu", "epsilon") if name in settings}
     if settings["kernel"] != "linear" and isinstance(settings["kernel"], str):
         parameters["gamma"] = estimator.gamma_
@@ -29,27 +38,26 @@ def summarise(
         warnings.append(shortfall)
     if study.unlabelled:
         notes = [*notes, unlabelled_note(len(study.unlabelled), study.spelling.place, study.unlabelled[0])]
-    return _for_json(
-        {
-            "task": fit.preparation.task,
-            "target": target and target.name,
-            "classes": list(target.classes) if target else [],
-            "rows": len(study.y),
-            "rows_without_target": len(study.unlabelled),
-            "columns": [
-                {"name": each.name, "kind": each.kind, "note": each.note} for each in fit.preparation.columns
-            ],
-            "parameters": parameters,
-            "probabilities": hasattr(estimator, "predict_proba"),
-            "support_vectors": len(estimator.support_),
-            "gap": estimator.convergence_.gap,
-            "held_out": held_out,
-            "tuning": fit.tuning,
-            "leaks": leaks,
-            "notes": list(notes),
-            "warnings": warnings,
-        }
-    )
+    summary = {
+        "task": fit.preparation.task,
+        "target": target and target.name,
+        "classes": list(target.classes) if target else [],
+        "rows": len(study.y),
+        "rows_without_target": len(study.unlabelled),
+        "columns": [
+            {"name": each.name, "kind": each.kind, "note": each.note} for each in fit.preparation.columns
+        ],
+        "parameters": parameters,
+        "probabilities": hasattr(estimator, "predict_proba"),
+        "support_vectors": len(estimator.support_),
+        "gap": estimator.convergence_.gap,
+        "held_out": held_out,
+        "tuning": fit.tuning,
+        "leaks": leaks,
+        "notes": list(notes),
+        "warnings": warnings,
+    }
+    return _for_json(summary)
 
 
 def _for_json(value: Any) -> Any:
@@ -60,3 +68,29 @@ def _for_json(value: Any) -> Any:
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else str(value)  # JSON has no word for C = ∞.
     return value.item() if hasattr(value, "item") else value
+
+
+def _leaking_columns(fit: TableFit, rng: np.random.Generator) -> list[str]:
+    """The columns from which alone a small tree predicts unseen rows almost without error."""
+    preparation = fit.preparation
+    if preparation.target is None or preparation.is_sparse:
+        return []
+    classes = len(preparation.target.classes)
+    rows = splits.sample(fit.y, ROWS_TRIED_FOR_LEAKS, rng, each_class=20 if classes else 0)
+    X = np.clip(fit.X[rows], -1e30, 1e30)  # Trees work in float32.
+    y = fit.y[rows] if classes else rankdata(fit.y[rows])  # Ranks, so that no outlier hides a leak.
+    kind = DecisionTreeClassifier if classes else DecisionTreeRegressor
+    tree = kind(max_leaf_nodes=64 + classes, random_state=0)
+    trivial = len(y) - np.bincount(y).max() if classes else len(y) * y.var()
+    folds = splits.folds(y, 3, rng)
+
+    def leaks(features: np.ndarray) -> bool:
+        error = 0.0
+        for train, test in folds:
+            guess = tree.fit(features[train], y[train]).predict(features[test])
+            error += np.sum(guess != y[test] if classes else (guess - y[test]) ** 2)
+            if error > LEAK_ERROR * trivial:
+                return False
+        return True
+
+    return [column.name for column, span in preparation.spans() if leaks(X[:, span])]

@@ -1,14 +1,14 @@
 """The column to predict."""
 
 import re
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from widemargin.tables.categories import ABSENT, category_codes, category_key, count_categories
-from widemargin.tables.cells import DOUBTFUL, Spelling
+from widemargin.tables.cells import USUALLY_MISSING, Spelling
 from widemargin.tables.columns import FEW_VALUES, Column, recognise
 from widemargin.tables.frames import find_columns, fold, listed, names_of, tidy
 
@@ -20,7 +20,7 @@ class Target:
     """An SVM learns each row's position in `classes` or, with no classes, (y − centre) / scale."""
 
     name: str
-    classes: tuple[Any, ...] = ()
+    classes: tuple[Hashable, ...] = ()
     unit: str = ""
     centre: float = 0.0
     scale: float = 1.0
@@ -73,7 +73,7 @@ def recognise_target(frame: pl.DataFrame, name: str, spelling: Spelling, task: s
     return Target(name, tuple(classes))
 
 
-def _too_few(name: str, values: list[Any]) -> ValueError:
+def _too_few(name: str, values: Sequence[Hashable]) -> ValueError:
     found = f"only one class, {listed(values)}" if values else "no values"
     return ValueError(f"the target {name!r} has {found}, so there is nothing to learn")
 
@@ -83,17 +83,16 @@ def _are_class_numbers(distinct: np.ndarray, rows: int, name: str) -> bool:
     most = min(MOST_CLASSES if named_so else FEW_VALUES, rows / 4)
     # Codes lie close together; a dozen prices such as 1200 and 4500 do not.
     close = distinct[-1] - distinct[0] < 10 * len(distinct) or named_so
-    return len(distinct) == 2 or bool(
-        (distinct == np.round(distinct)).all() and len(distinct) <= most and close
-    )
+    are_whole = (distinct == np.round(distinct)).all()
+    return len(distinct) == 2 or bool(are_whole and len(distinct) <= most and close)
 
 
-def _classes(cells: pl.Series, spelling: Spelling) -> list[Any]:
+def _classes(cells: pl.Series, spelling: Spelling) -> Sequence[Hashable]:
     counts = count_categories(cells)
     declared = set(map(fold, spelling.missing))
 
     def is_class(text: str) -> bool:
-        common_word = fold(text) in DOUBTFUL - declared and counts[text] >= 0.05 * len(cells)
+        common_word = fold(text) in USUALLY_MISSING - declared and counts[text] >= 0.05 * len(cells)
         return common_word or not spelling.is_missing(text)
 
     texts = [text for text in counts if is_class(text)]

@@ -8,14 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.classifiers import SVC
 from widemargin.estimators.one_class import OneClassSVM
 from widemargin.estimators.regressors import SVR
 from widemargin.estimators.tuned import SVCCV, SVRCV
+from widemargin.gram.matrix import Matrix
 from widemargin.tables import splits
+from widemargin.tables.evaluation import comparison, trivial_prediction
 from widemargin.tables.preparation import Preparation
-from widemargin.tables.scores import comparison, trivial_prediction
 from widemargin.tables.study import Study, check_features
+from widemargin.tables.wording import JsonObject
 
 FOLDS = 5
 SMALL_TABLE = 2000  # Up to here every row is held out once, since a fifth of them would give a noisy score.
@@ -24,15 +27,17 @@ MOST_TUNING_ROWS = 5000
 ROWS_OF_EACH_CLASS = 20
 NEAR_TIE = 0.02  # Of the best trial's error.
 
+Point = dict[str, float]  # Values of the parameters that are tuned, by name.
+
 
 @dataclass(frozen=True)
-class Fit:
+class TableFit:
     preparation: Preparation
-    X: Any
+    X: Matrix
     y: np.ndarray
-    estimator: Any
-    chosen: dict[str, Any]
-    tuning: dict[str, Any] | None
+    estimator: BaseSVM
+    chosen: Point
+    tuning: JsonObject | None
 
 
 @dataclass
@@ -49,7 +54,7 @@ class Training:
     progress_bars: bool
     started: float = field(default_factory=time.monotonic)
 
-    def run(self) -> tuple[Fit, dict[str, Any]]:
+    def run(self) -> tuple[TableFit, JsonObject]:
         """The model of all rows, and the scores of the same recipe on rows that it did not see."""
         y = self.study.y
         everything = self.study.prepare(slice(None))
@@ -72,11 +77,12 @@ class Training:
         self.announce(f"Fitting all {len(y):,} rows")
         # A large table's tuning sample would be no larger this time, so its choice stands.
         reuse = not small and bool(preparation.used) and len(folds[0][0]) >= MOST_TUNING_ROWS
-        return self._fit(everything, slice(None), 1.0, fit if reuse else None), held_out | {
-            "folds": len(folds)
-        }
+        held_out["folds"] = len(folds)
+        return self._fit(everything, slice(None), 1.0, fit if reuse else None), held_out
 
-    def _fit(self, preparation: Preparation, rows: Any, share: float, tuned: Fit | None = None) -> Fit:
+    def _fit(
+        self, preparation: Preparation, rows: np.ndarray | slice, share: float, tuned: TableFit | None = None
+    ) -> TableFit:
         """Tune and fit within `share` of the time that is left."""
         X, y = preparation.matrix(self.study.frame[rows], self.study.spelling), self.study.y[rows]
         y = preparation.target.encode(y) if preparation.target else y
@@ -87,16 +93,14 @@ class Training:
         kind = {"classification": SVC, "regression": SVR, "novelty": OneClassSVM}[self.task]
         estimator = kind(**self.settings, **chosen, **options, verbose=self.progress_bars)
         estimator.fit(X, None if self.task == "novelty" else y)
-        return Fit(preparation, X, y, estimator, chosen, tuning)
+        return TableFit(preparation, X, y, estimator, chosen, tuning)
 
     def _seconds(self, share: float) -> float | None:
         if self.max_time is None:
             return None
         return share * max(self.max_time - (time.monotonic() - self.started), self.max_time / 10)
 
-    def _tune(
-        self, X: Any, y: np.ndarray, seconds: float | None
-    ) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    def _tune(self, X: Matrix, y: np.ndarray, seconds: float | None) -> tuple[Point, JsonObject | None]:
         given = {name: value for name, value in [("C", self.C), ("gamma", self.gamma)] if value is not None}
         has_width = self.settings["kernel"] != "linear"
         if self.task == "novelty":
@@ -130,7 +134,7 @@ class Training:
         chosen = search.best_params_ if len(rows) == len(y) else _cheapest_of_the_best(trials)
         return chosen, tuning | {"complete": search.stopped_by_ is None, "trials": trials}
 
-    def _novelty_gamma(self, X: Any) -> float:
+    def _novelty_gamma(self, X: Matrix) -> float:
         """Widen the kernel until new rows are called novel little more often than ν promises."""
         X = X[splits.sample(np.zeros(X.shape[0]), MOST_TUNING_ROWS, self.rng)]
         folds = splits.folds(np.zeros(X.shape[0]), FOLDS, self.rng)
@@ -142,7 +146,7 @@ class Training:
                 break
         return float(gamma)
 
-    def _metric(self) -> tuple[str, Any]:
+    def _metric(self) -> tuple[str, str | Callable[..., float]]:
         """The name of what tuning maximises, and its scorer. Plain accuracy would undo class weights."""
         weights = self.settings.get("class_weight")
         if isinstance(weights, dict):
@@ -152,8 +156,8 @@ class Training:
         return name, name
 
 
-def _cheapest_of_the_best(trials: list[dict[str, Any]]) -> dict[str, Any]:
-    """A fit's time grows with C, which many rows make dear, so a sample's near tie goes to the lowest C."""
+def _cheapest_of_the_best(trials: list[Point]) -> Point:
+    """Of the trials that nearly tie on a sample, the one with the lowest C, which fits all rows soonest."""
     best = max(trial["score"] for trial in trials)
     close = [trial for trial in trials if trial["score"] >= best - NEAR_TIE * (1 - best)]
     cheapest = min(close, key=lambda trial: (trial["C"], -trial["score"]))

@@ -51,15 +51,13 @@ def held_out_rows(summary: JsonObject) -> str:
 
 def score_lines(task: str, result: JsonObject) -> list[str]:
     width = max(len(SCORE_NAMES[name]) for name in result["scores"])
-    return [
-        f"  {SCORE_NAMES[name]:<{width}}  {score_figure(name, value)}"
-        + (
-            f"  ({BASELINES[task]}: {score_figure(name, result['baseline'][name])})"
-            if result["baseline"]
-            else ""
-        )
-        for name, value in result["scores"].items()
-    ]
+    lines = []
+    for name, value in result["scores"].items():
+        line = f"  {SCORE_NAMES[name]:<{width}}  {score_figure(name, value)}"
+        if result["baseline"]:
+            line += f"  ({BASELINES[task]}: {score_figure(name, result['baseline'][name])})"
+        lines.append(line)
+    return lines
 
 
 def column_lines(columns: list[dict[str, str]]) -> list[str]:
@@ -73,11 +71,9 @@ def column_lines(columns: list[dict[str, str]]) -> list[str]:
 
 def summary_lines(summary: JsonObject) -> list[str]:
     tuning = summary["tuning"]
-    tuned = (
-        f", chosen from {len(tuning['trials'])} tried on {counted(tuning['rows'], 'row')}"
-        if tuning and tuning["trials"]
-        else ""
-    )
+    tuned = ""
+    if tuning and tuning["trials"]:
+        tuned = f", chosen from {len(tuning['trials'])} tried on {counted(tuning['rows'], 'row')}"
     return [
         headline(summary),
         "",
@@ -95,9 +91,8 @@ def summary_lines(summary: JsonObject) -> list[str]:
 
 
 def remark_lines(result: JsonObject) -> list[str]:
-    lines = [f"Note: {note}" for note in result["notes"]] + [
-        f"Warning: {text}" for text in result["warnings"]
-    ]
+    lines = [f"Note: {note}" for note in result["notes"]]
+    lines += [f"Warning: {text}" for text in result["warnings"]]
     return ["", *lines] if lines else []
 
 

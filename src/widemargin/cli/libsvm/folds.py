@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 
@@ -10,17 +11,16 @@ from widemargin.cli.libsvm.command import warn
 from widemargin.cli.libsvm.prediction import accuracy, predict, regression_scores
 from widemargin.cli.libsvm.settings import Settings
 from widemargin.cli.libsvm.training import fit, number_classes
-from widemargin.formats.libsvm.data import Rows
+from widemargin.formats.libsvm.data import LibsvmRows
 
 
-def cross_validate(settings: Settings, rows: Rows, n_folds: int) -> None:
+def cross_validate(settings: Settings, rows: LibsvmRows, n_folds: int) -> None:
     """Print the score of all the held-out predictions together."""
     if len(rows) < 2:
         raise ValueError("cross-validation needs at least two rows")
     if n_folds > len(rows):
         warn(f"# folds ({n_folds}) > # data ({len(rows)}), so each row is left out in turn")
-    everyone, predictions = np.arange(len(rows)), np.empty(len(rows))
-    groups = [everyone]
+    groups = [np.arange(len(rows))]
     if settings.classifies and n_folds < len(rows):
         codes = number_classes(rows.labels)[1]
         groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
@@ -29,6 +29,7 @@ def cross_validate(settings: Settings, rows: Rows, n_folds: int) -> None:
         raise ValueError("cross-validation needs a class with at least two rows")
     # Probabilities change only a classifier's predictions.
     settings = replace(settings, probability=settings.probability and settings.classifies)
+    predictions = np.empty(len(rows))
     for number, held in enumerate(folds):
         # The order of the rows decides that of the classes, and so who wins a tie.
         model = fit(settings, rows.take(np.concatenate(folds[:number] + folds[number + 1 :])))
@@ -57,8 +58,8 @@ def libsvm_folds(groups: list[np.ndarray], n_folds: int) -> list[np.ndarray]:
 def glibc_rand() -> Iterator[int]:
     """C's unseeded `rand()` on Linux: the lagged Fibonacci sequence rᵢ = rᵢ₋₃₁ + rᵢ₋₃ mod 2³²."""
     seeds = [pow(16807, i, 2**31 - 1) for i in range(31)]
-    recent, discard = deque(seeds + seeds[:3], maxlen=31), 310
-    while True:
+    recent = deque(seeds + seeds[:3], maxlen=31)
+    for i in count():
         recent.append((recent[0] + recent[-3]) % 2**32)
-        if (discard := discard - 1) < 0:
+        if i >= 310:  # glibc discards this many first.
             yield recent[-1] >> 1

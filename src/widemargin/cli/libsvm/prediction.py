@@ -4,14 +4,14 @@ import numpy as np
 
 from widemargin.backends import predictor
 from widemargin.formats.libsvm.conversion import feature_matrix, kernel_matrix, to_model
-from widemargin.formats.libsvm.data import Rows
+from widemargin.formats.libsvm.data import LibsvmRows
 from widemargin.formats.libsvm.model import LibsvmModel
 from widemargin.model.linear import with_own_weights
 from widemargin.model.probabilities import LEAST_PROBABILITY, Odds
 from widemargin.runtime.threads import thread_count
 
 
-def predict(file: LibsvmModel, rows: Rows, with_probabilities: bool, device: str = "cpu") -> np.ndarray:
+def predict(file: LibsvmModel, rows: LibsvmRows, with_probabilities: bool, device: str = "cpu") -> np.ndarray:
     """[row, column]: the prediction, then any probabilities."""
     if file.label is not None and len(file.label) == 1:
         return np.tile([float(file.label[0]), 1.0][: 1 + with_probabilities], (len(rows), 1))

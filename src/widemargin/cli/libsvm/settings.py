@@ -45,9 +45,8 @@ class Settings:
 
 def parse(arguments: list[str]) -> tuple[Settings, list[str]]:
     """The settings, and the file names that follow them."""
-    options, files = split_options(
-        arguments, dict.fromkeys([*_REALS, *_INTEGERS, *_CHOICES, "w", "-"], 1) | {"q": 0}
-    )
+    arity = dict.fromkeys([*_REALS, *_INTEGERS, *_CHOICES, "w", "-"], 1) | {"q": 0}
+    options, files = split_options(arguments, arity)
     settings = Settings()
     for flag, *values in options:
         letter = flag[1]
@@ -63,10 +62,10 @@ def parse(arguments: list[str]) -> tuple[Settings, list[str]]:
             if not 0 <= number < len(choices):
                 raise ValueError(f"unknown {name.replace('_', ' ')}")
             setattr(settings, name, choices[number])
+        elif letter in _REALS:
+            setattr(settings, _REALS[letter], real(flag, *values))
         else:
-            setattr(
-                settings, (_REALS | _INTEGERS)[letter], (real if letter in _REALS else integer)(flag, *values)
-            )
+            setattr(settings, _INTEGERS[letter], integer(flag, *values))
     if settings.folds is not None and settings.folds < 2:
         raise UsageError("n-fold cross validation: n must >= 2")
     _check(settings)

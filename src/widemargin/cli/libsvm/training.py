@@ -18,7 +18,7 @@ from widemargin.formats.libsvm.conversion import (
     kernel_of,
     serial_rows,
 )
-from widemargin.formats.libsvm.data import Rows
+from widemargin.formats.libsvm.data import LibsvmRows
 from widemargin.formats.libsvm.model import LibsvmModel
 from widemargin.model.expansion import Model
 from widemargin.model.multiclass import class_pairs
@@ -30,7 +30,7 @@ from widemargin.training.data import TrainingSet
 from widemargin.training.train import train
 
 
-def check_rows(settings: Settings, rows: Rows) -> None:
+def check_rows(settings: Settings, rows: LibsvmRows) -> None:
     """Refuse what LIBSVM refuses in a training file, or would silently misread."""
     if not len(rows):
         raise ValueError(f"{rows.name} holds no rows")
@@ -61,7 +61,7 @@ def number_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return classes[order], np.argsort(order)[codes]
 
 
-def fit(settings: Settings, rows: Rows) -> LibsvmModel:
+def fit(settings: Settings, rows: LibsvmRows) -> LibsvmModel:
     kernel = kernel_of(settings.kernel_type, settings.gamma, settings.degree, settings.coef0)
     keys: dict[str, Any] = {}
     y, weights = np.zeros(len(rows), np.intp) if settings.svm_type == "one_class" else rows.labels, None

@@ -42,9 +42,8 @@ def _predict(arguments: list[str]) -> None:
     with open_text(files[1]) as text:
         model = LibsvmModel.read(text)
     if wants_probabilities and not model.has_probabilities:
-        raise ValueError(
-            "Model does not support probabiliy estimates: train it with -b 1"
-        )  # LIBSVM's spelling.
+        # The misspelling is LIBSVM's.
+        raise ValueError("Model does not support probabiliy estimates: train it with -b 1")
 
     from widemargin.cli.libsvm.prediction import accuracy, laplace_note, predict, regression_scores
 

@@ -51,9 +51,8 @@ def _scale(arguments: list[str]) -> None:
         if not saved.label_limits:
             ranges = replace(saved, label_limits=label_limits, label_range=measured.label_range)
         if dropped := sorted(set(measured.features.tolist()) - set(saved.features.tolist())):
-            listed = ", ".join(map(str, dropped[:10])) + f" and {len(dropped) - 10} more" * (
-                len(dropped) > 10
-            )
+            listed = ", ".join(map(str, dropped[:10]))
+            listed += f" and {len(dropped) - 10} more" if len(dropped) > 10 else ""
             warn(f"{given['-r'][0]} has no range for these features, so they are left out: {listed}")
 
     for rows in blocks:  # Standard output cannot be taken back, so every error must come first.
@@ -61,9 +60,10 @@ def _scale(arguments: list[str]) -> None:
     with ExitStack() as stack:
         if "-s" in given:
             stack.enter_context(open_output(given["-s"][0], files)).write(ranges.text())
-        before, after = sum(len(rows.values) for rows in blocks), 0
+        after = 0
         for scaled in (scaled for rows in blocks for scaled in ranges.scale(rows)):
             write_rows(sys.stdout, scaled, "%g")
             after += len(scaled.values)
+    before = sum(len(rows.values) for rows in blocks)
     if after > before:
         warn(f"scaling turned {before} entries into {after}; -l 0 keeps sparse, non-negative data sparse")

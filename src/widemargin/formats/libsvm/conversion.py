@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from widemargin.backends import predictor
-from widemargin.formats.libsvm.data import Rows, positions
+from widemargin.formats.libsvm.data import LibsvmRows, positions
 from widemargin.formats.libsvm.model import LibsvmModel
+from widemargin.formats.libsvm.text import KERNEL_PARAMETERS
 from widemargin.gram.layout import entries, is_sparse
+from widemargin.gram.matrix import Matrix
 from widemargin.kernels import RBF, Linear, Polynomial, Sigmoid, by_name
 from widemargin.model.expansion import AnyKernel, Model
 from widemargin.model.linear import with_own_weights
@@ -45,7 +47,7 @@ def suits_dense(shape: tuple[int, int], n_entries: int) -> bool:
     return shape[0] * shape[1] <= 2 * n_entries + 2**16
 
 
-def feature_matrix(rows: Rows, features: np.ndarray) -> Any:
+def feature_matrix(rows: LibsvmRows, features: np.ndarray) -> Matrix:
     """A column for each of `features`, which include all that occur. Dense rows spare the import of SciPy."""
     width = max(len(features), 1)
     if len(rows.values) == len(rows) * width:
@@ -57,7 +59,7 @@ def feature_matrix(rows: Rows, features: np.ndarray) -> Any:
     return matrix
 
 
-def kernel_matrix(rows: Rows, serials: np.ndarray) -> np.ndarray:
+def kernel_matrix(rows: LibsvmRows, serials: np.ndarray) -> np.ndarray:
     """Precomputed kernel values: each row's entries at these indices."""
     counts, needed = np.diff(rows.indptr), int(serials.max(initial=0))
     is_whole = counts > needed
@@ -69,33 +71,31 @@ def kernel_matrix(rows: Rows, serials: np.ndarray) -> np.ndarray:
     return matrix
 
 
-def to_model(file: LibsvmModel, vectors: Any) -> Model:
+def to_model(file: LibsvmModel, vectors: Matrix) -> Model:
     """The file's functions, over its support vectors as `vectors` has them."""
     kernel = kernel_of(file.kernel_type, file.gamma, file.degree, file.coef0)
     counts = np.array([len(file.rows)]) if file.nr_sv is None else file.nr_sv
     return Model(kernel, vectors, np.ascontiguousarray(file.rows.leading.T), -file.rho, counts)
 
 
-def from_model(svm_type: str, model: Model, vectors: Rows, **keys: Any) -> LibsvmModel:
+def from_model(svm_type: str, model: Model, vectors: LibsvmRows, **keys: Any) -> LibsvmModel:
     """The file for a model whose support vectors have the entries of `vectors`."""
-    keys |= {
-        key: getattr(model.kernel, key) for key in ("degree", "gamma", "coef0") if hasattr(model.kernel, key)
-    }
-    rows, nr_sv = replace(vectors, leading=model.coefficients.T), model.counts if "label" in keys else None
-    return LibsvmModel(
-        svm_type, KERNEL_TYPES[type(model.kernel)], rows, 0.0 - model.biases, nr_sv=nr_sv, **keys
-    )
+    kernel_type = KERNEL_TYPES[type(model.kernel)]
+    keys |= {key: getattr(model.kernel, key) for key in KERNEL_PARAMETERS[kernel_type]}
+    rows = replace(vectors, leading=model.coefficients.T)
+    nr_sv = model.counts if "label" in keys else None
+    return LibsvmModel(svm_type, kernel_type, rows, 0.0 - model.biases, nr_sv=nr_sv, **keys)
 
 
-def matrix_rows(matrix: Any, first_index: int) -> Rows:
+def matrix_rows(matrix: Matrix, first_index: int) -> LibsvmRows:
     values, columns, indptr = entries(matrix)
-    return Rows(np.empty((matrix.shape[0], 0)), indptr, columns.astype(np.int64) + first_index, values)
+    return LibsvmRows(np.empty((matrix.shape[0], 0)), indptr, columns.astype(np.int64) + first_index, values)
 
 
-def serial_rows(serials: np.ndarray) -> Rows:
+def serial_rows(serials: np.ndarray) -> LibsvmRows:
     """The support vectors of a precomputed model: `0:serial`."""
     n = len(serials)
-    return Rows(np.empty((n, 0)), np.arange(n + 1), np.zeros(n, int), serials.astype(float))
+    return LibsvmRows(np.empty((n, 0)), np.arange(n + 1), np.zeros(n, int), serials.astype(float))
 
 
 def reordered_pairs(order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -135,11 +135,11 @@ class ImportedModel(Model):
     file_order: np.ndarray  # The classes, as the file listed them.
     first_index: int  # The file's index of column 0.
 
-    def decision_slices(self, X: Any, threads: int = 1) -> Iterator[np.ndarray]:
+    def decision_slices(self, X: Matrix, threads: int = 1) -> Iterator[np.ndarray]:
         model, X = self._matched(X, np.arange(len(self.counts)))
         return predictor(model, self.device).decision_slices(X, threads)
 
-    def winners(self, X: Any, threads: int = 1) -> np.ndarray:
+    def winners(self, X: Matrix, threads: int = 1) -> np.ndarray:
         model, X = self._matched(X, self.file_order)
         winners = predictor(model, self.device).winners(X, threads)
         return self.file_order[winners] if len(self.counts) > 1 else winners
@@ -148,7 +148,7 @@ class ImportedModel(Model):
     def _variants(self) -> dict[bytes, Model]:
         return {}
 
-    def _matched(self, X: Any, order: np.ndarray) -> tuple[Model, Any]:
+    def _matched(self, X: Matrix, order: np.ndarray) -> tuple[Model, Matrix]:
         """A plain model with its classes in this order, and X, equally wide."""
         is_precomputed = isinstance(self.kernel, str)
         needed = self.vectors.max(initial=0) + 1 if is_precomputed else self.vectors.shape[1]
@@ -162,7 +162,7 @@ class ImportedModel(Model):
         return model, _widened(X, width)
 
 
-def _widened(matrix: Any, width: int) -> Any:
+def _widened(matrix: Matrix, width: int) -> Matrix:
     from scipy.sparse import csr_matrix
 
     return matrix if matrix.shape[1] == width else csr_matrix(entries(matrix), (matrix.shape[0], width))

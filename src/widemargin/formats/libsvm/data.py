@@ -34,7 +34,7 @@ _ENTRIES_PER_WRITE = 2**16
 
 
 @dataclass(frozen=True)
-class Rows:
+class LibsvmRows:
     """Rows in compressed sparse form, with the indices as the file has them."""
 
     leading: np.ndarray  # The numbers that start each row: a label, or a support vector's coefficients.
@@ -70,18 +70,12 @@ class Rows:
         indptr = np.concatenate(([0], np.cumsum(kept)))[self.indptr]
         return csr_array((self.values[kept], columns[kept], indptr), shape=(len(self), len(features)))
 
-    def take(self, some: np.ndarray) -> "Rows":
+    def take(self, some: np.ndarray) -> "LibsvmRows":
         counts = np.diff(self.indptr)[some]
         indptr = np.concatenate(([0], np.cumsum(counts)))
         entries = np.repeat(self.indptr[some] - indptr[:-1], counts) + np.arange(indptr[-1])
-        return Rows(
-            self.leading[some],
-            indptr,
-            self.indices[entries],
-            self.values[entries],
-            self.lines[some],
-            self.name,
-        )
+        indices, values = self.indices[entries], self.values[entries]
+        return LibsvmRows(self.leading[some], indptr, indices, values, self.lines[some], self.name)
 
     def refuse(self, wrong: np.ndarray, cause: str) -> None:
         """Raise an error at the first row for which `wrong` holds, if there is one."""
@@ -100,20 +94,20 @@ def positions(indices: np.ndarray, features: np.ndarray) -> np.ndarray:
     return np.where(np.searchsorted(features, indices, "right") > found, found, -1)
 
 
-def read_data(path: StrPath) -> Rows:
+def read_data(path: StrPath) -> LibsvmRows:
     """All the rows of a data file, or of standard input for "-"."""
     with open_text(path) as text:
         return read_rows(text)
 
 
-def read_blocks(path: StrPath) -> Iterator[Rows]:
+def read_blocks(path: StrPath) -> Iterator[LibsvmRows]:
     """The rows of a data file, a small block at a time."""
     with open_text(path) as text:
         for first_line, chunk in text.chunks():
             yield _parse(chunk, 1, text.name, first_line)
 
 
-def read_batches(path: StrPath, size: int, per_row: int) -> Iterator[Rows]:
+def read_batches(path: StrPath, size: int, per_row: int) -> Iterator[LibsvmRows]:
     """The rows of a data file, joined until their entries and `per_row` more for each row reach `size`."""
     blocks, held = [], 0
     for block in filter(len, read_blocks(path)):
@@ -125,14 +119,14 @@ def read_batches(path: StrPath, size: int, per_row: int) -> Iterator[Rows]:
         yield concatenate(blocks)
 
 
-def read_rows(text: Text, n_leading: int = 1) -> Rows:
+def read_rows(text: Text, n_leading: int = 1) -> LibsvmRows:
     """The rest of `text`, as rows that each start with `n_leading` numbers."""
     blocks = [_parse(chunk, n_leading, text.name, first_line) for first_line, chunk in text.chunks()]
     return concatenate(blocks or [_parse("\n", n_leading, text.name, 1)])
 
 
-def concatenate(blocks: Sequence[Rows]) -> Rows:
-    return Rows(
+def concatenate(blocks: Sequence[LibsvmRows]) -> LibsvmRows:
+    return LibsvmRows(
         np.concatenate([block.leading for block in blocks]),
         np.cumsum(np.concatenate([[0], *(np.diff(block.indptr) for block in blocks)])),
         np.concatenate([block.indices for block in blocks]),
@@ -142,29 +136,29 @@ def concatenate(blocks: Sequence[Rows]) -> Rows:
     )
 
 
-def _parse(chunk: str, n_leading: int, name: str, first_line: int) -> Rows:
+def _parse(chunk: str, n_leading: int, name: str, first_line: int) -> LibsvmRows:
     raw = b" " + chunk.encode("ascii", "replace")
     words = raw.translate(_TO_WORDS)
     characters, in_word = np.frombuffer(raw, np.uint8), np.frombuffer(words, np.uint8) != ord(" ")
 
-    # The layout is the sequence of word starts, colons and line ends.
-    is_mark = (characters == ord(":")) | (characters == ord("\n"))
-    is_mark[1:] |= in_word[1:] > in_word[:-1]
-    marks = characters[np.flatnonzero(is_mark)]
-    colons, ends = np.flatnonzero(marks == ord(":")), np.flatnonzero(marks == ord("\n"))
-    n_marks = np.diff(ends, prepend=-1) - 1
-    lines = np.flatnonzero(n_marks)
+    # A token is the start of a word, a colon or a line end.
+    is_token = (characters == ord(":")) | (characters == ord("\n"))
+    is_token[1:] |= in_word[1:] > in_word[:-1]
+    tokens = characters[np.flatnonzero(is_token)]
+    colons, ends = np.flatnonzero(tokens == ord(":")), np.flatnonzero(tokens == ord("\n"))
+    n_tokens = np.diff(ends, prepend=-1) - 1
+    lines = np.flatnonzero(n_tokens)
     indptr = np.concatenate(([0], np.searchsorted(colons, ends[lines])))
     counts = np.diff(indptr)
 
-    # A sound line is n_leading words, and then (word, colon, word) for each entry.
+    # A well-formed line is n_leading words, and then (word, colon, word) for each entry.
     entries = np.arange(len(colons))
     starts = np.arange(len(lines)) * n_leading + 2 * indptr[:-1]  # Each row's first word.
     at_index = np.repeat(starts + n_leading - 2 * indptr[:-1], counts) + 2 * entries
-    sound = np.array_equal(n_marks[lines], n_leading + 3 * counts) and np.array_equal(
+    well_formed = np.array_equal(n_tokens[lines], n_leading + 3 * counts) and np.array_equal(
         colons, at_index + 1 + entries + np.repeat(lines, counts)
     )
-    if sound:
+    if well_formed:
         numbers = _numbers(words.decode()) if len(lines) else np.empty(0)
         indices = numbers[at_index]
         ascending = np.diff(indices, prepend=-1) > 0
@@ -173,9 +167,8 @@ def _parse(chunk: str, n_leading: int, name: str, first_line: int) -> Rows:
         if np.isfinite(numbers).all() and ascending.all() and whole.all():
             leading = numbers[starts[:, None] + np.arange(n_leading if len(lines) else 0)]
             leading = leading.reshape(len(lines), n_leading)
-            return Rows(
-                leading, indptr, indices.astype(np.int32), numbers[at_index + 1], first_line + lines, name
-            )
+            values = numbers[at_index + 1]
+            return LibsvmRows(leading, indptr, indices.astype(np.int32), values, first_line + lines, name)
 
     faults = ((at, _fault(line, n_leading)) for at, line in enumerate(chunk.split("\n"), first_line))
     raise format_error(name, *next((at, cause) for at, cause in faults if cause))
@@ -216,7 +209,7 @@ def _fault(line: str, n_leading: int) -> str | None:
     return too_few if 0 < len(items) < n_leading else None
 
 
-def write_rows(file: IO[str], rows: Rows, value_format: str) -> None:
+def write_rows(file: IO[str], rows: LibsvmRows, value_format: str) -> None:
     """Write rows as LIBSVM does: 17 digits for the leading numbers, and a space after every item."""
     head = "%.17g " * rows.leading.shape[1]
     sizes = rows.indptr + np.arange(len(rows) + 1) * (rows.leading.shape[1] + 1)

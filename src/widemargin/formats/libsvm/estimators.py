@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 
 from widemargin.formats.libsvm.conversion import (
     KERNEL_TYPES,
@@ -26,7 +27,9 @@ from widemargin.formats.native.values import ESTIMATORS, find_class
 KINDS = dict(zip(SVM_TYPES, ["SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR"], strict=True))
 
 
-def read_estimator(source: io.BufferedReader, n_features: int | None, zero_based: bool | None) -> Any:
+def read_estimator(
+    source: io.BufferedReader, n_features: int | None, zero_based: bool | None
+) -> BaseEstimator:
     with open_text(source) as text:
         file = LibsvmModel.read(text)
     if file.label is not None and len(file.label) == 1:
@@ -89,7 +92,7 @@ def from_estimator(estimator: Any) -> LibsvmModel:
     return from_model(svm_types[type(estimator).__name__], model, vectors, **keys)
 
 
-def _obstacle(estimator: Any) -> str | None:
+def _obstacle(estimator: BaseEstimator) -> str | None:
     if type(estimator.model_.kernel) not in KERNEL_TYPES:
         return f"the kernel {estimator.model_.kernel!r}: it has only {', '.join(KERNEL_TYPES.values())}"
     classes = getattr(estimator, "classes_", np.zeros(0))

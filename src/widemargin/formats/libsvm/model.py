@@ -1,17 +1,17 @@
 """LIBSVM's model file, as it stands: a header of keys and values, then the support vectors."""
 
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
-from widemargin.formats.libsvm.data import Rows, read_rows, write_rows
+from widemargin.formats.libsvm.data import LibsvmRows, read_rows, write_rows
 from widemargin.formats.libsvm.text import KERNEL_PARAMETERS, MAX_INDEX, SVM_TYPES, Text, quote
 
 _NAMES = {"svm_type": SVM_TYPES, "kernel_type": tuple(KERNEL_PARAMETERS)}
 _COUNTS = ("degree", "nr_class", "total_sv", "nr_sv")
 _LISTS = ("rho", "label", "probA", "probB", "prob_density_marks", "nr_sv")
-_ROWS_THAT_SET_A_PATTERN = 10
+_ROWS_THAT_SET_A_PATTERN = 10  # If so many all end at one index, a last row that ends earlier was cut.
 _COEFFICIENT_ROUNDING = 1e-5  # Relative; some writers keep only six digits.
 
 
@@ -21,7 +21,7 @@ class LibsvmModel:
 
     svm_type: str
     kernel_type: str
-    rows: Rows
+    rows: LibsvmRows
     rho: np.ndarray
     degree: int = 3
     gamma: float = 0.0
@@ -65,16 +65,13 @@ class LibsvmModel:
             cause = "a precomputed model's row must hold only 0:serial_number"
             rows.refuse(np.diff(rows.indptr) != 1, cause)
             serials = rows.values
-            rows.refuse(
-                (rows.indices != 0) | (serials < 1) | (serials > MAX_INDEX) | (serials % 1 != 0), cause
-            )
-        fields: dict[str, Any] = {
-            key: values if key in _LISTS else values.item() for key, values in numbers.items()
-        }
-        return cls(names["svm_type"], names["kernel_type"], rows, **fields)
+            is_serial = (serials >= 1) & (serials <= MAX_INDEX) & (serials % 1 == 0)
+            rows.refuse((rows.indices != 0) | ~is_serial, cause)
+        scalars = {key: values.item() for key, values in numbers.items() if key not in _LISTS}
+        return cls(names["svm_type"], names["kernel_type"], rows, **(numbers | scalars))
 
 
-def _last_row_is_cut(rows: Rows, svm_type: str) -> bool:
+def _last_row_is_cut(rows: LibsvmRows, svm_type: str) -> bool:
     """Whether the rest of the model shows that its last row lacks something. Lost digits may not show."""
     if len(rows) == 0:
         return False

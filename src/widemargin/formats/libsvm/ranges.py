@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from widemargin.formats.libsvm.data import Rows, positions
+from widemargin.formats.libsvm.data import LibsvmRows, positions
 from widemargin.formats.libsvm.text import MAX_INDEX, Text, open_text
 from widemargin.runtime.atomic import StrPath
 from widemargin.runtime.caching import cached_property
@@ -26,9 +26,8 @@ class Ranges:
     label_limits: Interval | None = None
 
     @classmethod
-    def measure(cls, blocks: Iterable[Rows], limits: Interval, label_limits: Interval | None) -> "Ranges":
+    def measure(cls, blocks: list[LibsvmRows], limits: Interval, label_limits: Interval | None) -> "Ranges":
         """The ranges of the features that vary. An absent entry is a zero."""
-        blocks = list(blocks)
         features = np.unique(np.concatenate([np.empty(0, int), *(rows.features() for rows in blocks)]))
         low, high = np.full(len(features), np.inf), np.full(len(features), -np.inf)
         absences = np.full(len(features), sum(map(len, blocks)))
@@ -44,20 +43,20 @@ class Ranges:
         varies = low < high
         return cls(limits, features[varies], low[varies], high[varies], label_range, label_limits)
 
-    def check(self, rows: Rows) -> None:
-        """Refuse rows that have no finite image, through overflow or an empty range of labels."""
-        labels, entry_rows, _, values = self._images(rows)
-        filled, fill_values = self._fill
+    def check(self, rows: LibsvmRows) -> None:
+        """Refuse rows that are not finite once scaled, through overflow or an empty range of labels."""
+        labels, entry_rows, _, values = self._scaled_entries(rows)
+        filled, fill_values = self._scaled_zeros
         for feature in self.features[filled[~np.isfinite(fill_values)]]:
             raise ValueError(f"feature {feature} cannot be scaled within the range of float64")
         wrong = ~np.isfinite(labels[:, 0])
         wrong[entry_rows[~np.isfinite(values)]] = True
         rows.refuse(wrong, "the row has no finite values once scaled")
 
-    def scale(self, rows: Rows) -> Iterator[Rows]:
+    def scale(self, rows: LibsvmRows) -> Iterator[LibsvmRows]:
         """The scaled rows, in blocks: absent entries are scaled too, so sparse rows can become dense."""
-        labels, entry_rows, columns, given_values = self._images(rows)
-        filled, fill_values = self._fill
+        labels, entry_rows, columns, given_values = self._scaled_entries(rows)
+        filled, fill_values = self._scaled_zeros
         width, step = max(len(self.features), 1), max(_ENTRIES_PER_BLOCK // (len(filled) + 1), 1)
         for start in range(0, len(rows), step):
             stop = min(start + step, len(rows))
@@ -69,24 +68,24 @@ class Ranges:
             values = np.append(given_values[given], np.tile(fill_values, stop - start))[first]
             row, column = np.divmod(places[values != 0], width)
             indptr = np.searchsorted(row, np.arange(start, stop + 1))
-            yield Rows(labels[start:stop], indptr, self.features[column], values[values != 0])
+            yield LibsvmRows(labels[start:stop], indptr, self.features[column], values[values != 0])
 
-    def _images(self, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    def _scaled_entries(self, rows: LibsvmRows) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The scaled labels, and the row, column and scaled value of each entry that has a range."""
-        labels = (
-            _map(rows.leading, *self.label_range, self.label_limits) if self.label_limits else rows.leading
-        )
+        labels = rows.leading
+        if self.label_limits:
+            labels = _rescale(labels, *self.label_range, self.label_limits)
         columns = positions(rows.indices, self.features)
         kept = columns >= 0
         columns = columns[kept]
-        values = _map(rows.values[kept], self.low[columns], self.high[columns], self.limits)
+        values = _rescale(rows.values[kept], self.low[columns], self.high[columns], self.limits)
         return labels, rows.entry_rows()[kept], columns, values
 
     @cached_property
-    def _fill(self) -> tuple[np.ndarray, np.ndarray]:
+    def _scaled_zeros(self) -> tuple[np.ndarray, np.ndarray]:
         """The columns in which zero does not stay zero, and what it becomes."""
-        images = _map(np.zeros(len(self.features)), self.low, self.high, self.limits)
-        return np.flatnonzero(images), images[images != 0]
+        scaled = _rescale(np.zeros(len(self.features)), self.low, self.high, self.limits)
+        return np.flatnonzero(scaled), scaled[scaled != 0]
 
     def text(self) -> str:
         """The range file."""
@@ -97,7 +96,8 @@ class Ranges:
     @classmethod
     def read(cls, path: StrPath) -> "Ranges":
         with open_text(path) as text:
-            label_limits, label_range, section = None, (0.0, 0.0), text.words()
+            label_limits, label_range = None, (0.0, 0.0)
+            section = text.words()
             if section == ["y"]:
                 label_limits, label_range, section = _interval(text), _interval(text), text.words()
             if section != ["x"]:
@@ -114,7 +114,7 @@ class Ranges:
         return cls(limits, table[:, 0].astype(int), table[:, 1], table[:, 2], label_range, label_limits)
 
 
-def _map(
+def _rescale(
     values: np.ndarray, low: np.ndarray | float, high: np.ndarray | float, limits: Interval
 ) -> np.ndarray:
     lower, upper = limits

@@ -34,7 +34,9 @@ class Text:
     """A text that is read once, without its comments, and knows the number of the last line read."""
 
     def __init__(self, file: IO[str], name: str) -> None:
-        self.name, self.line, self.ends_with_newline = name, 0, True
+        self.name = name
+        self.line = 0
+        self.ends_with_newline = True
         self._file = file
 
     def words(self) -> list[str]:
@@ -46,8 +48,10 @@ class Text:
 
     def chunks(self) -> Iterator[tuple[int, str]]:
         """The rest of the text, many whole lines at a time, each time with the number of the first."""
-        while (first_line := self.line + 1) and (chunk := self._read(_CHUNK)):
+        first_line = self.line + 1
+        while chunk := self._read(_CHUNK):
             yield first_line, chunk
+            first_line = self.line + 1
 
     def numbers(self, words: list[str]) -> list[float]:
         """The values of some words of the last line read."""
@@ -63,7 +67,7 @@ class Text:
     def _read(self, size: int) -> str:
         try:
             start, rest = self._file.read(size), self._file.readline(MAX_LINE)
-        except _damage() as error:
+        except _decompression_errors() as error:
             raise ValueError(f"{self.name} cannot be read to its end: {error}") from None
         text = start + rest
         if not text:
@@ -116,7 +120,7 @@ def format_error(name: str, line: int, cause: str) -> ValueError:
     return ValueError(f"Wrong input format at line {line} of {name}: {cause}")
 
 
-def _damage() -> tuple[type[Exception], ...]:
+def _decompression_errors() -> tuple[type[Exception], ...]:
     """What reading a damaged archive raises. Python can be built without lzma."""
     lzma = sys.modules.get("lzma")
     return (OSError, EOFError, zlib.error, lzma.LZMAError if lzma else OSError)

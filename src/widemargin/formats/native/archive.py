@@ -18,7 +18,7 @@ MAX_FILE_BYTES = 2**35
 MAX_JSON_BYTES = 2**27
 ARRAY_KINDS = "biufUSMm"  # Numbers, text and times: nothing that holds a Python object.
 _JSON = "model.json"
-_SEAL = b"widemargin sha256 "  # The ZIP's comment, and so the file's last bytes: this and a digest.
+_CHECKSUM_PREFIX = b"widemargin sha256 "  # With the digest, it is the ZIP's comment, which ends the file.
 _DIGEST_BYTES = 64
 
 
@@ -31,14 +31,14 @@ def seems_archive(start: bytes) -> bool:
     return b"PK".startswith(start[:2]) or _JSON.encode() in start[:64]
 
 
-def write_archive(file: IO[bytes], model: Any, arrays: Sequence[np.ndarray]) -> None:
+def write_archive(file: IO[bytes], model: object, arrays: Sequence[np.ndarray]) -> None:
     text = json.dumps({"format": FORMAT, "model": model}, allow_nan=False).encode()
     size = len(text) + sum(array.nbytes + 512 for array in arrays)
     if len(text) > MAX_JSON_BYTES or size > MAX_FILE_BYTES:
         raise ValueError(f"The model is too large to save: {_limits()}.")
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        archive.comment = _SEAL + bytes(_DIGEST_BYTES)
+        archive.comment = _CHECKSUM_PREFIX + bytes(_DIGEST_BYTES)
         archive.writestr(zipfile.ZipInfo(_JSON), text)  # With no dates, equal models give equal files.
         for number, array in enumerate(arrays):
             with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as member:
@@ -86,9 +86,9 @@ def malformed(name: str) -> Iterator[None]:
 
 
 def _verify(file: IO[bytes], size: int, name: str) -> None:
-    file.seek(max(size - len(_SEAL) - _DIGEST_BYTES, 0))
-    seal = file.read()
-    if not seal.startswith(_SEAL):
+    file.seek(max(size - len(_CHECKSUM_PREFIX) - _DIGEST_BYTES, 0))
+    comment = file.read()
+    if not comment.startswith(_CHECKSUM_PREFIX):
         raise ModelFileError(
             f"{name} is cut short or altered, or is no widemargin model: it has no checksum."
         )
@@ -96,7 +96,7 @@ def _verify(file: IO[bytes], size: int, name: str) -> None:
     digest = hashlib.sha256()
     for remaining in range(size - _DIGEST_BYTES, 0, -(2**20)):
         digest.update(file.read(min(remaining, 2**20)))
-    if seal != _SEAL + digest.hexdigest().encode():
+    if comment != _CHECKSUM_PREFIX + digest.hexdigest().encode():
         raise ModelFileError(f"{name} is damaged or altered: its checksum does not match its contents.")
 
 

@@ -2,7 +2,7 @@
 
 import io
 import os
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -13,19 +13,18 @@ from widemargin.formats.native.archive import (
     seems_archive,
     write_archive,
 )
-from widemargin.formats.native.values import (
-    ESTIMATORS,
-    Stored,
-    decode,
-    encode,
-    is_listed,
-)
+from widemargin.formats.native.values import ESTIMATORS, Stored, decode, encode, is_listed
 from widemargin.runtime.atomic import StrPath, atomic_open
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
 
 _PICKLE = b"\x80"
 
 
-def save(model: Any, path: StrPath, format: Literal["widemargin", "libsvm"] = "widemargin") -> None:
+def save(
+    model: "BaseEstimator", path: StrPath, format: Literal["widemargin", "libsvm"] = "widemargin"
+) -> None:
     """Write a fitted estimator to a file. If anything fails, an older file at `path` is left whole.
 
     Parameters
@@ -46,7 +45,7 @@ def save(model: Any, path: StrPath, format: Literal["widemargin", "libsvm"] = "w
         arrays: list[np.ndarray] = []
         contents = encode(model, arrays, type(model).__name__)
         with malformed(f"This {type(model).__name__}"):  # Never replace a file with one that will not load.
-            decode(contents, dict(enumerate(arrays)), revive=False)
+            decode(contents, dict(enumerate(arrays)), instantiate=False)
         with atomic_open(path) as file:
             write_archive(file, contents, arrays)
     elif format == "libsvm":
@@ -59,7 +58,7 @@ def save(model: Any, path: StrPath, format: Literal["widemargin", "libsvm"] = "w
         raise ValueError(f"format must be 'widemargin' or 'libsvm'. Got {format!r}.")
 
 
-def load(path: StrPath, *, n_features: int | None = None, zero_based: bool | None = None) -> Any:
+def load(path: StrPath, *, n_features: int | None = None, zero_based: bool | None = None) -> "BaseEstimator":
     """Read a fitted estimator from a file that `save`, `wm-train` or LIBSVM wrote. No code in it can run.
 
     Parameters
@@ -81,7 +80,7 @@ def load(path: StrPath, *, n_features: int | None = None, zero_based: bool | Non
         if seems_archive(file.peek(64)) or file.peek(1).startswith(_PICKLE):
             if n_features is not None or zero_based is not None:
                 raise ValueError(f"n_features and zero_based are for LIBSVM's models, and {path} is not one.")
-            return _read(file, revive=True)
+            return _read(file, instantiate=True)
 
         from widemargin.formats.libsvm.estimators import read_estimator
 
@@ -91,10 +90,10 @@ def load(path: StrPath, *, n_features: int | None = None, zero_based: bool | Non
 def read_stored(path: StrPath) -> Stored:
     """The checked contents of a model file, without importing scikit-learn."""
     with open(path, "rb") as file:
-        return _read(file, revive=False)
+        return _read(file, instantiate=False)
 
 
-def check_estimator(model: Any) -> None:
+def check_estimator(model: "BaseEstimator") -> None:
     from sklearn.utils.validation import check_is_fitted
 
     if not is_listed(model, ESTIMATORS):
@@ -103,7 +102,7 @@ def check_estimator(model: Any) -> None:
     check_is_fitted(model)
 
 
-def final_svm(model: Any, format_name: str) -> Any:
+def final_svm(model: "BaseEstimator", format_name: str) -> "BaseEstimator":
     """The SVM that makes a model's predictions, for a format that holds nothing else."""
     if hasattr(model, "preparation_"):
         raise ValueError(f"{format_name} cannot hold a table's column preparation.")
@@ -113,7 +112,7 @@ def final_svm(model: Any, format_name: str) -> Any:
     return svm
 
 
-def _read(file: io.BufferedReader, revive: bool) -> Any:
+def _read(file: io.BufferedReader, instantiate: bool) -> Any:
     name = os.fsdecode(file.name)
     if not file.peek(1):
         raise ModelFileError(f"{name} is empty.")
@@ -123,4 +122,4 @@ def _read(file: io.BufferedReader, revive: bool) -> Any:
     with malformed(name):
         if "estimator" not in contents:
             raise ValueError("it holds no estimator")
-        return decode(contents, arrays, revive)
+        return decode(contents, arrays, instantiate)

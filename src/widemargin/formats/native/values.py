@@ -8,6 +8,7 @@ import inspect
 import math
 import os
 from collections import Counter
+from collections.abc import Hashable, Iterable
 from dataclasses import fields, is_dataclass
 from importlib import import_module
 from types import NoneType, UnionType
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple, get_args, get_origin
 import numpy as np
 
 from widemargin.formats.native.archive import ARRAY_KINDS
-from widemargin.formats.native.checks import check_fitted, is_fitted_name
+from widemargin.formats.native.checks import Attributes, check_fitted, is_fitted_name
 from widemargin.gram.checks import check_sparse
 from widemargin.runtime.arrays import check_shape
 
@@ -42,8 +43,8 @@ class Stored(NamedTuple):
     """An estimator as its file has it, which can be read without importing scikit-learn."""
 
     kind: str
-    parameters: dict[str, Any]
-    attributes: dict[str, Any]
+    parameters: Attributes
+    attributes: Attributes
 
 
 def _check_known(name: str, table: dict[str, str]) -> None:
@@ -51,12 +52,12 @@ def _check_known(name: str, table: dict[str, str]) -> None:
         raise ValueError(f"{name!r} is no class that this version knows; a newer widemargin may")
 
 
-def find_class(name: str, table: dict[str, str]) -> Any:
+def find_class(name: str, table: dict[str, str]) -> type:
     _check_known(name, table)
     return getattr(import_module(f".{table[name]}", "widemargin"), name)
 
 
-def is_listed(value: Any, table: dict[str, str]) -> bool:
+def is_listed(value: object, table: dict[str, str]) -> bool:
     name = type(value).__name__
     return name in table and type(value) is find_class(name, table)
 
@@ -64,10 +65,10 @@ def is_listed(value: Any, table: dict[str, str]) -> bool:
 def encode(value: Any, arrays: list[np.ndarray], where: str) -> Any:
     """The JSON for `value`, whose arrays are appended to `arrays`. `where` names it in an error."""
 
-    def each(values: Any) -> list[Any]:
+    def each(values: Iterable[object]) -> list[Any]:
         return [encode(item, arrays, where) for item in values]
 
-    def named(values: dict[str, Any]) -> dict[str, Any]:
+    def named(values: Attributes) -> Attributes:
         return {name: encode(item, arrays, f"{where}.{name}") for name, item in values.items()}
 
     kind, name = type(value), type(value).__name__
@@ -123,13 +124,13 @@ def encode(value: Any, arrays: list[np.ndarray], where: str) -> Any:
     raise ValueError(f"Cannot save {where}: it is {reason}." + hint * (parameter in ("cv", "scoring")))
 
 
-def decode(node: Any, arrays: dict[int, np.ndarray], revive: bool) -> Any:
-    """The inverse of `encode`. Without `revive`, estimators stay `Stored`, and splitters become None."""
+def decode(node: Any, arrays: dict[int, np.ndarray], instantiate: bool) -> Any:
+    """The inverse of `encode`. Without `instantiate`, estimators stay `Stored`, and splitters become None."""
 
     def each(nodes: list[Any]) -> list[Any]:
-        return [decode(item, arrays, revive) for item in nodes]
+        return [decode(item, arrays, instantiate) for item in nodes]
 
-    def named(nodes: dict[str, Any]) -> dict[str, Any]:
+    def named(nodes: Attributes) -> Attributes:
         return dict(zip(nodes, each(list(nodes.values())), strict=True))
 
     if isinstance(node, list):
@@ -179,21 +180,21 @@ def decode(node: Any, arrays: dict[int, np.ndarray], revive: bool) -> Any:
             _check_known(name, ESTIMATORS)
             stored = Stored(name, named(parameters), named(attributes))
             check_fitted(name, stored.attributes)
-            return _revived(stored) if revive else stored
+            return _instantiated(stored) if instantiate else stored
         case "record", [str(name), dict(values)]:
             return _record(find_class(name, CLASSES), named(values))
         case "splitter", [str(name), dict(settings)]:
-            return _splitter_class(name)(**named(settings)) if revive else None
+            return _splitter_class(name)(**named(settings)) if instantiate else None
     raise ValueError(f"it holds a value of the unknown form {tag!r}")
 
 
-def _revived(stored: Stored) -> Any:
+def _instantiated(stored: Stored) -> object:
     estimator = find_class(stored.kind, ESTIMATORS)(**stored.parameters)
     vars(estimator).update(stored.attributes)
     return estimator
 
 
-def _record(kind: Any, values: dict[str, Any]) -> Any:
+def _record(kind: type, values: Attributes) -> object:
     """Arrays where numbers belong would broadcast against each other, to any size."""
     for field in fields(kind):
         if field.name in values and not _has_form(values[field.name], field.type):
@@ -201,7 +202,7 @@ def _record(kind: Any, values: dict[str, Any]) -> Any:
     return kind(**values)
 
 
-def _has_form(value: Any, annotation: Any) -> bool:
+def _has_form(value: object, annotation: object) -> bool:
     """Whether a scalar, an array or a tuple is where the annotation asks for one."""
     arguments = get_args(annotation)
     if annotation in (bool, int, float, str):
@@ -215,13 +216,13 @@ def _has_form(value: Any, annotation: Any) -> bool:
     return True
 
 
-def _keys(keys: list[Any]) -> list[Any]:
+def _keys(keys: list[Hashable]) -> list[Hashable]:
     if max(Counter(map(hash, keys)).values(), default=0) > _MOST_COLLISIONS:
         raise ValueError("too many keys of a set or dictionary have the same hash")
     return keys
 
 
-def _array(value: Any) -> np.ndarray:
+def _array(value: object) -> np.ndarray:
     if type(value) is not np.ndarray:
         raise ValueError("an array is missing")
     return value

@@ -7,26 +7,30 @@ from __future__ import annotations
 
 import operator
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from widemargin import kernels
 from widemargin.formats.native.file import check_estimator, final_svm
-from widemargin.gram.layout import is_sparse
+from widemargin.gram.matrix import Matrix
 from widemargin.kernels.columns import positions
-from widemargin.model.expansion import Model
+from widemargin.model.expansion import AnyKernel, Model
 from widemargin.model.multiclass import class_pairs, coefficient_row, pair_number
 from widemargin.model.probabilities import LEAD, LEAST_PROBABILITY, Odds
 from widemargin.runtime.simd import EXP2_FLOOR
 
 if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+    from onnx import ModelProto
+    from sklearn.base import BaseEstimator
+
     from widemargin.formats.onnx.graph import Graph, Value
 
 VALUES_AT_ONCE = 2**21
 
 
-def to_onnx(model: Any, input_dtype: Any = np.float64) -> Any:
+def to_onnx(model: BaseEstimator, input_dtype: DTypeLike = np.float64) -> ModelProto:
     """Convert a fitted estimator to an `onnx.ModelProto`.
 
     Its input `X` is a dense matrix. Its outputs are those of `predict`, `decision_function` and
@@ -83,24 +87,19 @@ class _Expansion:
             isinstance(model.kernel, kernels.Linear) and len(model.biases) < model.counts.sum()
         ):
             return X @ _dense(X.graph, model.primal_weights()).T + model.biases
-        K = (
-            X.take(model.vectors)
-            if isinstance(model.kernel, str)
-            else self.kernel(model.kernel, X, model.vectors)
-        )
+        is_precomputed = isinstance(model.kernel, str)
+        K = X.take(model.vectors) if is_precomputed else self.kernel(model.kernel, X, model.vectors)
         if classes <= 2:
             return K @ model.coefficients.T + model.biases
         # Each class's vectors give a partial sum against every other class, and each pair adds two of those.
         owners = np.split(np.arange(model.counts.sum()), np.cumsum(model.counts)[:-1])
         sums = X.graph.op("Concat", *(K.take(own) @ model.coefficients[:, own].T for own in owners), axis=1)
         first, second = class_pairs(classes)
-        halves = (
-            sums.take(a * (classes - 1) + coefficient_row(a, b))
-            for a, b in [(first, second), (second, first)]
-        )
-        return reduce(operator.add, halves) + model.biases
+        of_first = sums.take(first * (classes - 1) + coefficient_row(first, second))
+        of_second = sums.take(second * (classes - 1) + coefficient_row(second, first))
+        return of_first + of_second + model.biases
 
-    def kernel(self, kernel: Any, X: Value, vectors: Any) -> Value:
+    def kernel(self, kernel: AnyKernel, X: Value, vectors: Matrix) -> Value:
         match kernel:
             case kernels.Sum(parts) | kernels.Product(parts):
                 combine = operator.add if isinstance(kernel, kernels.Sum) else operator.mul
@@ -137,21 +136,18 @@ class _Expansion:
         return X @ (-2 * (Z - centre).T) + norms + X.reduce("SumSquare", 1, keep=True)
 
 
-def _results(svm: Any, values: Value) -> dict[str, tuple[Value, Any, list[int]]]:
+def _results(svm: BaseEstimator, values: Value) -> dict[str, tuple[Value, type, list[int]]]:
     """Each output with its type and the shape of one row. `predict` of a label is still its number."""
     classes, f = len(svm.model_.counts), values.take(0)
     if not hasattr(svm, "decision_function"):
         return {"predict": (f, float, [])}
     shape: list[int]
-    # A value of 0 is a vote for the later class of its pair in this order, and equal votes elect the earlier.
+    # In this order, a value of 0 votes for the later class of its pair, and a tied vote goes to the earlier.
     order = getattr(svm.model_, "file_order", np.arange(max(2, classes)))
     if classes <= 2:
         first_wins = f > 0.0 if order[0] == 0 else (f * -1.0 > 0.0).op("Not")
-        winners, decision, shape = (
-            first_wins.op("Not").astype(np.int64),
-            f * (-1.0 if classes == 2 else 1.0),
-            [],
-        )
+        winners = first_wins.op("Not").astype(np.int64)
+        decision, shape = f * (-1.0 if classes == 2 else 1.0), []
     else:
         (pairs, is_first), rank = _rivals(classes), np.argsort(order)
         margins = values.take(pairs) * np.where(is_first, 1.0, -1.0)  # [row, class, rival]
@@ -160,11 +156,10 @@ def _results(svm: Any, values: Value) -> dict[str, tuple[Value, Any, list[int]]]
         sums = margins.reduce("Sum", 2)
         # As in scikit-learn, the scores count a value of 0 for the pair's first class.
         scores = _wins(margins, wins_ties=is_first) + sums / (3.0 * (sums.op("Abs") + 1.0))
-        winners = (
-            _argmax(scores)
-            if svm.break_ties
-            else values.graph.op("Gather", order, _argmax(votes.take(order)))
-        )
+        if svm.break_ties:
+            winners = _argmax(scores)
+        else:
+            winners = values.graph.op("Gather", order, _argmax(votes.take(order)))
         is_ovo = svm.decision_function_shape == "ovo"
         decision, shape = (values, [len(svm.model_.biases)]) if is_ovo else (scores, [classes])
     results = {"predict": (winners, np.int64, []), "decision_function": (decision, float, shape)}
@@ -181,18 +176,17 @@ def _results(svm: Any, values: Value) -> dict[str, tuple[Value, Any, list[int]]]
     return results
 
 
-def _conceded(stakes: Value, winners: Value, classes: int) -> Value:
+def _conceded(weighted: Value, winners: Value, classes: int) -> Value:
     """The weighted probabilities of `Odds.conceded`."""
     is_winner = winners.expand(1).op("Equal", np.arange(classes)).astype(float)
-    level = ((stakes * is_winner).reduce("Sum", 1, keep=True) + stakes.reduce("Max", 1, keep=True)) * 0.5
-    return stakes.op("Min", level).op("Max", is_winner * level * (1 + LEAD))
+    level = ((weighted * is_winner).reduce("Sum", 1, keep=True) + weighted.reduce("Max", 1, keep=True)) * 0.5
+    return weighted.op("Min", level).op("Max", is_winner * level * (1 + LEAD))
 
 
 def _wins(margins: Value, wins_ties: np.ndarray) -> Value:
     """[row, class]: how many of its rivals it beats."""
-    return (
-        (margins > 0.0).op("Or", margins.op("Equal", 0.0).op("And", wins_ties)).astype(float).reduce("Sum", 2)
-    )
+    wins = (margins > 0.0).op("Or", margins.op("Equal", 0.0).op("And", wins_ties))
+    return wins.astype(float).reduce("Sum", 2)
 
 
 def _decay(exponent: Value) -> Value:
@@ -201,7 +195,7 @@ def _decay(exponent: Value) -> Value:
 
 
 def _probabilities(z: Value, classes: int) -> Value:
-    """`calibration.coupled`, step for step, on all rows at once. A row that has settled takes steps of 0."""
+    """`probabilities.coupled`, step for step, on all rows at once. A converged row takes steps of 0."""
     if classes == 2:
         return 1.0 / (1.0 + (z * np.array([1.0, -1.0])).op("Exp"))
     graph, (pairs, is_first) = z.graph, _rivals(classes)
@@ -224,9 +218,8 @@ def _probabilities(z: Value, classes: int) -> Value:
             Qp = (Qp + step * Q.take(i)) / (1.0 + step)
             pQp = (p * Qp).reduce("Sum", 1, keep=True)
         inputs = [sweep.info(np.int64, []), goes_on.info(bool, []), start.info(float)]
-        each_sweep = body(
-            inputs, [(is_active.op("ReduceMax", keepdims=0) > 0.0).info(bool, []), p.info(float)]
-        )
+        any_active = is_active.op("ReduceMax", keepdims=0) > 0.0
+        each_sweep = body(inputs, [any_active.info(bool, []), p.info(float)])
     return graph.op("Loop", np.int64(max(100, classes)), True, diagonal * 0.0 + 1 / classes, body=each_sweep)
 
 
@@ -240,9 +233,9 @@ def _argmax(scores: Value) -> Value:
     return scores.op("ArgMax", axis=1, keepdims=0)
 
 
-def _dense(graph: Graph, matrix: Any) -> np.ndarray:
+def _dense(graph: Graph, matrix: Matrix) -> np.ndarray:
     graph.check_room(8 * int(matrix.shape[0]) * int(matrix.shape[1]))
-    return matrix.toarray() if is_sparse(matrix) else np.asarray(matrix)
+    return np.asarray(matrix) if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
 def _labels(classes: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ def filled_cells(cells: list[str]) -> list[str]:
     return [cell for cell in cells if cell.strip()]
 
 
-def reach(cells: list[str]) -> int:
+def filled_width(cells: list[str]) -> int:
     """How many cells there are up to the last filled one."""
     return next((count for count in range(len(cells), 0, -1) if cells[count - 1].strip()), 0)
 
@@ -43,7 +43,7 @@ class Grid:
 
     def _fitted(self, line: int, cells: list[str]) -> list[str]:
         width = len(self.names)
-        if reach(cells) > width:
+        if filled_width(cells) > width:
             columns = counted(width, "column" if all(map(UNNAMED.fullmatch, self.names)) else "column name")
             raise ValueError(
                 f"line {line} has {len(cells)} cells, but there are {columns}; remove a doubled separator, "
@@ -60,3 +60,50 @@ class Grid:
 def rows_note(what: str, lines: Sequence[int]) -> list[str]:
     """A note about some rows, if there are any."""
     return [f"{what} {counted(len(lines), 'row')}, from line {lines[0]}"] if lines else []
+
+
+class SpareTabs:
+    """Drops tabs that were typed twice, or added to line the cells up, and so stand for no empty cell.
+
+    A row of the wrong length is laid out anew if it has exactly one filled cell for each column in use.
+    """
+
+    def __init__(self) -> None:
+        self._lines: set[int] = set()
+
+    def dropped_from_first(self, records: list[Record]) -> list[Record]:
+        """Before the columns are known. Tabs are spare if the fullest rows differ in length."""
+        width = max((len(filled_cells(cells)) for _, cells in records), default=0)
+        full = [cells for _, cells in records if len(filled_cells(cells)) == width]
+        if width < 2 or len(set(map(len, full))) < 2 or len(set(map(filled_width, full))) < 2:
+            return records
+        return [self._laid_out(record, range(width)) for record in records]
+
+    def dropped(self, record: Record, grid: Grid) -> Record:
+        line, cells = record
+        if len(cells) == len(grid.names):
+            return record
+        is_overlong = len(cells) > len(grid.names)
+        if (
+            self._lines
+            and is_overlong
+            and len(filled_cells(cells)) < min(filled_width(cells), len(grid.in_use))
+        ):
+            raise ValueError(
+                f"line {line} has spare tabs and a missing cell, so it is not clear which column lacks it; "
+                "put one tab between cells, or write NA in the empty one"
+            )
+        return self._laid_out(record, grid.in_use)
+
+    def _laid_out(self, record: Record, columns: Sequence[int]) -> Record:
+        line, cells = record
+        if len(filled := filled_cells(cells)) != len(columns):
+            return record
+        by_column = dict(zip(columns, filled, strict=True))
+        laid_out = [by_column.get(j, "") for j in range(columns[-1] + 1)]
+        if laid_out != cells[: len(laid_out)]:
+            self._lines.add(line)
+        return line, laid_out
+
+    def notes(self) -> list[str]:
+        return rows_note("lined up the cells between unevenly doubled tabs in", sorted(self._lines))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import median_high
 
 from widemargin.formats.table.grid import RECORDS_STUDIED, UNNAMED, Grid, Record, filled_cells
-from widemargin.formats.table.lines import Verdict, holds_units, is_value, judge
+from widemargin.formats.table.lines import Verdict, holds_units, is_value, judge_first_line
 from widemargin.tables.frames import LINE, counted, listed, name_key, quoted, tidy, usable_name
 from widemargin.tables.preparation import Preparation
 
@@ -65,7 +65,7 @@ class Heading:
         line, cells = record
         if self.names_the_trained_columns(cells):
             return False
-        verdict = judge(cells, below, self.is_missing)
+        verdict = judge_first_line(cells, below, self.is_missing)
         if self._trained_without_names:
             return verdict is not Verdict.NAMES
         if verdict is Verdict.PERHAPS_DATA:
@@ -96,10 +96,10 @@ class Heading:
     def _is_a_row_with_gaps(self, cells: list[str], below: Sequence[list[str]]) -> bool:
         """Such a row fills as few cells as a title does."""
         has_values = len(cells) == len(below[0]) and any(map(is_value, cells))
-        return has_values and judge(cells, below, self.is_missing) is not Verdict.NAMES
+        return has_values and judge_first_line(cells, below, self.is_missing) is not Verdict.NAMES
 
     def _names_by_position(self, rows: Sequence[list[str]]) -> list[str]:
-        # The usual length and not the greatest, lest one overlong row add a column and shift into it.
+        # The usual length and not the greatest, so that one overlong row does not add a column.
         width = median_high([len(cells) for cells in rows if len(cells) > 1] or [1])
         numbered = _names([""] * width, self.notes)
         trained = [column.name for column in self.trained.columns] if self.trained else []

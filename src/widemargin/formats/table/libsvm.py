@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from widemargin.formats.libsvm.data import Rows, read_blocks, read_data
+from widemargin.formats.libsvm.data import LibsvmRows, read_blocks, read_data
 from widemargin.tables.columns import SPARSE
 from widemargin.tables.frames import LINE
 from widemargin.tables.preparation import Preparation
@@ -26,17 +26,17 @@ def libsvm_batches(path: Path, trained: Preparation | None) -> Iterator[pl.DataF
         yield _sparse(rows) if trained.is_sparse else _dense(rows, features.astype(np.int64))
 
 
-def _labelled(rows: Rows, columns: list[pl.Series]) -> pl.DataFrame:
+def _labelled(rows: LibsvmRows, columns: list[pl.Series]) -> pl.DataFrame:
     labels = pl.Series("label", rows.labels).cast(pl.String).str.strip_suffix(".0")
     return pl.DataFrame([labels, *columns, pl.Series(LINE, rows.lines)])
 
 
-def _dense(rows: Rows, features: np.ndarray) -> pl.DataFrame:
+def _dense(rows: LibsvmRows, features: np.ndarray) -> pl.DataFrame:
     matrix = rows.matrix(features).toarray(order="F")
     return _labelled(rows, [pl.Series(str(index), matrix[:, j]) for j, index in enumerate(features)])
 
 
-def _sparse(rows: Rows) -> pl.DataFrame:
+def _sparse(rows: LibsvmRows) -> pl.DataFrame:
     entries = pl.DataFrame({"row": rows.entry_rows(), "index": rows.indices, "value": rows.values})
     by_row = entries.group_by("row").agg(features=pl.struct("index", "value"))
     every_row = pl.DataFrame({"row": np.arange(len(rows))}).join(by_row, "row", "left", maintain_order="left")

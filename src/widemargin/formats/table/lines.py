@@ -22,7 +22,7 @@ class Verdict(Enum):
     NAMES = auto()
     PERHAPS_DATA = auto()
     DATA = auto()
-    UNTOLD = auto()  # Words above other words, or a line with nothing below it.
+    UNDECIDED = auto()  # Words above other words, or a line with nothing below it.
 
 
 def is_value(cell: str) -> bool:
@@ -35,7 +35,7 @@ def most(answers: Iterable[object], share: float = 0.5) -> bool:
     return sum(truths) > share * len(truths)
 
 
-class Sample:
+class ColumnSample:
     """The first cells of a column."""
 
     def __init__(self, cells: list[str], is_missing: Callable[[str], bool]) -> None:
@@ -61,17 +61,19 @@ def _shape(cell: str) -> str:
 
 def _with_columns(
     cells: list[str], below: Sequence[list[str]], is_missing: Callable[[str], bool]
-) -> list[tuple[str, Sample]]:
+) -> list[tuple[str, ColumnSample]]:
     """Each filled cell of a line, with its column. A copy of the whole line tells nothing."""
     others = [row for row in below if row != cells]
     return [
-        (cell.strip(), Sample([row[j].strip() for row in others if j < len(row)], is_missing))
+        (cell.strip(), ColumnSample([row[j].strip() for row in others if j < len(row)], is_missing))
         for j, cell in enumerate(cells)
         if cell.strip()
     ]
 
 
-def judge(cells: list[str], below: Sequence[list[str]], is_missing: Callable[[str], bool]) -> Verdict:
+def judge_first_line(
+    cells: list[str], below: Sequence[list[str]], is_missing: Callable[[str], bool]
+) -> Verdict:
     """Whether a table's first line holds its names."""
     present = [pair for pair in _with_columns(cells, below, is_missing) if not is_missing(pair[0])]
     above_values = [(cell, column) for cell, column in present if column.holds_values]
@@ -85,7 +87,7 @@ def judge(cells: list[str], below: Sequence[list[str]], is_missing: Callable[[st
     if most(comes_again):
         return Verdict.DATA
     if not above_values:
-        return Verdict.NAMES if no_category_is_known else Verdict.UNTOLD
+        return Verdict.NAMES if no_category_is_known else Verdict.UNDECIDED
     heads_row_labels = not cells[0].strip()
     if looks_like_a_row and not no_category_is_known and not heads_row_labels:
         return Verdict.DATA

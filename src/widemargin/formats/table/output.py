@@ -8,21 +8,18 @@ FORMULA_START = r"^\s*[-+=@＝＋－＠]|^[\t\r]"
 HARMLESS = r"^\s*[-+]?[\d.,]*([eE][-+]?\d+)?%?\s*$"  # A signed number, or a lone sign.
 
 
-def defused(text: pl.Series) -> pl.Series:
+def _escape_formulas(text: pl.Series) -> pl.Series:
     """With an apostrophe before each text that a spreadsheet would run as a formula."""
     suspect = text.str.contains(FORMULA_START)
     if not suspect.any():
         return text
-    return (
-        ("'" + text)
-        .zip_with((suspect & ~text.str.contains(HARMLESS)).fill_null(False), text)
-        .alias(text.name)
-    )
+    is_formula = (suspect & ~text.str.contains(HARMLESS)).fill_null(False)
+    return ("'" + text).zip_with(is_formula, text).alias(text.name)
 
 
 def write_csv(frame: pl.DataFrame, file: IO[bytes], *, header: bool) -> None:
     if header:
-        names = defused(pl.Series(frame.columns))
+        names = _escape_formulas(pl.Series(frame.columns))
         file.write(pl.DataFrame([names.to_list()], orient="row").write_csv(include_header=False).encode())
     file.write(pl.DataFrame([_safe(cells) for cells in frame]).write_csv(include_header=False).encode())
 
@@ -34,4 +31,8 @@ def _safe(cells: pl.Series) -> pl.Series:
         )
     if cells.dtype == pl.Duration:
         return cells.dt.total_microseconds() / 1e6
-    return defused(cells.cast(pl.String)) if cells.dtype in (pl.String, pl.Categorical, pl.Enum) else cells
+    return (
+        _escape_formulas(cells.cast(pl.String))
+        if cells.dtype in (pl.String, pl.Categorical, pl.Enum)
+        else cells
+    )

@@ -2,17 +2,16 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import polars as pl
 
-from widemargin.formats.table import grid as table_grid
-from widemargin.formats.table import text as table_text
+from widemargin.formats.table.grid import UNNAMED
 from widemargin.formats.table.heading import Heading
 from widemargin.formats.table.sheets import require_results, sheet_batches
+from widemargin.formats.table.text import TextFile
 from widemargin.tables.cells import Spelling
 from widemargin.tables.frames import LINE, counted, name_key, names_of, quoted
 from widemargin.tables.preparation import Preparation
@@ -44,6 +43,7 @@ class Table:
     format: str = field(init=False, default="")
     notes: list[str] = field(init=False, default_factory=list)
     spelling: Spelling = field(init=False, default_factory=Spelling)
+    _empty_rows: int = field(init=False, default=0, repr=False)
 
     def __post_init__(self) -> None:
         missing = (*self.missing, *(self.trained.missing if self.trained else ()))
@@ -59,7 +59,7 @@ class Table:
         frame = pl.concat(batches, rechunk=True)
         if frame.is_empty():
             raise ValueError("it has no rows below the column names")
-        unnamed = [name for name in names_of(frame) if table_grid.UNNAMED.fullmatch(name)]
+        unnamed = [name for name in names_of(frame) if UNNAMED.fullmatch(name)]
         return frame.drop(name for name in unnamed if _blank(frame[name]).all())
 
     def batches(self, *, verbatim: bool = True) -> Iterator[pl.DataFrame]:
@@ -85,12 +85,12 @@ class Table:
     def _batches(self, verbatim: bool) -> Iterator[pl.DataFrame]:
         self.notes.clear()
         self.heading.guesses.clear()
-        numbers: set[str] = set()  # The source consults it for each batch.
-        source = self._source(numbers)
-        tally: Counter[str] = Counter()
-        batch = self._without_empty_rows(next(source), tally)
+        numbers: set[str] = set()  # Filled in below; the source parses these columns in later batches.
+        self._empty_rows = 0
+        source = map(self._without_empty_rows, self._source(numbers))
+        batch = next(source)
         while batch.is_empty() and (following := next(source, None)) is not None:
-            batch = self._without_empty_rows(following, tally)
+            batch = following
         separator = self.separator if self.format == "text" else None
         given = Spelling(self.decimal, self.dates, tuple(self.missing), separator)
         self.spelling = given.completed(batch, self.trained.spelling if self.trained else None)
@@ -98,12 +98,12 @@ class Table:
             keys = {name_key(column.name) for column in self.trained.used if column.kind == "number"}
             numbers.update(name for name in names_of(batch) if name_key(name) in keys)
         for following in source:  # One batch is held back, since only the last can have a footer.
-            if not (following := self._without_empty_rows(following, tally)).is_empty():
+            if not following.is_empty():
                 yield batch
                 batch = following
         yield batch if self.format in ("parquet", "libsvm") else self._without_footer(batch)
-        if tally["empty"]:
-            self.notes.append(f"passed over {counted(tally['empty'], 'empty row')}")
+        if self._empty_rows:
+            self.notes.append(f"passed over {counted(self._empty_rows, 'empty row')}")
 
     def _source(self, numbers: set[str]) -> Iterator[pl.DataFrame]:
         path = Path(self.path)
@@ -117,7 +117,7 @@ class Table:
         if start in SPREADSHEET_STARTS:
             self.format = "spreadsheet"
             return sheet_batches(path, self.sheet, self.heading)
-        text = table_text.TextFile(path, self.encoding)
+        text = TextFile(path, self.encoding)
         if self.separator is None and text.is_libsvm():
             from widemargin.formats.table.libsvm import libsvm_batches
 
@@ -127,14 +127,14 @@ class Table:
         self.separator = self.separator or text.separator(self.heading)
         return text.batches(self.separator, self.heading, numbers)
 
-    def _without_empty_rows(self, batch: pl.DataFrame, tally: Counter[str]) -> pl.DataFrame:
+    def _without_empty_rows(self, batch: pl.DataFrame) -> pl.DataFrame:
         if self.format in ("parquet", "libsvm"):
             return batch
         empty = pl.repeat(True, len(batch), eager=True)
         for name in names_of(batch):
             if not (empty := empty & _blank(batch[name])).any():
                 return batch
-        tally["empty"] += int(empty.sum())
+        self._empty_rows += int(empty.sum())
         return batch.filter(~empty)
 
     def _without_footer(self, batch: pl.DataFrame) -> pl.DataFrame:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise, takewhile
 from statistics import multimode
 
-from widemargin.formats.table.grid import Record, reach
+from widemargin.formats.table.grid import Record, filled_width
 from widemargin.formats.table.lines import is_value, most
 
 QUOTED = re.compile(r'"(?:[^"]|"")*"')
@@ -40,9 +40,7 @@ class Alignment:
         widths = {1}
         for piece in (PHRASE, WORD):
             counts = [len(piece.findall(line)) for line in _table_lines(first_lines)]
-            widths.update(
-                multimode(counts), counts[:1], sorted(counts)[-1:]
-            )  # The usual, the first, the most.
+            widths.update(multimode(counts), counts[:1], sorted(counts)[-1:])  # Commonest, first, largest.
         return max(
             (cls(first_lines, width) for width in widths),
             key=lambda each: (each.lines_that_fit, each._full_lines, each.width),
@@ -107,7 +105,7 @@ class Alignment:
             if len(touched) != 1:
                 return None
             cells[touched[0]] = f"{cells[touched[0]]} {_unquoted(piece[0])}".lstrip()
-        return cells[: reach(cells)]
+        return cells[: filled_width(cells)]
 
 
 def spaces_separate(first_lines: Sequence[str], marks: str) -> bool:

@@ -9,14 +9,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import polars as pl
 
-from widemargin.formats.table.grid import Record
+from widemargin.formats.table.grid import Record, SpareTabs
 from widemargin.formats.table.heading import Heading
 from widemargin.formats.table.spaces import Alignment, spaces_separate
-from widemargin.formats.table.tabs import SpareTabs
 from widemargin.tables.frames import LINE
 
 SEPARATORS = ",;\t|"
@@ -55,8 +54,8 @@ class TextFile:
         return min(possible, key=ENCODINGS.index)
 
     @contextmanager
-    def _open_bytes(self) -> Iterator[Any]:
-        module: Any = importlib.import_module(COMPRESSION.get(self.path.suffix.lower(), "io"))
+    def _open_bytes(self) -> Iterator[IO[bytes]]:
+        module = importlib.import_module(COMPRESSION.get(self.path.suffix.lower(), "io"))
         try:
             with module.open(self.path, "rb") as file:
                 yield file
@@ -154,11 +153,8 @@ def _regular_rows(chunk: str, separator: str, names: list[str], numbers: set[str
     chunk += "" if chunk.endswith("\n") else "\n"
     if '"' in chunk:
         mark = f"\\x{ord(separator):02x}"
-        if (
-            not pl.Series([chunk])
-            .str.contains(rf'\A(?:(?:(?:"[^"\n]*")+|[^"\n{mark}]*)[\n{mark}])*\z')
-            .item()
-        ):
+        whole_cells = rf'\A(?:(?:(?:"[^"\n]*")+|[^"\n{mark}]*)[\n{mark}])*\z'
+        if not pl.Series([chunk]).str.contains(whole_cells).item():
             return None
     try:
         schema = {name: pl.Float64 if name in numbers else pl.String for name in names}
@@ -167,12 +163,8 @@ def _regular_rows(chunk: str, separator: str, names: list[str], numbers: set[str
     except pl.exceptions.PolarsError:
         return None
     if batch[names[-1]].has_nulls():  # An empty last cell, or a row that ends early?
-        in_cells = 0
-        if '"' in chunk:
-            in_cells = sum(
-                int(text.str.count_matches(separator, literal=True).sum())
-                for text in batch.select(pl.col(pl.String))
-            )
+        texts = batch.select(pl.col(pl.String)) if '"' in chunk else ()
+        in_cells = sum(int(text.str.count_matches(separator, literal=True).sum()) for text in texts)
         if chunk.count(separator) - in_cells != len(batch) * (len(names) - 1):
             return None
     return batch
