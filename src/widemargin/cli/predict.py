@@ -41,7 +41,8 @@ def predict(arguments: Namespace) -> None:
 
 
 def _results(stored: Stored, table: Table, arguments: Namespace) -> Iterator[pl.DataFrame]:
-    preparation, svm = stored.attributes["preparation_"], stored.attributes["estimator_"].attributes
+    preparation = stored.attributes["preparation_"]
+    svm = stored.attributes["estimator_"].attributes
     if arguments.device != "cpu":
         from widemargin.backends import backend_for, predictor
 
@@ -70,7 +71,8 @@ def _prefetched(items: Iterator[T]) -> Iterator[T]:
 
 
 def _predictions(svm: Attributes, target: Target | None, X: Matrix, with_probabilities: bool) -> pl.DataFrame:
-    model, threads = svm["model_"], thread_count(None)
+    model = svm["model_"]
+    threads = thread_count(None)
     if target is None:
         return pl.DataFrame({"prediction": pl.Series(["normal", "novel"])[model.winners(X, threads)]})
     if not target.classes:

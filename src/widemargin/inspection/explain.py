@@ -60,12 +60,17 @@ def explain(
 def _explain_pair(
     margins: Margins, rows: np.ndarray, first: int, second: int, bias: float, sample_weights: np.ndarray
 ) -> Explanation:
-    svc, own = margins.svc, margins.own[rows]
+    svc = margins.svc
+    own = margins.own[rows]
     place = rows, coefficient_row(own, first + second - own)
-    z, alpha, is_wrong = margins.z[place], margins.alpha[place], margins.is_wrong[place]
-    y, weights = np.where(own == first, 1, -1), sample_weights[rows] * svc.class_weight_[own]
+    z = margins.z[place]
+    alpha = margins.alpha[place]
+    is_wrong = margins.is_wrong[place]
+    y = np.where(own == first, 1, -1)
+    weights = sample_weights[rows] * svc.class_weight_[own]
     C = float(_implied_c(svc.nu, z, alpha, weights, margins.tolerance) if hasattr(svc, "nu") else svc.C)  # type: ignore[attr-defined]
-    loss, has_weight = LOSSES[svc.loss if np.inf > C else "hinge"], weights > 0
+    loss = LOSSES[svc.loss if np.inf > C else "hinge"]
+    has_weight = weights > 0
     costs = C * np.where(has_weight, weights, 1)
     if alpha[~has_weight].any() or (
         svc.convergence_.reason == "optimal"

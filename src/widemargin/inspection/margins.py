@@ -35,7 +35,8 @@ class Margins:
     """z = y f(x) for each row against each other class, laid out as `dual_coef_` is, transposed."""
 
     def __init__(self, svc: BaseSVC, X: ArrayLike, y: ArrayLike) -> None:
-        self.svc, (self.X, self.threads) = svc, svc._query(X)
+        self.svc = svc
+        self.X, self.threads = svc._query(X)
         labels, codes = checked_labels(svc, y, row_count(self.X))
         place = {label: number for number, label in enumerate(svc.classes_.tolist())}
         # Each row's class, or −1 for one that the model does not have.
@@ -44,18 +45,22 @@ class Margins:
             raise ValueError(f"y holds none of the model's classes, {svc.classes_.tolist()}.")
         self.z = np.empty((len(codes), len(place) - 1))
         self.is_wrong = np.empty(self.z.shape, bool)
-        others, start = np.arange(len(place) - 1), 0
+        others = np.arange(len(place) - 1)
+        start = 0
         for values in svc.model_.decision_slices(self.X, self.threads):
             some = slice(start, start + len(values))
             start = some.stop
             own = self.own[some, None].clip(0)
-            f, is_first = np.take_along_axis(values, pair_number(own, others, len(place)), 1), others >= own
-            self.z[some], self.is_wrong[some] = np.where(is_first, f, -f), (f > 0) != is_first
+            f = np.take_along_axis(values, pair_number(own, others, len(place)), 1)
+            is_first = others >= own
+            self.z[some] = np.where(is_first, f, -f)
+            self.is_wrong[some] = (f > 0) != is_first
 
     @cached_property
     def are_training_rows(self) -> bool:
         """As far as the model can tell, which keeps only its support vectors."""
-        svc, model = self.svc, self.svc.model_
+        svc = self.svc
+        model = self.svc.model_
         classes = np.repeat(np.arange(len(model.counts)), model.counts)
         if not hasattr(svc, "shape_fit_"):  # It came from a LIBSVM file.
             return False

@@ -33,7 +33,9 @@ def report_page(
     model: TableSVM, evaluation: Evaluation, source: str, reword: Callable[[str], str] = str
 ) -> str:
     """The page's HTML. It has no script and loads nothing; the template escapes every value."""
-    preparation, summary, rng = model.preparation_, model.summary_, np.random.default_rng(0)
+    preparation = model.preparation_
+    summary = model.summary_
+    rng = np.random.default_rng(0)
     rows = np.sort(rng.permutation(len(evaluation.truth))[:MOST_ROWS_SHUFFLED])
     target = preparation.target
     if target is None:
@@ -67,7 +69,8 @@ def report_page(
 
 def _each_row(model: TableSVM, evaluation: Evaluation, compute: Callable, *beside: np.ndarray) -> np.ndarray:
     """`compute(X, *beside)`, a bounded number of rows at a time."""
-    results, start = [], 0
+    results = []
+    start = 0
     for X in model.preparation_.matrices(evaluation.frame, evaluation.spelling):
         some = slice(start, start + X.shape[0])
         start = some.stop
@@ -76,9 +79,11 @@ def _each_row(model: TableSVM, evaluation: Evaluation, compute: Callable, *besid
 
 
 def _classification(model: TableSVM, target: Target, evaluation: Evaluation) -> TemplateValues:
-    estimator, labels = model.estimator_, np.array(target.texts, dtype=object)
+    estimator = model.estimator_
+    labels = np.array(target.texts, dtype=object)
     truth, predicted = evaluation.truth.astype(np.intp), evaluation.predicted
-    known, each = truth >= 0, np.arange(len(truth))
+    known = truth >= 0
+    each = np.arange(len(truth))
     margins_of = partial(least_margins, estimator)
     margins = _each_row(model, evaluation, margins_of, np.maximum(truth, 0))
     roles = roles_of(margins, margins < 0, estimator.tol)[known]
@@ -114,7 +119,8 @@ def _regression(
     model: TableSVM, target: Target, evaluation: Evaluation, rng: np.random.Generator
 ) -> TemplateValues:
     truth, predicted = evaluation.truth, evaluation.predicted
-    residuals, tube = truth - predicted, model.estimator_.epsilon * target.scale
+    residuals = truth - predicted
+    tube = model.estimator_.epsilon * target.scale
     beyond = (np.abs(residuals) - tube) / target.scale
     # The tube's edge plays the part of the margin.
     roles = roles_of(1 - beyond, np.zeros(len(truth), bool), model.estimator_.tol)
@@ -187,7 +193,8 @@ def importances(model: TableSVM, X: np.ndarray, rng: np.random.Generator) -> dic
 
     The fall in accuracy would be near zero for each of several columns that repeat each other.
     """
-    preparation, estimator = model.preparation_, model.estimator_
+    preparation = model.preparation_
+    estimator = model.estimator_
     work_per_row = len(preparation.used) * len(estimator.support_) * (X.shape[1] + 30)
     X = X[
         np.resize(rng.permutation(len(X)), int(np.clip(WORK_FOR_IMPORTANCE / (work_per_row + 1), 50, 3000)))
@@ -197,7 +204,8 @@ def importances(model: TableSVM, X: np.ndarray, rng: np.random.Generator) -> dic
     else:
         output = estimator.predict if preparation.target else estimator.decision_function
     others = rng.permutation(len(X))
-    intact, moves = output(X), {}
+    intact = output(X)
+    moves = {}
     for column, span in preparation.spans():
         kept = X[:, span].copy()
         X[:, span] = kept[others]

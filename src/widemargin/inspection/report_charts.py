@@ -1,7 +1,7 @@
 """The geometry of a report's charts, in the pixels of the SVG that its template draws."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from widemargin.tables.wording import JsonObject
 
 LEFT, RIGHT, TOP, BOTTOM = 64, 620, 12, 280
 
+Numbers = TypeVar("Numbers", float, np.ndarray)
 TemplateValues = dict[str, Any]  # What a part of report.html reads, by name.
 
 
@@ -19,7 +20,7 @@ class Axis:
     start: float  # The pixel of `low`.
     end: float
 
-    def __call__(self, values: Any) -> Any:
+    def __call__(self, values: Numbers) -> Numbers:
         share = (values - self.low) / (self.high - self.low)
         return np.round(self.start + share * (self.end - self.start), 1)
 

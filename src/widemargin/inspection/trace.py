@@ -82,7 +82,8 @@ class Step:
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """f(x) after this step."""
-        problem, support = self.problem, np.flatnonzero(self.alpha)
+        problem = self.problem
+        support = np.flatnonzero(self.alpha)
         vectors = support if isinstance(problem.kernel, str) else take_rows(problem.X, support)
         beta = (problem.y * self.alpha)[None, support]
         model = Model(problem.kernel, vectors, beta, np.array([self.b]), np.array([len(support)]))
@@ -139,7 +140,8 @@ def trace(
 
 
 def _steps(problem: Problem, asked: SVC) -> Iterator[Step]:
-    options, rows = asked._options(), np.flatnonzero(problem.C)
+    options = asked._options()
+    rows = np.flatnonzero(problem.C)
     gram = TrainingSet(problem.X, problem.y, is_opaque=True).gram(problem.kernel, None, options)
     platt = start(gram, rows, problem.y[rows], problem.C[rows], options, threads=1)
     y, C, _, alpha, E = platt.rows

@@ -161,7 +161,8 @@ class Spelling:
 
     def _answer(self, ambiguity: Ambiguity, frame: pl.DataFrame, name: str, text: pl.Series) -> str | None:
         """How to read the ambiguous cells of a column, the same in every batch of its rows."""
-        proven, earlier = _proven_answers(ambiguity, text), self.answers.get((ambiguity.option, name))
+        proven = _proven_answers(ambiguity, text)
+        earlier = self.answers.get((ambiguity.option, name))
         ambiguous = text.str.contains(ambiguity.ambiguous)
         answer = earlier or (proven[0] if proven else getattr(self, ambiguity.option))
         if not proven and not ambiguous.any():

@@ -2,9 +2,9 @@
 
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from numbers import Real
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -100,7 +100,7 @@ class TableSVM(BaseEstimator):
         C: float | None = None,
         gamma: float | None = None,
         nu: float = 0.05,
-        class_weight: str | dict[Any, float] | None = None,
+        class_weight: str | dict[Hashable, float] | None = None,
         probability: bool = False,
         max_time: float | None = None,
         drop: Sequence[str] = (),
@@ -163,7 +163,8 @@ class TableSVM(BaseEstimator):
             announce=lambda step: print(step, file=sys.stderr) if self.verbose else None,
             progress_bars=self.verbose and len(frame) > SMALL_TABLE and sys.stderr.isatty(),
         ).run()
-        self.preparation_, self.estimator_ = fit.preparation, fit.estimator
+        self.preparation_ = fit.preparation
+        self.estimator_ = fit.estimator
         self.summary_ = summarise(studied, fit, held_out, notes, rng)
 
     def _check_parameters(self, target: str | None) -> None:
@@ -182,7 +183,7 @@ class TableSVM(BaseEstimator):
                 "fit requires y to be passed, but the target y is None; or set `task` to novelty"
             )
 
-    def _settings(self, studied: Study, task: str) -> dict[str, Any]:
+    def _settings(self, studied: Study, task: str) -> dict[str, object]:
         """The parameters that the task's SVM takes as they are."""
         unused: dict[str, object] = {}  # The parameters that this task has no use for, with their defaults.
         if task != "classification":
@@ -192,7 +193,7 @@ class TableSVM(BaseEstimator):
             if getattr(self, name) != default:
                 hint = " (see `task`)" if self.task == "auto" else ""
                 raise ValueError(f"`{name}` does not apply to {task}{hint}")
-        settings = {"kernel": self.kernel, "n_jobs": self.n_jobs, "device": self.device}
+        settings: dict[str, object] = {"kernel": self.kernel, "n_jobs": self.n_jobs, "device": self.device}
         if studied.target is None:
             return settings | {"nu": self.nu}
         if task == "regression":
@@ -235,7 +236,8 @@ class TableSVM(BaseEstimator):
 
     def predict(self, X: TableLike) -> np.ndarray:
         """A class or value for each row; in novelty detection, 1 for a normal row and −1 for a novel one."""
-        predicted, target = self._apply("predict", X), self.preparation_.target
+        predicted = self._apply("predict", X)
+        target = self.preparation_.target
         if target is None:
             return predicted
         return self.classes_[predicted] if target.classes else target.decode(predicted)
@@ -254,12 +256,14 @@ class TableSVM(BaseEstimator):
 
     def score(self, X: TableLike, y: "str | ColumnLike | None" = None) -> float:
         """Accuracy, R² or the share of normal rows. `y` may name a column of `X`; by default, as in `fit`."""
-        predicted, target = self._apply("predict", X), self.preparation_.target
+        predicted = self._apply("predict", X)
+        target = self.preparation_.target
         if target is None:
             return float(np.mean(predicted > 0))
         frame, name = _with_target(as_frame(X), target.name if y is None else y)
         truth = target.read(frame, self._spelling(frame), name)
-        known, task = ~np.isnan(truth), self.preparation_.task
+        known = ~np.isnan(truth)
+        task = self.preparation_.task
         if not known.any():
             raise ValueError(f"no row has a value of {name!r}")
         score = scores(task, truth[known], target.decode(predicted[known]))[MAIN_SCORE[task]]
@@ -294,9 +298,11 @@ class TableSVM(BaseEstimator):
         if self._task() == "novelty":
             tags.estimator_type = "outlier_detector"
         elif self._task() == "regression":
-            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+            tags.estimator_type = "regressor"
+            tags.regressor_tags = RegressorTags()
         else:  # Until it is fitted, "auto" counts as a classifier, so that class labels get stratified folds.
-            tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+            tags.estimator_type = "classifier"
+            tags.classifier_tags = ClassifierTags()
         return tags
 
 

@@ -30,8 +30,10 @@ class Evaluation:
 
 
 def evaluation_of(model: "TableSVM", frame: pl.DataFrame, spelling: Spelling, notes: list[str]) -> Evaluation:
-    preparation, estimator = model.preparation_, model.estimator_
-    target, task = preparation.target, preparation.task
+    preparation = model.preparation_
+    estimator = model.estimator_
+    target = preparation.target
+    task = preparation.task
     truth = target.read(frame, spelling) if target else np.zeros(len(frame))
     unlabelled = np.isnan(truth)
     notes, warnings = list(notes), []
@@ -52,7 +54,8 @@ def evaluation_of(model: "TableSVM", frame: pl.DataFrame, spelling: Spelling, no
         )
 
     support = _row_hashes(estimator.support_vectors_)
-    pieces, seen = [], 0
+    pieces = []
+    seen = 0
     for matrix in preparation.matrices(frame, spelling):
         pieces.append(estimator.predict(matrix))
         seen += np.isin(_row_hashes(matrix), support).sum()

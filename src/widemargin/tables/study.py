@@ -56,7 +56,8 @@ def study(
     given |= {name: Column(name, "category") for name in find_columns(categories, names)}
     given |= {name: Column(name, "left out", "as asked") for name in find_columns(drop, names)}
 
-    target, y = None, np.zeros(len(frame))
+    target = None
+    y = np.zeros(len(frame))
     if target_name is not None:
         [target_name] = find_columns([target_name], names)
         if task == "novelty":

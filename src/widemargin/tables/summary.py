@@ -20,7 +20,8 @@ LEAK_ERROR = 0.02  # A column leaks if its error is at most this share of the tr
 def summarise(
     study: Study, fit: TableFit, held_out: JsonObject, notes: Sequence[str], rng: np.random.Generator
 ) -> JsonObject:
-    target, estimator = study.target, fit.estimator
+    target = study.target
+    estimator = fit.estimator
     leaks = _leaking_columns(fit, rng)
     settings = estimator.get_params(deep=False)
     parameters: JsonObject = {"kernel": str(settings["kernel"])}
@@ -60,7 +61,7 @@ def summarise(
     return _for_json(summary)
 
 
-def _for_json(value: Any) -> Any:
+def _for_json(value: object) -> Any:
     if isinstance(value, dict):
         return {key: _for_json(each) for key, each in value.items()}
     if isinstance(value, list):

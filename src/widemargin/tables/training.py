@@ -84,9 +84,11 @@ class Training:
         self, preparation: Preparation, rows: np.ndarray | slice, share: float, tuned: TableFit | None = None
     ) -> TableFit:
         """Tune and fit within `share` of the time that is left."""
-        X, y = preparation.matrix(self.study.frame[rows], self.study.spelling), self.study.y[rows]
+        X = preparation.matrix(self.study.frame[rows], self.study.spelling)
+        y = self.study.y[rows]
         y = preparation.target.encode(y) if preparation.target else y
-        budget, began = self._seconds(share), time.monotonic()
+        budget = self._seconds(share)
+        began = time.monotonic()
         chosen, tuning = (tuned.chosen, tuned.tuning) if tuned else self._tune(X, y, budget and budget / 2)
         options = {"max_time": budget and max(budget - (time.monotonic() - began), budget / 4)}
         options |= {"probability": True} if self.probability else {}

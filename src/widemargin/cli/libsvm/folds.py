@@ -45,7 +45,8 @@ def cross_validate(settings: Settings, rows: LibsvmRows, n_folds: int) -> None:
 
 def libsvm_folds(groups: list[np.ndarray], n_folds: int) -> list[np.ndarray]:
     """Shuffle each group of row numbers, and deal it to the folds in runs of nearly equal length."""
-    stream, pieces = glibc_rand(), []
+    stream = glibc_rand()
+    pieces = []
     for group in groups:
         rows = group.tolist()
         for i in range(len(rows)):

@@ -20,7 +20,8 @@ def predict(file: LibsvmModel, rows: LibsvmRows, with_probabilities: bool, devic
     else:  # A feature that the model never saw still counts in the distance.
         features = np.union1d(file.rows.features(), rows.features())
         vectors, X = feature_matrix(file.rows, features), feature_matrix(rows, features)
-    model, threads = predictor(with_own_weights(to_model(file, vectors)), device), thread_count(None)
+    model = predictor(with_own_weights(to_model(file, vectors)), device)
+    threads = thread_count(None)
 
     if file.label is not None and with_probabilities:
         shares = Odds(file.sigmoids).probabilities(model, X, threads)

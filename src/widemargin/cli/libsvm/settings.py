@@ -58,7 +58,8 @@ def parse(arguments: list[str]) -> tuple[Settings, list[str]]:
             label = integer("the label in -wLABEL", flag[2:])
             settings.weights[label] = settings.weights.get(label, 1.0) * real(flag, *values)
         elif letter in _CHOICES:
-            (name, choices), number = _CHOICES[letter], integer(flag, *values)
+            name, choices = _CHOICES[letter]
+            number = integer(flag, *values)
             if not 0 <= number < len(choices):
                 raise ValueError(f"unknown {name.replace('_', ' ')}")
             setattr(settings, name, choices[number])
@@ -73,7 +74,8 @@ def parse(arguments: list[str]) -> tuple[Settings, list[str]]:
 
 
 def _check(settings: Settings) -> None:
-    svm_type, uses = settings.svm_type, KERNEL_PARAMETERS[settings.kernel_type]
+    svm_type = settings.svm_type
+    uses = KERNEL_PARAMETERS[settings.kernel_type]
     uses_C = svm_type == "c_svc" or settings.regresses
     faults = {
         "gamma < 0": "gamma" in uses and settings.gamma < 0,

@@ -117,7 +117,8 @@ def _density_marks(values: np.ndarray) -> np.ndarray | None:
     """The middles of five equally full intervals of decision values below zero, and of five above."""
     values = np.sort(values, axis=None)
     below = int(np.searchsorted(values, 0))
-    above, fifths = len(values) - below, np.arange(6)
+    above = len(values) - below
+    fifths = np.arange(6)
     if min(below, above) < 5:
         warn("the model has no probabilities: they need five rows on each side of the boundary")
         return None
@@ -127,7 +128,9 @@ def _density_marks(values: np.ndarray) -> np.ndarray | None:
 
 def _report(settings: Settings, fitted: Fit, sizes: np.ndarray, weights: np.ndarray | None) -> Iterator[str]:
     """svm-train's lines about each problem. `sizes` are those of the classes, or else one item a row."""
-    formulation, model, outcomes = _formulation(settings), fitted.model, fitted.outcomes
+    formulation = _formulation(settings)
+    model = fitted.model
+    outcomes = fitted.outcomes
     function, vector, beta = model.entries()
     margins, objectives = formulation.margins(outcomes), formulation.objectives(outcomes)
     costs = np.full(len(model.counts), 1.0 if settings.svm_type in ("nu_svc", "one_class") else settings.C)

@@ -53,10 +53,12 @@ def _predict(arguments: list[str]) -> None:
     if wants_probabilities and regresses and model.probA is not None:
         say(laplace_note(model.probA[0], ""))
 
-    header, line = "", "%.17g\n"
+    header = ""
+    line = "%.17g\n"
     if wants_probabilities and not regresses:
         names = ["label", "normal", "outlier"] if model.label is None else ["labels", *map(str, model.label)]
-        header, line = " ".join(names) + "\n", "%.17g" + " %g" * (len(names) - 1) + "\n"
+        header = " ".join(names) + "\n"
+        line = "%.17g" + " %g" * (len(names) - 1) + "\n"
     predictions, labels = [np.empty(0)], [np.empty(0)]
     with open_output(files[2], files[:2]) as file:
         file.write(header)

@@ -61,7 +61,8 @@ def feature_matrix(rows: LibsvmRows, features: np.ndarray) -> Matrix:
 
 def kernel_matrix(rows: LibsvmRows, serials: np.ndarray) -> np.ndarray:
     """Precomputed kernel values: each row's entries at these indices."""
-    counts, needed = np.diff(rows.indptr), int(serials.max(initial=0))
+    counts = np.diff(rows.indptr)
+    needed = int(serials.max(initial=0))
     is_whole = counts > needed
     is_whole[is_whole] = rows.indices[rows.indptr[:-1][is_whole] + needed] == needed
     rows.refuse(~is_whole, f"a precomputed row must hold every index from 0 to {needed}, zeros included")
@@ -154,7 +155,8 @@ class ImportedModel(Model):
         needed = self.vectors.max(initial=0) + 1 if is_precomputed else self.vectors.shape[1]
         if X.shape[1] < needed and not is_sparse(X):
             raise ValueError(f"X has {X.shape[1]} features, but the model uses {needed}.")
-        width, model = max(X.shape[1], needed), self._variants.get(order.tobytes())
+        width = max(X.shape[1], needed)
+        model = self._variants.get(order.tobytes())
         if model is None or not (is_precomputed or model.vectors.shape[1] == width):
             vectors = self.vectors if is_precomputed else _widened(self.vectors, width)
             model = reordered(Model(self.kernel, vectors, self.coefficients, self.biases, self.counts), order)

@@ -139,7 +139,8 @@ def concatenate(blocks: Sequence[LibsvmRows]) -> LibsvmRows:
 def _parse(chunk: str, n_leading: int, name: str, first_line: int) -> LibsvmRows:
     raw = b" " + chunk.encode("ascii", "replace")
     words = raw.translate(_TO_WORDS)
-    characters, in_word = np.frombuffer(raw, np.uint8), np.frombuffer(words, np.uint8) != ord(" ")
+    characters = np.frombuffer(raw, np.uint8)
+    in_word = np.frombuffer(words, np.uint8) != ord(" ")
 
     # A token is the start of a word, a colon or a line end.
     is_token = (characters == ord(":")) | (characters == ord("\n"))
@@ -213,7 +214,8 @@ def write_rows(file: IO[str], rows: LibsvmRows, value_format: str) -> None:
     """Write rows as LIBSVM does: 17 digits for the leading numbers, and a space after every item."""
     head = "%.17g " * rows.leading.shape[1]
     sizes = rows.indptr + np.arange(len(rows) + 1) * (rows.leading.shape[1] + 1)
-    features, start = rows.features(), 0
+    features = rows.features()
+    start = 0
     prefixes = _format(features, "%d:")
     while start < len(rows):
         stop = min(int(np.searchsorted(sizes, sizes[start] + _ENTRIES_PER_WRITE)), len(rows))
@@ -221,7 +223,8 @@ def write_rows(file: IO[str], rows: LibsvmRows, value_format: str) -> None:
         pieces = np.empty((entries.stop - entries.start, 2), object)
         pieces[:, 0] = prefixes[positions(rows.indices[entries], features)]
         pieces[:, 1] = _format(rows.values[entries], value_format + " ")
-        flat, edges = pieces.ravel().tolist(), (2 * (rows.indptr[start : stop + 1] - entries.start)).tolist()
+        flat = pieces.ravel().tolist()
+        edges = (2 * (rows.indptr[start : stop + 1] - entries.start)).tolist()
         lines = zip(rows.leading[start:stop].tolist(), pairwise(edges), strict=True)
         file.write("".join(head % tuple(leading) + "".join(flat[a:b]) + "\n" for leading, (a, b) in lines))
         start = stop

@@ -59,10 +59,12 @@ def read_estimator(
             raise ValueError(f"n_features is {n_features}, but {text.name} uses {width} features.")
         estimator.n_features_in_ = n_features
 
-    model, order = to_model(file, vectors), np.zeros(1, np.intp)
+    model = to_model(file, vectors)
+    order = np.zeros(1, np.intp)
     if file.label is not None:
         order = np.argsort(file.label)
-        estimator.classes_, model = file.label[order], reordered(model, order)
+        estimator.classes_ = file.label[order]
+        model = reordered(model, order)
         estimator.probability = estimator.is_calibrated_ = file.has_probabilities
         estimator.sigmoids_ = reordered_sigmoids(file.sigmoids, order) if file.has_probabilities else None
     parts = model.kernel, model.vectors, model.coefficients, model.biases, model.counts

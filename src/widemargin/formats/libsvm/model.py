@@ -1,7 +1,7 @@
 """LIBSVM's model file, as it stands: a header of keys and values, then the support vectors."""
 
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -67,8 +67,10 @@ class LibsvmModel:
             serials = rows.values
             is_serial = (serials >= 1) & (serials <= MAX_INDEX) & (serials % 1 == 0)
             rows.refuse((rows.indices != 0) | ~is_serial, cause)
-        scalars = {key: values.item() for key, values in numbers.items() if key not in _LISTS}
-        return cls(names["svm_type"], names["kernel_type"], rows, **(numbers | scalars))
+        fields: dict[str, Any] = {
+            key: values if key in _LISTS else values.item() for key, values in numbers.items()
+        }
+        return cls(names["svm_type"], names["kernel_type"], rows, **fields)
 
 
 def _last_row_is_cut(rows: LibsvmRows, svm_type: str) -> bool:
@@ -101,7 +103,8 @@ def _read_header(text: Text) -> tuple[dict[str, str], dict[str, np.ndarray]]:
         elif key == "rho" and values in (["inf"], ["-inf"]):  # LIBSVM's one-class model for ν = 1.
             numbers[key] = np.array([float(values[0])])
         elif key in (*_COUNTS, "label"):
-            whole, lowest = np.array(text.numbers(values)), -MAX_INDEX - 1 if key == "label" else 0
+            whole = np.array(text.numbers(values))
+            lowest = -MAX_INDEX - 1 if key == "label" else 0
             if ((whole % 1 != 0) | (whole < lowest) | (whole > MAX_INDEX)).any():
                 raise text.error(f"{key} needs whole numbers from {lowest} to {MAX_INDEX}")
             numbers[key] = whole.astype(np.int64)
@@ -126,8 +129,10 @@ def _check_header(text: Text, names: dict[str, str], numbers: dict[str, np.ndarr
         raise text.error(f"the header has no {key}")
     need(nr_class=1, total_sv=1, **dict.fromkeys(KERNEL_PARAMETERS[names["kernel_type"]], 1))
     need(**{key: 1 for key in ("degree", "gamma", "coef0") if key in numbers})
-    svm_type, n_classes = names["svm_type"], int(numbers["nr_class"][0])
-    classifies, n_pairs = svm_type.endswith("svc"), n_classes * (n_classes - 1) // 2
+    svm_type = names["svm_type"]
+    n_classes = int(numbers["nr_class"][0])
+    classifies = svm_type.endswith("svc")
+    n_pairs = n_classes * (n_classes - 1) // 2
     if n_classes == 0 or (n_classes != 2 and not classifies):
         raise text.error(f"a {svm_type} model cannot have nr_class {n_classes}")
     if "gamma" in checked and numbers["gamma"][0] < 0:

@@ -38,7 +38,8 @@ class Ranges:
             np.subtract.at(absences, columns, 1)
         low[(absences > 0) & (low > 0)] = 0
         high[(absences > 0) & (high < 0)] = 0
-        labels, largest = np.concatenate([[], *(rows.labels for rows in blocks)]), np.finfo(float).max
+        labels = np.concatenate([[], *(rows.labels for rows in blocks)])
+        largest = np.finfo(float).max
         label_range = labels.min(initial=largest), labels.max(initial=-largest)
         varies = low < high
         return cls(limits, features[varies], low[varies], high[varies], label_range, label_limits)
@@ -57,7 +58,8 @@ class Ranges:
         """The scaled rows, in blocks: absent entries are scaled too, so sparse rows can become dense."""
         labels, entry_rows, columns, given_values = self._scaled_entries(rows)
         filled, fill_values = self._scaled_zeros
-        width, step = max(len(self.features), 1), max(_ENTRIES_PER_BLOCK // (len(filled) + 1), 1)
+        width = max(len(self.features), 1)
+        step = max(_ENTRIES_PER_BLOCK // (len(filled) + 1), 1)
         for start in range(0, len(rows), step):
             stop = min(start + step, len(rows))
             given = slice(*np.searchsorted(entry_rows, [start, stop]))
@@ -99,10 +101,13 @@ class Ranges:
             label_limits, label_range = None, (0.0, 0.0)
             section = text.words()
             if section == ["y"]:
-                label_limits, label_range, section = _interval(text), _interval(text), text.words()
+                label_limits = _interval(text)
+                label_range = _interval(text)
+                section = text.words()
             if section != ["x"]:
                 raise text.error("a range file needs the line 'x' here")
-            limits, ranges = _interval(text), {}
+            limits = _interval(text)
+            ranges = {}
             while words := text.words():
                 if len(words) != 3:
                     raise text.error("expected 'index minimum maximum'")

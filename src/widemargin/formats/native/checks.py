@@ -29,13 +29,15 @@ def check_fitted(kind: str, attributes: Attributes) -> None:
     model = attributes["model_"]
     _require(isinstance(model, Model), "model_ is no Model")
     _require(_is_array(model.counts, "i", (len(model.counts),)) and model.counts.min() >= 0, "bad counts")
-    classes, total = len(model.counts), sum(model.counts.tolist())
+    classes = len(model.counts)
+    total = sum(model.counts.tolist())
     functions = max(1, classes * (classes - 1) // 2)
     _require(_is_array(model.coefficients, "f", (max(1, classes - 1), total)), "bad coefficients")
     _require(_is_array(model.biases, "f", (functions,)), "bad biases")
     _require(np.isfinite(model.coefficients).all() and not np.isnan(model.biases).any(), "NaN in the model")
 
-    vectors, width = model.vectors, attributes.get("n_features_in_")
+    vectors = model.vectors
+    width = attributes.get("n_features_in_")
     is_imported = hasattr(model, "file_order")
     _require(width is None or np.isscalar(width), "n_features_in_ is no number")
     if isinstance(model.kernel, Kernel):

@@ -71,7 +71,8 @@ def encode(value: Any, arrays: list[np.ndarray], where: str) -> Any:
     def named(values: Attributes) -> Attributes:
         return {name: encode(item, arrays, f"{where}.{name}") for name, item in values.items()}
 
-    kind, name = type(value), type(value).__name__
+    kind = type(value)
+    name = type(value).__name__
     if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
         return value
     if kind in (list, range):

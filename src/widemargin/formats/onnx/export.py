@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 VALUES_AT_ONCE = 2**21
 
+Outputs = dict[str, tuple["Value", "DTypeLike", list[int]]]  # Each with its type and the shape of one row.
+
 
 def to_onnx(model: BaseEstimator, input_dtype: DTypeLike = np.float64) -> ModelProto:
     """Convert a fitted estimator to an `onnx.ModelProto`.
@@ -46,8 +48,10 @@ def to_onnx(model: BaseEstimator, input_dtype: DTypeLike = np.float64) -> ModelP
     from widemargin.formats.onnx.graph import Graph  # Only a call needs the package onnx.
 
     check_estimator(model)
-    svm, graph = final_svm(model, "ONNX"), Graph()
-    fitted, X = svm.model_, graph.value("X")
+    svm = final_svm(model, "ONNX")
+    graph = Graph()
+    fitted = svm.model_
+    X = graph.value("X")
     if not isinstance(fitted.kernel, str | kernels.Kernel):
         raise ValueError("ONNX cannot hold this model, whose kernel calls a Python function.")
     if np.dtype(input_dtype) not in (np.float64, np.float32):
@@ -55,7 +59,8 @@ def to_onnx(model: BaseEstimator, input_dtype: DTypeLike = np.float64) -> ModelP
     width = getattr(svm, "n_features_in_", fitted.vectors.shape[1] if fitted.vectors.ndim == 2 else "columns")
 
     with graph.body() as body:  # A block of rows at a time, so that memory does not grow with rows × vectors.
-        block, expansion = graph.value(), _Expansion(fitted)
+        block = graph.value()
+        expansion = _Expansion(fitted)
         results = _results(svm, expansion.values(block))
         each_block = body([block.info(float)], [value.info(dtype) for value, dtype, _ in results.values()])
     height = np.int64(max(1, VALUES_AT_ONCE // expansion.row_size))
@@ -67,7 +72,8 @@ def to_onnx(model: BaseEstimator, input_dtype: DTypeLike = np.float64) -> ModelP
         whole = pieces.op("ConcatFromSequence", axis=0)
         if dtype is np.int64:
             labels = _labels(getattr(svm, "classes_", np.array([1, -1], np.int64)))
-            whole, dtype = graph.op("Gather", labels, whole), labels.dtype
+            whole = graph.op("Gather", labels, whole)
+            dtype = labels.dtype
         graph.node("Identity", [whole], [output := graph.value(name)])
         outputs.append(output.info(dtype, ["rows", *shape]))
     return graph.model(type(svm).__name__, [X.info(input_dtype, ["rows", width])], outputs)
@@ -77,10 +83,12 @@ class _Expansion:
     """f(x) = Σ β K(support vector, x) + b for each function, and the most numbers held for one row."""
 
     def __init__(self, model: Model) -> None:
-        self.model, self.row_size = model, max(model.coefficients.shape[1], len(model.counts) ** 2)
+        self.model = model
+        self.row_size = max(model.coefficients.shape[1], len(model.counts) ** 2)
 
     def values(self, X: Value) -> Value:
-        model, classes = self.model, len(self.model.counts)
+        model = self.model
+        classes = len(self.model.counts)
         if not model.counts.any():
             return X.reduce("Sum", 1, keep=True) * np.zeros(len(model.biases)) + model.biases
         if model.predicts_from_w or (
@@ -136,9 +144,10 @@ class _Expansion:
         return X @ (-2 * (Z - centre).T) + norms + X.reduce("SumSquare", 1, keep=True)
 
 
-def _results(svm: BaseEstimator, values: Value) -> dict[str, tuple[Value, type, list[int]]]:
-    """Each output with its type and the shape of one row. `predict` of a label is still its number."""
-    classes, f = len(svm.model_.counts), values.take(0)
+def _results(svm: BaseEstimator, values: Value) -> Outputs:
+    """What the estimator's methods return, except that `predict` gives a class's number, not its label."""
+    classes = len(svm.model_.counts)
+    f = values.take(0)
     if not hasattr(svm, "decision_function"):
         return {"predict": (f, float, [])}
     shape: list[int]
@@ -149,7 +158,8 @@ def _results(svm: BaseEstimator, values: Value) -> dict[str, tuple[Value, type, 
         winners = first_wins.op("Not").astype(np.int64)
         decision, shape = f * (-1.0 if classes == 2 else 1.0), []
     else:
-        (pairs, is_first), rank = _rivals(classes), np.argsort(order)
+        pairs, is_first = _rivals(classes)
+        rank = np.argsort(order)
         margins = values.take(pairs) * np.where(is_first, 1.0, -1.0)  # [row, class, rival]
         rivals = np.arange(classes - 1) + is_first
         votes = _wins(margins, wins_ties=rank[:, None] > rank[rivals])
@@ -162,7 +172,7 @@ def _results(svm: BaseEstimator, values: Value) -> dict[str, tuple[Value, type, 
             winners = values.graph.op("Gather", order, _argmax(votes.take(order)))
         is_ovo = svm.decision_function_shape == "ovo"
         decision, shape = (values, [len(svm.model_.biases)]) if is_ovo else (scores, [classes])
-    results = {"predict": (winners, np.int64, []), "decision_function": (decision, float, shape)}
+    results: Outputs = {"predict": (winners, np.int64, []), "decision_function": (decision, float, shape)}
     if getattr(svm, "sigmoids_", None) is not None:
         shares = _probabilities(values * svm.sigmoids_[:, 0] + svm.sigmoids_[:, 1], classes)
         odds = Odds.of(vars(svm))
@@ -198,7 +208,8 @@ def _probabilities(z: Value, classes: int) -> Value:
     """`probabilities.coupled`, step for step, on all rows at once. A converged row takes steps of 0."""
     if classes == 2:
         return 1.0 / (1.0 + (z * np.array([1.0, -1.0])).op("Exp"))
-    graph, (pairs, is_first) = z.graph, _rivals(classes)
+    graph = z.graph
+    pairs, is_first = _rivals(classes)
     firsts = (1.0 / (1.0 + z.op("Exp"))).op("Max", LEAST_PROBABILITY).op("Min", 1 - LEAST_PROBABILITY)
     losses = firsts.take(pairs) * np.where(is_first, -1.0, 1.0) + 1.0 * is_first  # r_ji at [row, i, rival j]
     diagonal = losses.reduce("SumSquare", 2)

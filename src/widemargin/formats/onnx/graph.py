@@ -37,7 +37,9 @@ class Value:
     __mul__ = __rmul__ = _operator("Mul")
     __sub__, __rsub__ = _operator("Sub"), _operator("Sub", swapped=True)
     __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", swapped=True)
-    __matmul__, __pow__, __gt__ = _operator("MatMul"), _operator("Pow"), _operator("Greater")
+    __matmul__ = _operator("MatMul")
+    __pow__ = _operator("Pow")
+    __gt__ = _operator("Greater")
 
     def op(self, name: str, *others: Operand, **attributes: Any) -> "Value":
         return self.graph.op(name, self, *others, **attributes)
@@ -61,7 +63,8 @@ class Value:
 
 class Graph:
     def __init__(self) -> None:
-        self.numbers, self.size = count(), 0
+        self.numbers = count()
+        self.size = 0
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
 
@@ -75,7 +78,8 @@ class Graph:
             )
 
     def constant(self, array: ArrayLike) -> Value:
-        array, value = np.asarray(array), Value(self)
+        array = np.asarray(array)
+        value = Value(self)
         self.check_room(array.nbytes)
         self.size += array.nbytes
         self.constants.append(numpy_helper.from_array(array, value.name))

@@ -19,7 +19,8 @@ class Cell(NamedTuple):
     column: int  # From 1.
 
     def __str__(self) -> str:
-        letters, column = "", self.column
+        letters = ""
+        column = self.column
         while column:
             column, letter = divmod(column - 1, LETTERS)
             letters = chr(ord("A") + letter) + letters

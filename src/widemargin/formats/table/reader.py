@@ -51,7 +51,8 @@ class Table:
 
     def read(self) -> pl.DataFrame:
         """All the rows."""
-        batches, cells = [], 0
+        batches = []
+        cells = 0
         for batch in self.batches():
             batches.append(batch)
             if (cells := cells + batch.height * batch.width) > MOST_CELLS:

@@ -127,7 +127,8 @@ class TextFile:
                     line += len(batch)
                     continue
                 lines = io.StringIO(chunk).readlines()
-                records, end = [], line + len(lines)
+                records = []
+                end = line + len(lines)
                 # A quoted cell may run past the end of the chunk, and then takes more lines from the file.
                 rest = chain(lines, file)
                 split = alignment.records(rest, line) if alignment else _records(rest, separator, line)
