@@ -90,7 +90,7 @@ def fit(settings: Settings, rows: LibsvmRows) -> LibsvmModel:
         settings.say(laplace_note(fitted.laplace_scale, " "))
     elif settings.probability:
         # As in LIBSVM, rows on the boundary count on whichever side they fall of their mean.
-        model = replace(fitted.model, biases=fitted.outcomes["plus_level"])
+        model = replace(fitted.model, biases=fitted.outcomes["plus_bias"])
         keys["prob_density_marks"] = _density_marks(model.decision_values(X, thread_count(None)))
 
     if not settings.quiet:
@@ -147,7 +147,7 @@ def _report(settings: Settings, fitted: Fit, sizes: np.ndarray, weights: np.ndar
         elif settings.svm_type == "nu_svc":
             yield f"C = {1 / margins[p]:f}"
         elif settings.svm_type == "nu_svr":
-            yield f"epsilon = {(outcomes['plus_level'][p] - outcomes['minus_level'][p]) / 2:f}"
+            yield f"epsilon = {(outcomes['plus_bias'][p] - outcomes['minus_bias'][p]) / 2:f}"
         yield f"obj = {objectives[p]:f}, rho = {0.0 - model.biases[p]:f}"
         yield f"nSV = {n_sv[p]}, nBSV = {n_bound[p]:.0f}"
     if settings.classifies:

@@ -18,7 +18,7 @@ from widemargin.kernels.columns import positions
 from widemargin.model.expansion import AnyKernel, Model
 from widemargin.model.multiclass import class_pairs, coefficient_row, pair_number
 from widemargin.model.probabilities import LEAD, LEAST_PROBABILITY, Odds
-from widemargin.runtime.simd import EXP2_FLOOR
+from widemargin.runtime.simd.arithmetic import EXP2_FLOOR
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
