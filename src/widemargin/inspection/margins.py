@@ -1,8 +1,8 @@
 """Where rows stand against a fitted classifier's boundaries."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
@@ -16,7 +16,7 @@ from widemargin.runtime.caching import cached_property
 OUTSIDE, ON_MARGIN, INSIDE, MISCLASSIFIED = range(4)
 
 
-def classifier_in(model: Any, X: Any) -> tuple[BaseSVC, Any]:
+def classifier_in(model: BaseEstimator, X: ArrayLike) -> tuple[BaseSVC, ArrayLike]:
     """The SVC inside any searches and pipelines, and X as it reaches that SVC."""
     check_is_fitted(model)
     if isinstance(model, BaseSVC):
@@ -34,8 +34,9 @@ def classifier_in(model: Any, X: Any) -> tuple[BaseSVC, Any]:
 class Margins:
     """z = y f(x) for each row against each other class, laid out as `dual_coef_` is, transposed."""
 
-    def __init__(self, svc: BaseSVC, X: Any, y: Any) -> None:
-        self.svc, (self.X, self.threads) = svc, svc._query(X)
+    def __init__(self, svc: BaseSVC, X: ArrayLike, y: ArrayLike) -> None:
+        self.svc = svc
+        self.X, self.threads = svc._query(X)
         labels, codes = checked_labels(svc, y, row_count(self.X))
         place = {label: number for number, label in enumerate(svc.classes_.tolist())}
         # Each row's class, or −1 for one that the model does not have.
@@ -44,17 +45,22 @@ class Margins:
             raise ValueError(f"y holds none of the model's classes, {svc.classes_.tolist()}.")
         self.z = np.empty((len(codes), len(place) - 1))
         self.is_wrong = np.empty(self.z.shape, bool)
-        others, start = np.arange(len(place) - 1), 0
+        others = np.arange(len(place) - 1)
+        start = 0
         for values in svc.model_.decision_slices(self.X, self.threads):
-            some, start = slice(start, start + len(values)), start + len(values)
+            some = slice(start, start + len(values))
+            start = some.stop
             own = self.own[some, None].clip(0)
-            f, is_first = np.take_along_axis(values, pair_number(own, others, len(place)), 1), others >= own
-            self.z[some], self.is_wrong[some] = np.where(is_first, f, -f), (f > 0) != is_first
+            f = np.take_along_axis(values, pair_number(own, others, len(place)), 1)
+            is_first = others >= own
+            self.z[some] = np.where(is_first, f, -f)
+            self.is_wrong[some] = (f > 0) != is_first
 
     @cached_property
     def are_training_rows(self) -> bool:
         """As far as the model can tell, which keeps only its support vectors."""
-        svc, model = self.svc, self.svc.model_
+        svc = self.svc
+        model = self.svc.model_
         classes = np.repeat(np.arange(len(model.counts)), model.counts)
         if not hasattr(svc, "shape_fit_"):  # It came from a LIBSVM file.
             return False
@@ -82,9 +88,7 @@ def roles_of(
     z: np.ndarray, is_wrong: np.ndarray, tolerance: float, share: np.ndarray | None = None
 ) -> np.ndarray:
     """Each row's role. With the hinge, `share` = α/C decides those whose z is too near 1 to tell."""
-    near: Any = (
-        ON_MARGIN
-        if share is None
-        else np.select([share == 0, share < 1 - 1e-9], [OUTSIDE, ON_MARGIN], INSIDE)
-    )
+    near: ArrayLike = ON_MARGIN
+    if share is not None:
+        near = np.select([share == 0, share < 1 - 1e-9], [OUTSIDE, ON_MARGIN], INSIDE)
     return np.select([is_wrong, abs(z - 1) <= tolerance, z < 1], [MISCLASSIFIED, near, INSIDE], OUTSIDE)

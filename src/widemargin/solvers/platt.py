@@ -21,7 +21,7 @@ ROUNDING = 1e-14  # A share of a multiplier that is lost in arithmetic.
 FLAT = 0.01  # A step does not matter if Ψ's mean slope along it is below this share of the tolerance.
 
 
-class Rows(NamedTuple):
+class Points(NamedTuple):
     """What is kept for each training row."""
 
     y: np.ndarray
@@ -48,7 +48,7 @@ class Move(NamedTuple):
 
 
 @inner
-def is_free(rows: Rows, i: int) -> bool:
+def is_free(rows: Points, i: int) -> bool:
     return 0 < rows.alpha[i] < rows.C[i]
 
 
@@ -60,7 +60,7 @@ def on_bound_if_near(alpha: float, C: float, noise: float) -> float:
 
 
 @inner
-def best_move(rows: Rows, i1: int, i2: int, K12: float) -> Move:
+def best_move(rows: Points, i1: int, i2: int, K12: float) -> Move:
     """The minimum of Ψ over α₁ and α₂, with the other multipliers held fixed."""
     y1, C1, alpha1, E1 = rows.y[i1], rows.C[i1], rows.alpha[i1], rows.E[i1]
     y2, C2, alpha2, E2 = rows.y[i2], rows.C[i2], rows.alpha[i2], rows.E[i2]
@@ -83,7 +83,7 @@ def best_move(rows: Rows, i1: int, i2: int, K12: float) -> Move:
 
 
 @inner
-def makes_progress(rows: Rows, i1: int, i2: int, K12: float, tol: float) -> bool:
+def makes_progress(rows: Points, i1: int, i2: int, K12: float, tol: float) -> bool:
     """Not if L = H, nor if the step is too small to matter."""
     move = best_move(rows, i1, i2, K12)
     delta = move.alpha2 - move.old_alpha2
@@ -92,7 +92,9 @@ def makes_progress(rows: Rows, i1: int, i2: int, K12: float, tol: float) -> bool
 
 
 @compiled
-def take_step(rows: Rows, b: float, i1: int, i2: int, K1: np.ndarray, K2: np.ndarray) -> tuple[tuple, float]:
+def take_step(
+    rows: Points, b: float, i1: int, i2: int, K1: np.ndarray, K2: np.ndarray
+) -> tuple[tuple, float]:
     """Move the pair, whose rows of the kernel matrix are K1 and K2. Returns the move and the new b."""
     move = best_move(rows, i1, i2, K2[i1])
     rows.alpha[i1], rows.alpha[i2] = move.alpha1, move.alpha2
@@ -110,7 +112,7 @@ def take_step(rows: Rows, b: float, i1: int, i2: int, K1: np.ndarray, K2: np.nda
 
 
 @compiled
-def find_partner(rows: Rows, i2: int, K2: np.ndarray, tol: float, start_free: int, start_all: int) -> int:
+def find_partner(rows: Points, i2: int, K2: np.ndarray, tol: float, start_free: int, start_all: int) -> int:
     """The second-choice hierarchy: the first of these rows with which row 2 makes progress."""
     n = len(rows.y)
 
@@ -132,7 +134,7 @@ def find_partner(rows: Rows, i2: int, K2: np.ndarray, tol: float, start_free: in
 
 
 @compiled
-def find_violator(rows: Rows, start: int, only_free: bool, tol: float) -> int:
+def find_violator(rows: Points, start: int, only_free: bool, tol: float) -> int:
     """The next row whose α should rise (y f(x) < 1) or fall (y f(x) > 1), and can."""
     for i in range(start, len(rows.y)):
         r = rows.y[i] * rows.E[i]  # y f(x) − 1
@@ -148,7 +150,7 @@ class Platt:
     def __init__(
         self, y: np.ndarray, C: np.ndarray, diagonal: np.ndarray, K: Callable[[int], np.ndarray], seed: int
     ) -> None:
-        self.rows, self.b = Rows(y, C, diagonal, alpha=np.zeros(len(y)), E=-y), 0.0
+        self.rows, self.b = Points(y, C, diagonal, alpha=np.zeros(len(y)), E=-y), 0.0
         self.K, self.random = K, Random(seed)
         self.sweeps, self.only_free = 0, False
 

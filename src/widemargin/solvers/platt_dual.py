@@ -12,7 +12,7 @@ from widemargin.problem.dual import ALPHA, COST, MINUS, MU, PLUS, Dual, Reason, 
 from widemargin.problem.losses import HINGE
 from widemargin.solvers.control import Monitor, Options
 from widemargin.solvers.optimality import outcome_at
-from widemargin.solvers.platt import NO_ROW, Move, Platt, Rows, find_violator
+from widemargin.solvers.platt import NO_ROW, Move, Platt, Points, find_violator
 
 READ_AHEAD = 23
 STEPS_BETWEEN_REPORTS = 1024
@@ -48,7 +48,7 @@ def start(
     return started
 
 
-def kkt_gap(rows: Rows) -> float:
+def kkt_gap(rows: Points) -> float:
     """The most by which one error exceeds another, among pairs that could step so as to bring them closer."""
     is_low, is_high = rows.alpha < rows.C, rows.alpha > 0
     can_rise, can_fall = np.where(rows.y > 0, is_low, is_high), np.where(rows.y > 0, is_high, is_low)

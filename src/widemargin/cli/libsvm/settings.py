@@ -45,9 +45,8 @@ class Settings:
 
 def parse(arguments: list[str]) -> tuple[Settings, list[str]]:
     """The settings, and the file names that follow them."""
-    options, files = split_options(
-        arguments, dict.fromkeys([*_REALS, *_INTEGERS, *_CHOICES, "w", "-"], 1) | {"q": 0}
-    )
+    arity = dict.fromkeys([*_REALS, *_INTEGERS, *_CHOICES, "w", "-"], 1) | {"q": 0}
+    options, files = split_options(arguments, arity)
     settings = Settings()
     for flag, *values in options:
         letter = flag[1]
@@ -59,14 +58,15 @@ def parse(arguments: list[str]) -> tuple[Settings, list[str]]:
             label = integer("the label in -wLABEL", flag[2:])
             settings.weights[label] = settings.weights.get(label, 1.0) * real(flag, *values)
         elif letter in _CHOICES:
-            (name, choices), number = _CHOICES[letter], integer(flag, *values)
+            name, choices = _CHOICES[letter]
+            number = integer(flag, *values)
             if not 0 <= number < len(choices):
                 raise ValueError(f"unknown {name.replace('_', ' ')}")
             setattr(settings, name, choices[number])
+        elif letter in _REALS:
+            setattr(settings, _REALS[letter], real(flag, *values))
         else:
-            setattr(
-                settings, (_REALS | _INTEGERS)[letter], (real if letter in _REALS else integer)(flag, *values)
-            )
+            setattr(settings, _INTEGERS[letter], integer(flag, *values))
     if settings.folds is not None and settings.folds < 2:
         raise UsageError("n-fold cross validation: n must >= 2")
     _check(settings)
@@ -74,7 +74,8 @@ def parse(arguments: list[str]) -> tuple[Settings, list[str]]:
 
 
 def _check(settings: Settings) -> None:
-    svm_type, uses = settings.svm_type, KERNEL_PARAMETERS[settings.kernel_type]
+    svm_type = settings.svm_type
+    uses = KERNEL_PARAMETERS[settings.kernel_type]
     uses_C = svm_type == "c_svc" or settings.regresses
     faults = {
         "gamma < 0": "gamma" in uses and settings.gamma < 0,

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 
 from widemargin.formats.libsvm.conversion import (
     KERNEL_TYPES,
@@ -27,7 +28,9 @@ from widemargin.formats.native.values import ESTIMATORS, find_class
 KINDS = dict(zip(SVM_TYPES, ["SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR"], strict=True))
 
 
-def read_estimator(source: io.BufferedReader, n_features: int | None, zero_based: bool | None) -> Any:
+def read_estimator(
+    source: io.BufferedReader, n_features: int | None, zero_based: bool | None
+) -> BaseEstimator:
     with open_text(source) as text:
         file = LibsvmModel.read(text)
     if file.label is not None and len(file.label) == 1:
@@ -57,10 +60,12 @@ def read_estimator(source: io.BufferedReader, n_features: int | None, zero_based
             raise ValueError(f"n_features is {n_features}, but {text.name} uses {width} features.")
         estimator.n_features_in_ = n_features
 
-    model, order = to_model(file, vectors), np.zeros(1, np.intp)
+    model = to_model(file, vectors)
+    order = np.zeros(1, np.intp)
     if file.label is not None:
         order = np.argsort(file.label)
-        estimator.classes_, model = file.label[order], reordered(model, order)
+        estimator.classes_ = file.label[order]
+        model = reordered(model, order)
         estimator.probability = estimator.is_calibrated_ = file.has_probabilities
         estimator.sigmoids_ = reordered_sigmoids(file.sigmoids, order) if file.has_probabilities else None
     parts = model.kernel, model.vectors, model.coefficients, model.biases, model.counts
@@ -92,7 +97,7 @@ def from_estimator(estimator: Any) -> LibsvmModel:
     return from_model(svm_types[type(estimator).__name__], model, vectors, **keys)
 
 
-def _warn_of_other_labels(estimator: Any) -> None:
+def _warn_of_other_labels(estimator: BaseEstimator) -> None:
     if estimator.follows_vote_ or np.ptp(estimator.decision_weights_):
         warnings.warn(
             "LIBSVM's format cannot hold the class weights or the vote that decide this model's labels: with "
@@ -101,7 +106,7 @@ def _warn_of_other_labels(estimator: Any) -> None:
         )
 
 
-def _obstacle(estimator: Any) -> str | None:
+def _obstacle(estimator: BaseEstimator) -> str | None:
     if type(estimator.model_.kernel) not in KERNEL_TYPES:
         return f"the kernel {estimator.model_.kernel!r}: it has only {', '.join(KERNEL_TYPES.values())}"
     classes = getattr(estimator, "classes_", np.zeros(0))

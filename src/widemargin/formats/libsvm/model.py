@@ -5,13 +5,13 @@ from typing import IO, Any
 
 import numpy as np
 
-from widemargin.formats.libsvm.data import Rows, read_rows, write_rows
+from widemargin.formats.libsvm.data import LibsvmRows, read_rows, write_rows
 from widemargin.formats.libsvm.text import KERNEL_PARAMETERS, MAX_INDEX, SVM_TYPES, Text, quote
 
 _NAMES = {"svm_type": SVM_TYPES, "kernel_type": tuple(KERNEL_PARAMETERS)}
 _COUNTS = ("degree", "nr_class", "total_sv", "nr_sv")
 _LISTS = ("rho", "label", "probA", "probB", "prob_density_marks", "nr_sv")
-_ROWS_THAT_SET_A_PATTERN = 10
+_ROWS_THAT_SET_A_PATTERN = 10  # If so many all end at one index, a last row that ends earlier was cut.
 _COEFFICIENT_ROUNDING = 1e-5  # Relative; some writers keep only six digits.
 
 
@@ -21,7 +21,7 @@ class LibsvmModel:
 
     svm_type: str
     kernel_type: str
-    rows: Rows
+    rows: LibsvmRows
     rho: np.ndarray
     degree: int = 3
     gamma: float = 0.0
@@ -65,16 +65,15 @@ class LibsvmModel:
             cause = "a precomputed model's row must hold only 0:serial_number"
             rows.refuse(np.diff(rows.indptr) != 1, cause)
             serials = rows.values
-            rows.refuse(
-                (rows.indices != 0) | (serials < 1) | (serials > MAX_INDEX) | (serials % 1 != 0), cause
-            )
+            is_serial = (serials >= 1) & (serials <= MAX_INDEX) & (serials % 1 == 0)
+            rows.refuse((rows.indices != 0) | ~is_serial, cause)
         fields: dict[str, Any] = {
             key: values if key in _LISTS else values.item() for key, values in numbers.items()
         }
         return cls(names["svm_type"], names["kernel_type"], rows, **fields)
 
 
-def _last_row_is_cut(rows: Rows, svm_type: str) -> bool:
+def _last_row_is_cut(rows: LibsvmRows, svm_type: str) -> bool:
     """Whether the rest of the model shows that its last row lacks something. Lost digits may not show."""
     if len(rows) == 0:
         return False
@@ -104,7 +103,8 @@ def _read_header(text: Text) -> tuple[dict[str, str], dict[str, np.ndarray]]:
         elif key == "rho" and values in (["inf"], ["-inf"]):  # LIBSVM's one-class model for ν = 1.
             numbers[key] = np.array([float(values[0])])
         elif key in (*_COUNTS, "label"):
-            whole, lowest = np.array(text.numbers(values)), -MAX_INDEX - 1 if key == "label" else 0
+            whole = np.array(text.numbers(values))
+            lowest = -MAX_INDEX - 1 if key == "label" else 0
             if ((whole % 1 != 0) | (whole < lowest) | (whole > MAX_INDEX)).any():
                 raise text.error(f"{key} needs whole numbers from {lowest} to {MAX_INDEX}")
             numbers[key] = whole.astype(np.int64)
@@ -129,8 +129,10 @@ def _check_header(text: Text, names: dict[str, str], numbers: dict[str, np.ndarr
         raise text.error(f"the header has no {key}")
     need(nr_class=1, total_sv=1, **dict.fromkeys(KERNEL_PARAMETERS[names["kernel_type"]], 1))
     need(**{key: 1 for key in ("degree", "gamma", "coef0") if key in numbers})
-    svm_type, n_classes = names["svm_type"], int(numbers["nr_class"][0])
-    classifies, n_pairs = svm_type.endswith("svc"), n_classes * (n_classes - 1) // 2
+    svm_type = names["svm_type"]
+    n_classes = int(numbers["nr_class"][0])
+    classifies = svm_type.endswith("svc")
+    n_pairs = n_classes * (n_classes - 1) // 2
     if n_classes == 0 or (n_classes != 2 and not classifies):
         raise text.error(f"a {svm_type} model cannot have nr_class {n_classes}")
     if "gamma" in checked and numbers["gamma"][0] < 0:

@@ -9,12 +9,14 @@ from widemargin.kernels import Kernel, Linear
 from widemargin.model.expansion import Model
 from widemargin.model.linear import LinearModel
 
+Attributes = dict[str, Any]  # An estimator's parameters or fitted attributes, by name.
+
 
 def is_fitted_name(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")
 
 
-def check_fitted(kind: str, attributes: dict[str, Any]) -> None:
+def check_fitted(kind: str, attributes: Attributes) -> None:
     """Check an estimator's fitted attributes against each other."""
     _require(all(map(is_fitted_name, attributes)), "a fitted attribute's name must end in an underscore")
     if kind == "TableSVM":
@@ -27,13 +29,15 @@ def check_fitted(kind: str, attributes: dict[str, Any]) -> None:
     model = attributes["model_"]
     _require(isinstance(model, Model), "model_ is no Model")
     _require(_is_array(model.counts, "i", (len(model.counts),)) and model.counts.min() >= 0, "bad counts")
-    classes, total = len(model.counts), sum(model.counts.tolist())
+    classes = len(model.counts)
+    total = sum(model.counts.tolist())
     functions = max(1, classes * (classes - 1) // 2)
     _require(_is_array(model.coefficients, "f", (max(1, classes - 1), total)), "bad coefficients")
     _require(_is_array(model.biases, "f", (functions,)), "bad biases")
     _require(np.isfinite(model.coefficients).all() and not np.isnan(model.biases).any(), "NaN in the model")
 
-    vectors, width = model.vectors, attributes.get("n_features_in_")
+    vectors = model.vectors
+    width = attributes.get("n_features_in_")
     is_imported = hasattr(model, "file_order")
     _require(width is None or np.isscalar(width), "n_features_in_ is no number")
     if isinstance(model.kernel, Kernel):
@@ -59,9 +63,10 @@ def check_fitted(kind: str, attributes: dict[str, Any]) -> None:
         _require(np.array_equal(np.sort(model.file_order), np.arange(classes)), "bad order of classes")
 
 
-def _is_array(value: Any, kind: str, shape: tuple[int, ...]) -> bool:
-    is_array = type(value) is np.ndarray and value.dtype.kind == kind and value.shape == shape
-    return is_array and (kind != "f" or value.itemsize == 8)
+def _is_array(value: object, kind: str, shape: tuple[int, ...]) -> bool:
+    if type(value) is not np.ndarray:
+        return False
+    return value.dtype.kind == kind and value.shape == shape and (kind != "f" or value.itemsize == 8)
 
 
 def _is_matrix(value: Any) -> bool:
@@ -70,6 +75,6 @@ def _is_matrix(value: Any) -> bool:
     return bool(_is_array(values, "f", values.shape) and np.isfinite(values).all() and is_canonical)
 
 
-def _require(holds: Any, otherwise: str) -> None:
+def _require(holds: object, otherwise: str) -> None:
     if not holds:
         raise ValueError(otherwise)
