@@ -15,10 +15,10 @@ from contextlib import contextmanager
 import dask.array as da
 import numpy as np
 from distributed import Client, LocalCluster, get_worker, wait
-
-from widemargin import SVC
 from widemargin.backends.dask.crew import Crew, Hand, Post
 from widemargin.backends.dask.state import ClusterState
+
+from widemargin import SVC
 from widemargin.gram.tiled import TileGram
 from widemargin.solvers.smo.subproblem import Subproblem
 
