@@ -2,23 +2,25 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from dataclasses import fields
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.backends import backend_for, on_host, predictor
-from widemargin.estimators.inputs import checked_rows, checked_weights
-from widemargin.estimators.kernel_functions import KernelFunction, function_rows, function_set, is_function
-from widemargin.estimators.on_cluster import computed, is_on_cluster, spread
+from widemargin.estimators.aliases import KernelLike, Samples
+from widemargin.estimators.inputs import checked_weights
+from widemargin.estimators.on_cluster import computed, is_on_cluster, partitioned
 from widemargin.estimators.parameters import check_parameters
+from widemargin.estimators.preparation import kernel_for, options_of, rows_for, training_set
 from widemargin.estimators.scales import warn_of_unequal_scales
-from widemargin.gram.matrix import row_count
-from widemargin.kernels import RBF, Kernel, Laplacian, Linear, by_name
+from widemargin.gram.matrix import Matrix, row_count
+from widemargin.kernels import RBF, Kernel, Laplacian, Linear
 from widemargin.model.expansion import AnyKernel, Model
 from widemargin.problem.dual import Coefficients
 from widemargin.problem.formulations import Formulation
@@ -29,13 +31,11 @@ from widemargin.training.data import TrainingSet
 from widemargin.training.train import train
 from widemargin.training.warm_start import coefficients_of
 
-OPTIONS = [field.name for field in fields(Options)]
-
 
 class BaseSVM(BaseEstimator, ABC):
     """`model_` holds the fitted function; scikit-learn's attributes are views of it."""
 
-    kernel: Any
+    kernel: KernelLike
     degree: int
     gamma: float | str
     coef0: float
@@ -46,7 +46,8 @@ class BaseSVM(BaseEstimator, ABC):
     warm_start: bool
     n_features_in_: int
 
-    def _keep(self, parameters: dict[str, Any]) -> None:
+    def _keep(self, parameters: dict[str, object]) -> None:
+        """Store a constructor's `locals()` unchanged, as scikit-learn requires."""
         self.__dict__.update(
             (name, value) for name, value in parameters.items() if name not in ("self", "__class__")
         )
@@ -55,10 +56,10 @@ class BaseSVM(BaseEstimator, ABC):
     def _formulation(self) -> Formulation: ...
 
     @abstractmethod
-    def _train(self, X: Any, y: Any, weights: np.ndarray) -> Fit:
+    def _train(self, X: Samples, y: ArrayLike | None, weights: np.ndarray) -> Fit:
         """Check y, and call `_train_on`."""
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Samples, y: ArrayLike | None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model, until its KKT gap in float64 is at most `tol`.
 
         Parameters
@@ -77,22 +78,22 @@ class BaseSVM(BaseEstimator, ABC):
         self : object
             The fitted estimator. After an error or Ctrl-C it is as it was before the call.
         """
-        before, (X, y, sample_weight) = dict(vars(self)), map(on_host, (X, y, sample_weight))
+        before = dict(vars(self))
+        X, y, sample_weight = map(on_host, (X, y, sample_weight))
         try:
             check_parameters(self)
             if is_on_cluster(X):
-                X, y, sample_weight = spread(self, X, y, sample_weight)
+                X, y, sample_weight = partitioned(self, X, y, sample_weight)
             else:
-                X, y = self._rows(computed(X), self.kernel, reset=True), computed(y)
+                X = rows_for(self, computed(X), self.kernel, reset=True)
+                y = computed(y)
             fit = self._train(X, y, checked_weights(sample_weight, row_count(X)))
         except BaseException:
             self.__dict__ = before
             raise
-        self.model_, self.support_, self.convergence_ = (
-            fit.model,
-            fit.support.astype(np.int32),
-            fit.convergence,
-        )
+        self.model_ = fit.model
+        self.support_ = fit.support.astype(np.int32)
+        self.convergence_ = fit.convergence
         self._latest = fit.latest
         self.shape_fit_ = X.shape if hasattr(X, "shape") else (len(X),)
         self.fit_status_ = int(fit.convergence.reason != "optimal")
@@ -107,54 +108,15 @@ class BaseSVM(BaseEstimator, ABC):
             warnings.warn(shortfall, ConvergenceWarning, stacklevel=2)
         return self
 
-    def _rows(self, X: Any, kernel: Any, reset: bool) -> Any:
-        if is_function(kernel):
-            return function_rows(self, kernel, X, reset)
-        if kernel == "precomputed" and sparse.issparse(X):
-            raise TypeError("Sparse precomputed kernels are not supported.")
-        X = checked_rows(self, X, reset)
-        if kernel == "precomputed" and reset and X.shape[0] != X.shape[1]:
-            raise ValueError(
-                "Precomputed matrix must be a square matrix. Input is a {}x{} matrix.".format(*X.shape)
-            )
-        return X
-
-    def _training_set(self, X: Any, y: np.ndarray, weights: np.ndarray) -> TrainingSet:
-        if is_function(self.kernel):
-            return function_set(X, y, weights)
-        return TrainingSet(
-            X, y, weights, threads=thread_count(self.n_jobs), statistics=getattr(X, "statistics", None)
-        )
-
-    def _kernel_for(self, data: TrainingSet) -> AnyKernel:
-        self.gamma_ = None
-        if isinstance(self.kernel, Kernel):
-            return self.kernel.for_columns(data.X.shape[1], getattr(self, "feature_names_in_", None))
-        if is_function(self.kernel):
-            return KernelFunction(self.kernel)
-        if self.kernel == "precomputed":
-            return "precomputed"
-        if isinstance(self.gamma, str):
-            self.gamma_ = data.scale_gamma() if self.gamma == "scale" else 1 / data.X.shape[1]
-        else:
-            self.gamma_ = float(self.gamma)
-        return by_name(self.kernel, self.gamma_, self.degree, self.coef0)
-
     def _options(self) -> Options:
-        return Options(**{name: getattr(self, name) for name in OPTIONS if hasattr(self, name)})
+        return options_of(self)
 
-    def _train_on(self, X: Any, y: np.ndarray, weights: np.ndarray) -> Fit:
-        data = self._training_set(X, y, weights)
-        kernel = self._kernel_for(data)
+    def _train_on(self, X: Samples, y: np.ndarray, weights: np.ndarray) -> Fit:
+        data = training_set(self, X, y, weights)
+        kernel, self.gamma_ = kernel_for(self, data)
         self._check_scales(kernel, data)
-        return train(
-            self._formulation(),
-            kernel,
-            data,
-            self._options(),
-            backend_for(self.device, data.X),
-            start=self._start(data),
-        )
+        backend = backend_for(self.device, X)
+        return train(self._formulation(), kernel, data, self._options(), backend, start=self._start(data))
 
     def _start(self, data: TrainingSet) -> Coefficients | None:
         if not (self.warm_start and hasattr(self, "support_")):  # A model from a LIBSVM file has none.
@@ -170,7 +132,7 @@ class BaseSVM(BaseEstimator, ABC):
     def __sklearn_is_fitted__(self) -> bool:
         return "model_" in vars(self)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.kernel == "precomputed"
         tags.input_tags.sparse = self.kernel != "precomputed"
@@ -186,9 +148,9 @@ class BaseSVM(BaseEstimator, ABC):
     def _predictor(self) -> Model:
         return predictor(self._model, self.device)
 
-    def _query(self, X: Any) -> tuple[Any, int]:
+    def _query(self, X: Samples) -> tuple[Samples, int]:
         """The arguments of the model's prediction methods."""
-        return self._rows(X, self._model.kernel, reset=False), thread_count(self.n_jobs)
+        return rows_for(self, X, self._model.kernel, reset=False), thread_count(self.n_jobs)
 
     @property
     def _gamma(self) -> float | None:
@@ -201,7 +163,7 @@ class BaseSVM(BaseEstimator, ABC):
         return -1 if len(self._model.counts) == 2 else 1
 
     @property
-    def support_vectors_(self) -> Any:
+    def support_vectors_(self) -> Matrix:
         """The support vectors; empty with a precomputed kernel or a kernel function."""
         return self._model.vectors if isinstance(self._model.kernel, Kernel) else np.empty((0, 0))
 
@@ -211,10 +173,11 @@ class BaseSVM(BaseEstimator, ABC):
         return self._model.counts.astype(np.int32)
 
     @property
-    def dual_coef_(self) -> Any:
-        """The support vectors' coefficients, y·α; sparse if the training rows were."""
-        coefficients, vectors = self._sign * self._model.coefficients + 0.0, self.support_vectors_
-        return type(vectors)(coefficients) if sparse.issparse(vectors) else coefficients
+    def dual_coef_(self) -> Matrix:
+        """Each support vector's y·α, or α − α* in regression; sparse if the training rows were."""
+        coefficients = self._sign * self._model.coefficients + 0.0  # Adding 0 turns −0 into 0.
+        vectors = self.support_vectors_
+        return coefficients if isinstance(vectors, np.ndarray) else type(vectors)(coefficients)
 
     @property
     def intercept_(self) -> np.ndarray:
@@ -222,7 +185,7 @@ class BaseSVM(BaseEstimator, ABC):
         return self._sign * self._model.biases
 
     @property
-    def coef_(self) -> Any:
+    def coef_(self) -> Matrix:
         """The weight of each column, with a linear kernel."""
         if not isinstance(self._model.kernel, Linear):
             raise AttributeError("coef_ is only available when using a linear kernel")

@@ -3,19 +3,20 @@
 import math
 import warnings
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
 from widemargin.backends import backend_for, takes_cupy
+from widemargin.estimators.aliases import ClassWeight, FilePath, KernelLike, Samples, Seed
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.docstrings import documented
 from widemargin.estimators.inputs import checked_labels
-from widemargin.estimators.labels import weights_of_classes
-from widemargin.estimators.on_cluster import ScoresCollections, lazy
+from widemargin.estimators.on_cluster import ScoreMixin, lazy
+from widemargin.estimators.preparation import classification_set, kernel_for
 from widemargin.model.expansion import AnyKernel
 from widemargin.model.multiclass import one_vs_rest
 from widemargin.model.probabilities import Odds, own_sigmoids
@@ -26,70 +27,47 @@ from widemargin.training.data import TrainingSet
 from widemargin.training.train import train
 
 
-class BaseSVC(ScoresCollections, ClassifierMixin, BaseSVM):
-    class_weight: Any
+def calibrates(classifier: BaseEstimator) -> bool:
+    return bool(classifier.probability) and classifier.probability != "deprecated"
+
+
+def gives_probabilities(classifier: BaseEstimator) -> bool:
+    """The test for `available_if`, which shows the error to whoever asks for the method."""
+    if not (calibrates(classifier) or classifier.loss in ("logistic", "exponential")):
+        raise AttributeError("predict_proba is not available when probability=False")
+    return True
+
+
+class BaseSVC(ScoreMixin, ClassifierMixin, BaseSVM):
+    class_weight: ClassWeight
     decision_function_shape: str
     break_ties: bool
     probability: bool | str
-    random_state: Any
+    random_state: Seed
     sigmoids_: np.ndarray | None
     decision_weights_: np.ndarray | None
     loss = "hinge"
-    score = takes_cupy(ScoresCollections.score)
 
-    def _class_weights(self, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
-        if self.class_weight is None:
-            return np.ones(len(classes))
-        if self.class_weight == "balanced":
-            return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)
-        weights = weights_of_classes(self.class_weight, classes)
-        if not (np.isfinite(weights) & (weights >= 0)).all():
-            raise ValueError(f"class_weight must hold finite numbers, 0 or above. Got {self.class_weight!r}.")
-        return weights
-
-    def _weighed(
-        self, X: Any, classes: np.ndarray, codes: np.ndarray, weights: np.ndarray
-    ) -> tuple[TrainingSet, TrainingSet, np.ndarray, np.ndarray]:
-        """All the rows; those of the classes that have any weight; which classes these are; their factors."""
-        totals = np.bincount(codes, weights, len(classes))
-        class_weights = self._class_weights(classes, totals)
-        is_present = totals * class_weights > 0
-        if is_present.sum() < 2:
-            raise ValueError(
-                f"The number of classes has to be greater than one; got {is_present.sum()} class."
-                + " Invalid input - all samples with positive weights belong to the same class."
-                * (len(classes) > 1)
-                + " So the specified nu is infeasible." * hasattr(self, "nu")
-            )
-        everyone = data = self._training_set(X, codes, weights)
-        if not is_present.all():
-            data = self._training_set(
-                X, (np.cumsum(is_present) - 1).clip(0)[codes], weights * is_present[codes]
-            )
-        return everyone, data, is_present, class_weights[is_present]
-
-    def _train(self, X: Any, y: Any, weights: np.ndarray) -> Fit:
+    def _train(self, X: Samples, y: ArrayLike | None, weights: np.ndarray) -> Fit:
         classes, codes = checked_labels(self, y, len(weights))
-        everyone, data, is_present, class_weights = self._weighed(X, classes, codes, weights)
-        kernel = self._kernel_for(everyone)
+        all_classes, data, is_present, class_weights = classification_set(self, X, classes, codes, weights)
+        kernel, self.gamma_ = kernel_for(self, all_classes)
         self._check_scales(kernel, data)
         is_resumable = self.warm_start and np.array_equal(vars(self).get("classes_", ()), classes[is_present])
         start = self._start(data) if is_resumable else None
-        self.classes_, self.class_weight_ = classes[is_present], class_weights
-        formulation, backend = self._weighted_formulation(kernel, data), backend_for(self.device, X)
-        seed = self._seed() if self._calibrates else None
+        self.classes_ = classes[is_present]
+        self.class_weight_ = class_weights
+        formulation = self._weighted_formulation(kernel, data)
+        backend = backend_for(self.device, X)
+        seed = self._seed() if calibrates(self) else None
         fit = train(formulation, kernel, data, self._options(), backend, class_weights, start, seed)
-        self.is_calibrated_ = self._calibrates
+        self.is_calibrated_ = calibrates(self)
         own = own_sigmoids(self.loss, math.comb(len(self.classes_), 2))
         self.sigmoids_, self.decision_weights_, self.follows_vote_ = fit.odds or (own, None, False)
         return fit
 
     def _weighted_formulation(self, kernel: AnyKernel, data: TrainingSet) -> Formulation:
         return self._formulation()
-
-    @property
-    def _calibrates(self) -> bool:
-        return bool(self.probability) and self.probability != "deprecated"
 
     def _seed(self) -> int:
         if isinstance(self.random_state, np.random.RandomState):
@@ -98,7 +76,7 @@ class BaseSVC(ScoresCollections, ClassifierMixin, BaseSVM):
 
     @takes_cupy
     @lazy
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: Samples) -> np.ndarray:
         """The margin f(x) of each row of X, whatever `probability` is.
 
         Returns
@@ -107,7 +85,8 @@ class BaseSVC(ScoresCollections, ClassifierMixin, BaseSVM):
             With two classes, positive for `classes_[1]`. With more and "ovr", each class's votes, plus less
             than a third for its margins. With "ovo", the pairs (0, 1), (0, 2), …, positive for the first.
         """
-        query, classes = self._query(X), len(self.classes_)
+        query = self._query(X)
+        classes = len(self.classes_)
         if classes == 2:
             return -self._predictor.decision_values(*query)[:, 0]
         if self.decision_function_shape == "ovo":
@@ -118,7 +97,7 @@ class BaseSVC(ScoresCollections, ClassifierMixin, BaseSVM):
 
     @takes_cupy
     @lazy
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Samples) -> np.ndarray:
         """The class of each row, by the vote of the class pairs.
 
         With `probability=True` it is the class with the highest class weight × probability.
@@ -134,31 +113,26 @@ class BaseSVC(ScoresCollections, ClassifierMixin, BaseSVM):
             winners = self._predictor.winners(*self._query(X))
         return self.classes_.take(winners)
 
-    def _gives_probabilities(self) -> bool:
-        if not (self._calibrates or self.loss in ("logistic", "exponential")):
-            raise AttributeError("predict_proba is not available when probability=False")
-        return True
-
-    def _probabilities(self, X: Any) -> np.ndarray:
+    def _probabilities(self, X: Samples) -> np.ndarray:
         query = self._query(X)
         if self.sigmoids_ is None:
             raise NotFittedError("predict_proba is not available when fitted with probability=False")
         return Odds.of(vars(self)).probabilities(self._predictor, *query)
 
-    @available_if(_gives_probabilities)
+    @available_if(gives_probabilities)
     @takes_cupy
     @lazy
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Samples) -> np.ndarray:
         """The probability of each class, in the order of `classes_`.
 
         It needs `probability=True`, or the logistic or exponential loss.
         """
         return self._probabilities(X)
 
-    @available_if(_gives_probabilities)
+    @available_if(gives_probabilities)
     @takes_cupy
     @lazy
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: Samples) -> np.ndarray:
         """The logarithm of `predict_proba`."""
         return np.log(self._probabilities(X))
 
@@ -197,7 +171,7 @@ class SVC(BaseSVC):
         C: float = 1.0,
         loss: str = "hinge",
         solver: str = "block",
-        kernel: Any = "rbf",
+        kernel: KernelLike = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         coef0: float = 0.0,
@@ -211,11 +185,11 @@ class SVC(BaseSVC):
         n_jobs: int | None = None,
         device: str = "cpu",
         warm_start: bool = False,
-        checkpoint: Any = None,
-        class_weight: Any = None,
+        checkpoint: FilePath | None = None,
+        class_weight: ClassWeight = None,
         decision_function_shape: str = "ovr",
         break_ties: bool = False,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self._keep(locals())
 
@@ -243,7 +217,7 @@ class NuSVC(BaseSVC):
         self,
         *,
         nu: float = 0.5,
-        kernel: Any = "rbf",
+        kernel: KernelLike = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         coef0: float = 0.0,
@@ -257,11 +231,11 @@ class NuSVC(BaseSVC):
         n_jobs: int | None = None,
         device: str = "cpu",
         warm_start: bool = False,
-        checkpoint: Any = None,
-        class_weight: Any = None,
+        checkpoint: FilePath | None = None,
+        class_weight: ClassWeight = None,
         decision_function_shape: str = "ovr",
         break_ties: bool = False,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self._keep(locals())
 
@@ -270,11 +244,13 @@ class NuSVC(BaseSVC):
 
     def _weighted_formulation(self, kernel: AnyKernel, data: TrainingSet) -> Formulation:
         """scikit-learn ignores NuSVC's class weights, so a program that ran there must not fail on them."""
-        totals, formulation = np.bincount(data.y, data.weights), self._formulation()
+        totals = np.bincount(data.y, data.weights)
+        formulation = self._formulation()
         most = formulations.NuSVC.highest_nu(totals * self.class_weight_)
         if not most < self.nu <= formulations.NuSVC.highest_nu(totals):
             return formulation
-        options, backend = replace(self._options(), checkpoint=None), backend_for(self.device, data.X)
+        options = replace(self._options(), checkpoint=None)
+        backend = backend_for(self.device, data.X)
         margins = formulation.margins(train(formulation, kernel, data, options, backend).outcomes)
         C = float(np.median(1 / margins) / self.class_weight_.max())
         warnings.warn(

@@ -4,17 +4,17 @@ The rules and the wording are scikit-learn's. Its own check misses the names of 
 """
 
 import warnings
-from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from widemargin.estimators.aliases import Samples
 from widemargin.estimators.scales import callers_level
 
 MOST_LISTED = 5
 
 
-def names_of(X: Any) -> list[str] | None:
+def names_of(X: Samples) -> list[str] | None:
     """A frame's column names. As in scikit-learn, only strings count: numbers are mere positions."""
     # The class is asked, because pandas turns a column's name into an attribute of the frame.
     if not hasattr(type(X), "columns"):
@@ -73,8 +73,13 @@ def check_names(estimator: BaseEstimator, names: list[str] | None, reset: bool) 
         raise ValueError(_mismatch(names, list(fitted)))
 
 
+def recorded_columns(estimator: BaseEstimator) -> dict[str, object]:
+    """Whichever of `n_features_in_` and `feature_names_in_` it has."""
+    return {name: value for name, value in vars(estimator).items() if name.endswith("_in_")}
+
+
 def check_width(estimator: BaseEstimator, width: int, reset: bool) -> None:
-    """The same for the number of columns. A model from a LIBSVM file may have no record of it."""
+    """As `check_names`, for the number of columns. A model from a LIBSVM file may have no record of it."""
     record = vars(estimator)
     if reset:
         record["n_features_in_"] = width

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 Estimator = TypeVar("Estimator", bound=type)
 
@@ -106,13 +106,14 @@ def documented(
     own_attributes: dict[str, str] | None = None,
 ) -> Callable[[Estimator], Estimator]:
     """Put the Parameters and Attributes sections into a class's docstring, before its Examples."""
-    texts, attributes = PARAMETERS | (own_parameters or {}), ATTRIBUTES
+    texts = PARAMETERS | (own_parameters or {})
+    attributes = ATTRIBUTES
     if own_attributes:  # A search has only these of a model's.
         attributes = own_attributes | {
             name: ATTRIBUTES[name] for name in ("classes_", "n_features_in_", "feature_names_in_")
         }
 
-    def complete(kind: Any) -> Any:
+    def complete(kind: Estimator) -> Estimator:
         if kind.__doc__:  # python -OO drops them.
             parameters = {
                 name: texts[name].replace("\n", f", default={parameter.default!r}\n", 1)

@@ -1,34 +1,43 @@
-"""The door: whatever users pass becomes the few kinds of array that the core takes.
+"""Input validation: whatever users pass becomes the few kinds of array that the core takes.
 
 scikit-learn does the converting. Its checks take longer than a small fit, so plain numbers skip them.
 """
 
-from typing import Any
+from typing import TypeAlias, TypeGuard
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
+from widemargin.estimators.aliases import (
+    Samples,
+)
 from widemargin.estimators.columns import check_names, check_width, names_of
 from widemargin.estimators.labels import exact_labels, refuse_unusable
+from widemargin.gram.matrix import Matrix
 
 LARGEST = 1e100  # Leaves float64 room for sums of squares, times coefficients.
 MOST_COLUMNS = 2**32
 
+Sparse: TypeAlias = sparse.sparray | sparse.spmatrix
 
-def is_numeric(array: Any, dimensions: int) -> bool:
+
+def is_numeric(array: object, dimensions: int) -> TypeGuard[np.ndarray]:
     return type(array) is np.ndarray and array.ndim == dimensions and array.dtype.kind in "biuf"
 
 
-def _check_values(array: Any, name: str, columns: Any = None) -> None:
+def _check_values(array: Matrix, name: str, columns: list[str] | None = None) -> None:
     """Name the first value that is NaN, infinite or too large."""
-    values = array.data if sparse.issparse(array) else array
+    values = array if isinstance(array, np.ndarray) else array.data
     if not values.size or -LARGEST < float(values.min()) <= float(values.max()) < LARGEST:
         return
     first = np.argmin(abs(values) < np.float64(LARGEST))
-    value, place = values.flat[first], np.unravel_index(first, values.shape)
-    if sparse.issparse(array):
+    value = values.flat[first]
+    place = np.unravel_index(first, values.shape)
+    if not isinstance(array, np.ndarray):
         place = np.searchsorted(array.indptr, first, "right") - 1, array.indices[first]
     where = f"row {place[0]}"
     if len(place) > 1:
@@ -43,7 +52,7 @@ def _check_values(array: Any, name: str, columns: Any = None) -> None:
     )
 
 
-def with_valid_indices(X: Any) -> Any:
+def with_valid_indices(X: Sparse) -> Sparse:
     """A new matrix over the same arrays. Compiled code, SciPy's as well as ours, trusts their indices."""
     try:
         if hasattr(X, "indptr"):
@@ -58,7 +67,7 @@ def with_valid_indices(X: Any) -> Any:
     return X
 
 
-def canonical(X: Any) -> Any:
+def canonical(X: Sparse) -> Sparse:
     """A CSR matrix with sorted indices and no duplicates. SciPy would otherwise sort X itself."""
     if not X.has_canonical_format:
         X = X.copy()
@@ -66,7 +75,7 @@ def canonical(X: Any) -> Any:
     return X
 
 
-def _converted(estimator: Any, X: Any) -> Any:
+def _converted(estimator: BaseEstimator, X: Samples) -> Matrix:
     if np.ma.isMaskedArray(X):
         X = np.ma.filled(X.astype(np.float64), np.nan)
     try:
@@ -88,7 +97,7 @@ def _converted(estimator: Any, X: Any) -> Any:
         raise
 
 
-def _matrix(estimator: Any, X: Any) -> Any:
+def _matrix(estimator: BaseEstimator, X: Samples) -> Matrix:
     """X as an array or a CSR matrix of numbers."""
     is_dense_frame = hasattr(X, "columns") and hasattr(X, "to_numpy") and not hasattr(X, "sparse")
     matrix = X.to_numpy() if is_dense_frame else X
@@ -98,7 +107,7 @@ def _matrix(estimator: Any, X: Any) -> Any:
     return _converted(estimator, X)
 
 
-def checked_rows(estimator: Any, X: Any, reset: bool) -> Any:
+def checked_rows(estimator: BaseEstimator, X: Samples, reset: bool) -> Matrix:
     """A C-ordered float64 array, or a canonical float64 CSR matrix. The caller's arrays are never changed.
 
     With `reset`, X's columns are recorded in the estimator. Otherwise they are compared with that record.
@@ -119,11 +128,12 @@ def checked_rows(estimator: Any, X: Any, reset: bool) -> Any:
     return X
 
 
-def _require_y(estimator: Any, y: Any) -> None:
+def _required(estimator: BaseEstimator, y: ArrayLike | None) -> ArrayLike:
     if y is None:
         raise ValueError(
             f"This {type(estimator).__name__} estimator requires y to be passed, but the target y is None."
         )
+    return y
 
 
 def _one_for_each_row(y: np.ndarray, rows: int) -> np.ndarray:
@@ -136,8 +146,8 @@ def _one_for_each_row(y: np.ndarray, rows: int) -> np.ndarray:
     return y
 
 
-def checked_targets(estimator: Any, y: Any, rows: int) -> np.ndarray:
-    _require_y(estimator, y)
+def checked_targets(estimator: BaseEstimator, y: ArrayLike | None, rows: int) -> np.ndarray:
+    y = _required(estimator, y)
     if not is_numeric(y, 1):
         y = check_array(
             column_or_1d(y, warn=True), ensure_2d=False, dtype=np.float64, ensure_all_finite=False
@@ -145,20 +155,19 @@ def checked_targets(estimator: Any, y: Any, rows: int) -> np.ndarray:
     return _one_for_each_row(np.asarray(y, np.float64), rows)
 
 
-def checked_labels(estimator: Any, y: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
+def checked_labels(estimator: BaseEstimator, y: ArrayLike | None, rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes, and each row's number among them."""
-    _require_y(estimator, y)
-    y = exact_labels(y)
+    y = exact_labels(_required(estimator, y))
     y = _one_for_each_row(y if y.ndim == 1 else column_or_1d(y, warn=True), rows)
     refuse_unusable(y)
     classes = np.unique(y)
     is_usual = y.dtype.kind in "biuUO" or (y.dtype.kind == "f" and not (classes % 1).any())
-    if not is_usual or 2 * len(classes) > len(y):
+    if not is_usual or 2 * len(classes) > len(y):  # It warns if most rows have a class of their own.
         check_classification_targets(y)
     return classes, np.searchsorted(classes, y)
 
 
-def checked_weights(sample_weight: Any, rows: int) -> np.ndarray:
+def checked_weights(sample_weight: ArrayLike | None, rows: int) -> np.ndarray:
     """As in scikit-learn, a row whose weight is not positive is left out."""
     if sample_weight is None:
         return np.ones(rows)

@@ -5,16 +5,20 @@ from copy import copy
 from dataclasses import dataclass
 from hashlib import blake2b
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
+from widemargin.estimators.aliases import (
+    Samples,
+)
 from widemargin.estimators.columns import check_names, check_width, names_of
 from widemargin.estimators.inputs import canonical, checked_rows, is_numeric, with_valid_indices
-from widemargin.gram.matrix import row_count
+from widemargin.estimators.labels import EXACT_INTEGERS
+from widemargin.gram.matrix import Matrix, row_count
 from widemargin.kernels import Kernel
 from widemargin.training.data import TrainingSet
 
@@ -23,7 +27,7 @@ def is_function(kernel: object) -> bool:
     return callable(kernel) and not isinstance(kernel, Kernel)
 
 
-def _copied(rows: Any) -> Any:
+def _copied(rows: Samples) -> Samples:
     """Arrays, frames and lists are copied. Objects of the user's own in them, such as graphs, are not."""
     if type(rows) in (list, tuple):
         return type(rows)(copy(row) if isinstance(row, list | np.ndarray) else row for row in rows)
@@ -37,9 +41,9 @@ class KernelFunction:
     Read-only views would be cheaper, but they break functions that work in place, and many compiled ones.
     """
 
-    function: Callable[[Any, Any], Any]
+    function: Callable[[Samples, Samples], ArrayLike]
 
-    def __call__(self, X: Any, Z: Any) -> Any:
+    def __call__(self, X: Samples, Z: Samples) -> ArrayLike:
         left = _copied(X)
         # Functions test `X is Z` to compute only half of a symmetric matrix.
         return self.function(left, left if Z is X else _copied(Z))
@@ -48,7 +52,7 @@ class KernelFunction:
         return repr(self.function)
 
 
-def function_rows(estimator: BaseEstimator, function: object, X: Any, reset: bool) -> Any:
+def function_rows(estimator: BaseEstimator, function: object, X: Samples, reset: bool) -> Samples:
     """X itself, once its columns are checked. Sparse rows become CSR, from which subsets can be taken."""
     # A model pickled by 0.1 holds a bare function, which was fitted on its numbers as float64.
     if not (reset or isinstance(function, KernelFunction)) and (sparse.issparse(X) or is_numeric(X, 2)):
@@ -66,7 +70,7 @@ def function_rows(estimator: BaseEstimator, function: object, X: Any, reset: boo
     return X
 
 
-def _row_bytes(X: Any) -> Iterable[bytes]:
+def _row_bytes(X: Samples) -> Iterable[bytes]:
     if not sparse.issparse(X):
         return (row.tobytes() for row in X)
     columns = X.indices.astype(np.int64)
@@ -77,11 +81,11 @@ def _is_exact_in_float64(values: np.ndarray) -> bool:
     """With no NaN, and no −0, which would be merged with 0."""
     if values.dtype.kind not in "biuf" or values.itemsize > 8 or not values.size:
         return False
-    is_in_range = -(2**53) < float(values.min()) <= float(values.max()) < 2**53
+    is_in_range = -EXACT_INTEGERS < float(values.min()) <= float(values.max()) < EXACT_INTEGERS
     return is_in_range and not np.signbit(values[values == 0]).any()
 
 
-def _stand_ins(X: Any) -> Any:
+def _row_keys(X: Samples) -> "Matrix | None":
     """Rows of float64 that are equal only where X's are, or None if only the function can compare those."""
     if len(getattr(X, "shape", ())) < 2 and all(type(row) is str for row in X):
         return np.unique(np.array(X, object), return_inverse=True)[1][:, None] + 1.0
@@ -93,9 +97,9 @@ def _stand_ins(X: Any) -> Any:
     return np.frombuffer(digests, "<u4").reshape(X.shape[0], -1).astype(np.float64)
 
 
-def function_set(X: Any, y: np.ndarray, weights: np.ndarray) -> TrainingSet:
-    """Copies are found through numbers that stand for the rows."""
-    numbers = _stand_ins(X)
-    data = TrainingSet(numbers, y, weights, is_opaque=numbers is None)
+def function_set(X: Samples, y: np.ndarray, weights: np.ndarray) -> TrainingSet:
+    """The training set of a kernel function. Duplicates are found by comparing numeric keys of the rows."""
+    keys = _row_keys(X)
+    data = TrainingSet(keys, y, weights, is_opaque=keys is None)
     data.X = X
     return data

@@ -10,17 +10,21 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.estimators.aliases import ClassWeight
 
-def _python_values(y: Any) -> list[Any]:
+EXACT_INTEGERS = 2**53  # float64 holds every integer below this.
+
+
+def _python_values(y: Any) -> list[object]:
     """Python's numbers compare exactly, where NumPy's would first be rounded to one type."""
     # A Polars series converts its values on the way to NumPy, even when asked for objects.
     objects = np.array(y.to_list() if hasattr(type(y), "to_list") else y, object)
     return [item.item() if isinstance(item, np.number) else item for item in objects.flat]
 
 
-def exact_labels(y: Any) -> np.ndarray:
+def exact_labels(y: object) -> np.ndarray:
     """y as an array of the same shape and values. They stay objects if no other dtype holds them all."""
-    if np.ma.is_masked(y):
+    if isinstance(y, np.ma.MaskedArray) and np.ma.is_masked(y):
         raise ValueError(f"Input y is masked at row {np.nonzero(y.mask)[0][0]}. Drop the rows with no label.")
     if zone := getattr(getattr(y, "dtype", None), "time_zone", None):
         raise ValueError(
@@ -55,7 +59,7 @@ def refuse_unusable(labels: np.ndarray) -> None:
     if is_text.any():
         row = is_text.argmin()
         raise ValueError(f"Input y contains {labels[row]!r} at row {row}, among labels that are text.")
-    is_integer = np.array([isinstance(label, int) and abs(label) < 2**53 for label in labels])
+    is_integer = np.array([isinstance(label, int) and abs(label) < EXACT_INTEGERS for label in labels])
     row = is_integer.argmin()
     raise ValueError(
         f"Unknown label type: y contains {labels[row]!r} at row {row}. Labels must be text, or else all fit "
@@ -67,6 +71,18 @@ def label_list(labels: np.ndarray) -> list[Any]:
     """The labels as dictionary keys. `tolist` alone would turn times in nanoseconds into integers."""
     values = labels.tolist()
     return list(labels) if labels.dtype.kind in "Mm" and isinstance(values[0], int) else values
+
+
+def class_factors(class_weight: ClassWeight, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """What `class_weight` comes to for each class, given the total weight of each one's rows."""
+    if class_weight is None:
+        return np.ones(len(classes))
+    if isinstance(class_weight, str):  # "balanced"
+        return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)
+    weights = weights_of_classes(class_weight, classes)
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError(f"class_weight must hold finite numbers, 0 or above. Got {class_weight!r}.")
+    return weights
 
 
 def weights_of_classes(class_weight: Mapping[Any, float], classes: np.ndarray) -> np.ndarray:

@@ -1,33 +1,40 @@
 """What the estimators do with Dask collections. Dask is imported only once one arrives."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from functools import partial, wraps
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import clone, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.backends import active_client, is_collection
+from widemargin.backends import active_client, is_collection, takes_cupy
+from widemargin.estimators.aliases import (
+    Samples,
+)
+from widemargin.estimators.columns import recorded_columns
 from widemargin.estimators.inputs import checked_rows
 from widemargin.estimators.kernel_functions import KernelFunction, is_function
 from widemargin.estimators.labels import exact_labels
 from widemargin.kernels import Kernel
 
+Prediction = Callable[[BaseEstimator, Samples], np.ndarray]  # A method such as `predict`.
 
-def is_on_cluster(X: Any) -> bool:
+
+def is_on_cluster(X: Samples) -> bool:
     """With no client, a collection is computed here, like any other array-like."""
     return is_collection(X) and active_client() is not None
 
 
-def computed(X: Any) -> Any:
+def computed(X: Samples) -> Samples:
     return X.compute() if is_collection(X) else X
 
 
-def _row_of_zeros(X: Any) -> Any:
+def _row_of_zeros(X: Samples) -> Samples:
     """With the collection's columns."""
     if hasattr(X, "columns"):
         import pandas
@@ -36,7 +43,7 @@ def _row_of_zeros(X: Any) -> Any:
     return sparse.csr_array((1, X.shape[1])) if sparse.issparse(X._meta) else np.zeros((1, X.shape[1]))
 
 
-def spread(estimator: Any, X: Any, *columns: Any) -> tuple[Any, ...]:
+def partitioned(estimator: BaseEstimator, X: Samples, *columns: ArrayLike | None) -> tuple[Any, ...]:
     """Check X where it is. Returns its `Partitions`, and each of the `columns`, such as y, as a local one."""
     from widemargin.backends.dask.partitions import Partitions, whole_rows
 
@@ -51,35 +58,17 @@ def spread(estimator: Any, X: Any, *columns: Any) -> tuple[Any, ...]:
             raise ValueError(f"A cluster needs {name}={value!r}. To fit in this process, pass X.compute().")
     X = whole_rows(X)
     checked_rows(estimator, _row_of_zeros(X), reset=True)
-    reader = clone(estimator)
-    vars(reader).update({name: value for name, value in vars(estimator).items() if name.endswith("_in_")})
-    partitions = Partitions(active_client(), X, partial(checked_rows, reader, reset=False), *columns)
+    unfitted = clone(estimator)  # The workers need its columns, but not an earlier fit's model.
+    vars(unfitted).update(recorded_columns(estimator))
+    partitions = Partitions(active_client(), X, partial(checked_rows, unfitted, reset=False), *columns)
     return partitions, *partitions.columns
 
 
-def _study_of(rows: Any, search: Any, names: Any, *columns: Any) -> tuple[Any, ...]:
-    if names is not None:
-        import pandas
-
-        rows = pandas.DataFrame(rows, columns=names, copy=False)
-    return search._study(rows, *columns)  # type: ignore[no-any-return]
-
-
-def search_on_cluster(search: Any, X: Any, *columns: Any) -> tuple[Any, Any]:
-    """A `Search` whose study is made and kept on the workers, and the rest of what `_study` returns."""
-    from widemargin.backends.dask.tasks import search_of
-
-    rows, *local = spread(search._template(), X, *columns)
-    here = copy(search)  # Not `clone`, which would use up or refuse a generator of splits.
-    here.__dict__ = {name: value for name, value in vars(search).items() if not name.endswith("_")}
-    here.cv = list(here.cv) if isinstance(here.cv, Iterator) else here.cv
-    return search_of(rows, _study_of, here, getattr(X, "columns", None), *local)
-
-
-class ScoresCollections:
+class ScoreMixin:
     """scikit-learn's `score` asks for lengths, which a lazy prediction may not know."""
 
-    def score(self: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+    @takes_cupy
+    def score(self: BaseEstimator, X: Samples, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy of a classifier on X and y, or the R² of a regression."""
         from sklearn.metrics import accuracy_score, r2_score
 
@@ -89,11 +78,11 @@ class ScoresCollections:
         return float(r2_score(y, predicted, sample_weight=sample_weight))
 
 
-def _on_block(block: Any, estimator: Any, name: str, empty: np.ndarray) -> np.ndarray:
+def _on_block(block: Samples, estimator: BaseEstimator, name: str, empty: np.ndarray) -> np.ndarray:
     return getattr(estimator, name)(block) if block.shape[0] else empty
 
 
-def _empty_result(method: Callable[[Any, Any], np.ndarray], estimator: Any, X: Any) -> np.ndarray:
+def _empty_result(method: Prediction, estimator: BaseEstimator, X: Samples) -> np.ndarray:
     """What the method returns for no rows. This checks X's columns before anything is computed."""
     model = estimator.model_
     if is_function(model.kernel):  # A row of zeros may mean nothing to it.
@@ -103,11 +92,11 @@ def _empty_result(method: Callable[[Any, Any], np.ndarray], estimator: Any, X: A
     return method(estimator, _row_of_zeros(X))[:0]
 
 
-def lazy(method: Callable[[Any, Any], np.ndarray]) -> Callable[[Any, Any], Any]:
+def lazy(method: Prediction) -> Prediction:
     """Given a Dask collection, this prediction method returns a Dask array with the same partitions."""
 
     @wraps(method)
-    def wrapper(self: Any, X: Any) -> Any:
+    def wrapper(self: BaseEstimator, X: Samples) -> Any:
         if not is_collection(X):
             return method(self, X)
         import dask
@@ -115,21 +104,21 @@ def lazy(method: Callable[[Any, Any], np.ndarray]) -> Callable[[Any, Any], Any]:
         from widemargin.backends.dask.partitions import whole_rows
 
         check_is_fitted(self)
-        X, estimator = whole_rows(X), copy(self)  # A later fit must not change what is promised now.
+        X = whole_rows(X)
+        estimator = copy(self)  # A later fit must not change what is promised now.
         estimator.n_jobs = self.n_jobs or 1  # Dask runs a task on each of its threads.
         empty = _empty_result(method, estimator, X)
-        arguments = dask.delayed(estimator, pure=False, traverse=False), method.__name__, empty
+        sent = dask.delayed(estimator, pure=False, traverse=False)
+        on_block = partial(_on_block, name=method.__name__, empty=empty)
         if hasattr(X, "columns"):
             import dask.array
 
             shape = np.nan, *empty.shape[1:]
-            parts = [dask.delayed(_on_block, pure=False)(part, *arguments) for part in X.to_delayed()]
+            parts = [dask.delayed(on_block, pure=False)(part, sent) for part in X.to_delayed()]
             return dask.array.concatenate(
                 [dask.array.from_delayed(part, shape, meta=empty) for part in parts]
             )
         layout = {"drop_axis": 1} if empty.ndim == 1 else {"chunks": (X.chunks[0], empty.shape[1:])}
-        return X.map_blocks(
-            partial(_on_block, name=method.__name__, empty=empty), arguments[0], meta=empty, **layout
-        )
+        return X.map_blocks(on_block, sent, meta=empty, **layout)
 
     return wrapper

@@ -1,11 +1,13 @@
 """The one-class SVM."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
 
 from widemargin.backends import takes_cupy
+from widemargin.estimators.aliases import FilePath, KernelLike, Samples
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.docstrings import documented
 from widemargin.estimators.on_cluster import lazy
@@ -30,7 +32,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         self,
         *,
         nu: float = 0.5,
-        kernel: Any = "rbf",
+        kernel: KernelLike = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         coef0: float = 0.0,
@@ -43,17 +45,17 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         n_jobs: int | None = None,
         device: str = "cpu",
         warm_start: bool = False,
-        checkpoint: Any = None,
+        checkpoint: FilePath | None = None,
     ) -> None:
         self._keep(locals())
 
     def _formulation(self) -> Formulation:
         return OneClass(self.nu)
 
-    def _train(self, X: Any, y: Any, weights: np.ndarray) -> Fit:
+    def _train(self, X: Samples, y: ArrayLike | None, weights: np.ndarray) -> Fit:
         return self._train_on(X, np.zeros(len(weights), np.intp), weights)
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Samples, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the region of X. `y` is ignored."""
         return super().fit(X, y, sample_weight)
 
@@ -64,18 +66,18 @@ class OneClassSVM(OutlierMixin, BaseSVM):
 
     @takes_cupy
     @lazy
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: Samples) -> np.ndarray:
         """Positive inside the region and negative outside."""
         return self._predictor.decision_values(*self._query(X))[:, 0]
 
     @takes_cupy
     @lazy
-    def score_samples(self, X: Any) -> np.ndarray:
+    def score_samples(self, X: Samples) -> np.ndarray:
         """Σ α K(support vector, x): higher where the training rows are dense."""
         return self.decision_function(X) + self.offset_
 
     @takes_cupy
     @lazy
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Samples) -> np.ndarray:
         """1 inside the region and −1 outside."""
         return 1 - 2 * self._predictor.winners(*self._query(X))

@@ -4,31 +4,38 @@ import math
 import os
 from collections.abc import Callable
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from widemargin.backends import DEVICES, backend_for
 from widemargin.kernels import Kernel
 from widemargin.problem.losses import LOSSES
 
-Rule = tuple[Callable[[Any], bool], str]
+
+class Rule(NamedTuple):
+    allows: Callable[[object], bool]
+    words: str  # They complete "The parameter must be …".
 
 
-def _number(holds: Callable[[Any], bool], words: str, kind: Any = Real) -> Rule:
-    return lambda value: (type(value) is int or isinstance(value, kind)) and holds(value), words
+def _number(holds: Callable[[Any], bool], words: str, kind: type = Real) -> Rule:
+    return Rule(lambda value: (type(value) is int or isinstance(value, kind)) and holds(value), words)
 
 
 def _one_of(*names: str) -> Rule:
-    return lambda value: isinstance(value, str) and value in names, f"one of {', '.join(map(repr, names))}"
+    words = f"one of {', '.join(map(repr, names))}"
+    return Rule(lambda value: isinstance(value, str) and value in names, words)
 
 
-def _instance(words: str, *kinds: Any) -> Rule:
-    return lambda value: isinstance(value, kinds), words
+def _instance(words: str, *kinds: type) -> Rule:
+    return Rule(lambda value: isinstance(value, kinds), words)
 
 
 def _either(first: Rule, second: Rule) -> Rule:
-    return lambda value: first[0](value) or second[0](value), f"{first[1]}, or {second[1]}"
+    return Rule(
+        lambda value: first.allows(value) or second.allows(value), f"{first.words}, or {second.words}"
+    )
 
 
 NONE = _instance("None", type(None))
@@ -44,7 +51,7 @@ RULES: dict[str, Rule] = {
     "loss": _one_of(*LOSSES),
     "kernel": _either(
         _one_of("linear", "poly", "rbf", "laplacian", "sigmoid", "precomputed"),
-        (lambda value: isinstance(value, Kernel) or callable(value), "a kernel object or function"),
+        Rule(lambda value: isinstance(value, Kernel) or callable(value), "a kernel object or function"),
     ),
     "degree": _number(lambda value: 0 <= value < 2**31, "an integer from 0 to 2**31 - 1", Integral),
     "gamma": _either(_one_of("scale", "auto"), NOT_NEGATIVE),
@@ -58,16 +65,16 @@ RULES: dict[str, Rule] = {
     "verbose": _either(FLAG, _number(lambda value: value >= 0, "an integer, 0 or above", Integral)),
     "shrinking": FLAG,
     # scikit-learn's default, which `SVC(**theirs.get_params())` passes on, is a word that means False.
-    "probability": (_either(FLAG, _one_of("deprecated"))[0], FLAG[1]),
+    "probability": Rule(_either(FLAG, _one_of("deprecated")).allows, FLAG.words),
     "break_ties": FLAG,
     "warm_start": FLAG,
     "checkpoint": _instance("None or a path", type(None), str, os.PathLike),
     "refit": FLAG,
-    "cv": (
+    "cv": Rule(
         lambda value: not isinstance(value, str) or value == "loo",
         "a count, a splitter, splits or 'loo'",
     ),
-    "scoring": _either(_instance("None, one scorer's name", type(None), str), (callable, "a function")),
+    "scoring": _either(_instance("None, one scorer's name", type(None), str), Rule(callable, "a function")),
     "class_weight": _either(_instance("None or a dict", type(None), dict), _one_of("balanced")),
     "decision_function_shape": _one_of("ovr", "ovo"),
     "solver": _one_of("block", "platt"),
@@ -78,11 +85,11 @@ RULES: dict[str, Rule] = {
 }
 
 
-def check_parameters(estimator: Any) -> None:
+def check_parameters(estimator: BaseEstimator) -> None:
     for name, value in vars(estimator).items():
-        if name in RULES and not RULES[name][0](value):
+        if name in RULES and not RULES[name].allows(value):
             kind = type(estimator).__name__
             raise ValueError(
-                f"The {name!r} parameter of {kind} must be {RULES[name][1]}. Got {value!r} instead."
+                f"The {name!r} parameter of {kind} must be {RULES[name].words}. Got {value!r} instead."
             )
     backend_for(getattr(estimator, "device", "cpu"))

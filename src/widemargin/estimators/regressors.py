@@ -1,34 +1,36 @@
 """ε-SVR and ν-SVR."""
 
 import warnings
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 
 from widemargin.backends import takes_cupy
+from widemargin.estimators.aliases import FilePath, KernelLike, Samples
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.docstrings import documented
 from widemargin.estimators.inputs import checked_targets
-from widemargin.estimators.on_cluster import ScoresCollections, lazy
+from widemargin.estimators.on_cluster import ScoreMixin, lazy
 from widemargin.estimators.scales import ScaleWarning
 from widemargin.problem import formulations
 from widemargin.problem.formulations import Formulation
 from widemargin.training.assembly import Fit
 
 HARD_TUBE = 1e12  # Stands for C = ∞, whose dual may be unbounded. They agree unless a multiplier reaches it.
+AT_BOUND = 0.999  # A multiplier above this share of its bound has reached it.
+FEW_SUPPORT_VECTORS = 0.25  # As a share of the rows. With fewer, the tube may be too wide for the targets.
 
 
-class BaseSVR(ScoresCollections, RegressorMixin, BaseSVM):
+class BaseSVR(ScoreMixin, RegressorMixin, BaseSVM):
     C: float
-    score = takes_cupy(ScoresCollections.score)
 
-    def _train(self, X: Any, y: Any, weights: np.ndarray) -> Fit:
+    def _train(self, X: Samples, y: ArrayLike | None, weights: np.ndarray) -> Fit:
         return self._train_on(X, checked_targets(self, y, len(weights)), weights)
 
     @takes_cupy
     @lazy
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Samples) -> np.ndarray:
         """f(x) for each row, in float64."""
         return self._predictor.decision_values(*self._query(X))[:, 0]
 
@@ -53,7 +55,7 @@ class SVR(BaseSVR):
         *,
         C: float = 1.0,
         epsilon: float = 0.1,
-        kernel: Any = "rbf",
+        kernel: KernelLike = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         coef0: float = 0.0,
@@ -66,24 +68,24 @@ class SVR(BaseSVR):
         n_jobs: int | None = None,
         device: str = "cpu",
         warm_start: bool = False,
-        checkpoint: Any = None,
+        checkpoint: FilePath | None = None,
     ) -> None:
         self._keep(locals())
 
     def _formulation(self) -> Formulation:
         return formulations.EpsilonSVR(HARD_TUBE if np.isinf(self.C) else self.C, self.epsilon)
 
-    def _train(self, X: Any, y: Any, weights: np.ndarray) -> Fit:
+    def _train(self, X: Samples, y: ArrayLike | None, weights: np.ndarray) -> Fit:
         fit = super()._train(X, y, weights)
         if np.isinf(self.C) and (
             fit.convergence.reason == "precision"
-            or (abs(fit.model.coefficients) > 0.999 * HARD_TUBE * weights[fit.support]).any()
+            or (abs(fit.model.coefficients) > AT_BOUND * HARD_TUBE * weights[fit.support]).any()
         ):
             raise ValueError(
                 "With C=inf every row must lie within epsilon of the function, and with this kernel there is "
                 "no such function, as far as float64 can tell. Use a finite C."
             )
-        if len(fit.support) < len(weights) / 4:
+        if len(fit.support) < FEW_SUPPORT_VECTORS * len(weights):
             self._check_epsilon(checked_targets(self, y, len(weights))[weights > 0], weights[weights > 0])
         return fit
 
@@ -118,7 +120,7 @@ class NuSVR(BaseSVR):
         *,
         C: float = 1.0,
         nu: float = 0.5,
-        kernel: Any = "rbf",
+        kernel: KernelLike = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         coef0: float = 0.0,
@@ -131,7 +133,7 @@ class NuSVR(BaseSVR):
         n_jobs: int | None = None,
         device: str = "cpu",
         warm_start: bool = False,
-        checkpoint: Any = None,
+        checkpoint: FilePath | None = None,
     ) -> None:
         self._keep(locals())
 

@@ -4,18 +4,18 @@ import sys
 import traceback
 import warnings
 from itertools import takewhile
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from widemargin.training.data import TrainingSet
 
-SAMPLE = 64
+SAMPLE = 64  # Rows.
 # A column is unseen if all of its range is this many times less than one deviation of another column.
 UNSEEN = 15
 UNSEEN_IN_COUNTS = 1000  # Counts share one unit, and a common word rightly varies more than a rare one.
-NAMED = 5
+MANY_COLUMNS = 32  # So many columns of whole numbers, none negative, are taken for counts.
+MOST_NAMED = 5
 
 
 class ScaleWarning(UserWarning):
@@ -35,11 +35,11 @@ def _sample(data: TrainingSet) -> tuple[np.ndarray, np.ndarray]:
 
 def callers_level() -> int:
     """The `stacklevel` of the first frame outside the package."""
-    homes = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1)))
-    return 1 + sum(1 for _ in takewhile(lambda home: home.startswith("widemargin."), homes))
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return 1 + sum(1 for _ in takewhile(lambda module: module.startswith("widemargin."), modules))
 
 
-def warn_of_unequal_scales(data: TrainingSet, names: Any, is_gamma_scaled: bool) -> None:
+def warn_of_unequal_scales(data: TrainingSet, names: np.ndarray | None, is_gamma_scaled: bool) -> None:
     """With gamma="scale" a column far from the others, such as a timestamp, blinds the kernel as well."""
     values, columns = _sample(data)
     high, low = values.max(axis=1), values.min(axis=1)
@@ -54,13 +54,13 @@ def warn_of_unequal_scales(data: TrainingSet, names: Any, is_gamma_scaled: bool)
         means = values.mean(axis=1)
         sizes = np.hypot(sizes, (means - np.median(means)) / np.sqrt(len(means)))
     is_counts = low.min() >= 0 and (
-        2 * np.count_nonzero(values) < values.size or (len(values) >= 32 and not (values % 1).any())
+        2 * np.count_nonzero(values) < values.size or (len(values) >= MANY_COLUMNS and not (values % 1).any())
     )
     large = np.flatnonzero(sizes > (UNSEEN_IN_COUNTS if is_counts else UNSEEN) * typical)
     if len(large):
-        worst = columns[large[np.argsort(-sizes[large])]][:NAMED].tolist()
+        worst = columns[large[np.argsort(-sizes[large])]][:MOST_NAMED].tolist()
         listed = ", ".join(repr(column if names is None else names[column]) for column in worst)
-        listed += f" and {len(large) - NAMED} more" * (len(large) > NAMED)
+        listed += f" and {len(large) - MOST_NAMED} more" * (len(large) > MOST_NAMED)
         warnings.warn(
             f"The kernel can hardly see most columns of X, because column{'s' * (len(large) > 1)} {listed} "
             f"dwarf{'s' * (len(large) == 1)} them: a scale of {sizes.max():.3g}, where a typical one spans "

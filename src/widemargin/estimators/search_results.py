@@ -17,7 +17,8 @@ def cv_results(search: Search, points: list[Point]) -> dict[str, Any]:
     for name in "fit_time", "score_time":
         times = search.table(points, name)
         results |= {f"mean_{name}": times.mean(axis=1), f"std_{name}": times.std(axis=1)}
-    parameters, scores = [point.parameters() for point in points], search.table(points, "score")
+    parameters = [point.parameters() for point in points]
+    scores = search.table(points, "score")
     for name in parameters[0]:
         values = [own[name] for own in parameters]
         has_words = any(isinstance(value, str) for value in values)
@@ -32,14 +33,15 @@ def cv_results(search: Search, points: list[Point]) -> dict[str, Any]:
 
 
 def report_failures(search: Search, points: list[Point]) -> None:
-    refusals, reasons = search.table(points, "refusal"), search.table(points, "reason")
-    if (is_refused := (refusals != "").any(axis=1)).any():
-        first = is_refused.argmax()
-        cause = f"At {points[first].parameters()}: {max(refusals[first])}"
-        if is_refused.all():
+    errors = search.table(points, "error")
+    reasons = search.table(points, "reason")
+    if (has_failed := (errors != "").any(axis=1)).any():
+        first = has_failed.argmax()
+        cause = f"At {points[first].parameters()}: {max(errors[first])}"
+        if has_failed.all():
             raise ValueError(f"No point can be fitted. {cause}")
         message = (
-            f"{is_refused.sum()} of {len(points)} points cannot be fitted, so their scores are NaN. {cause}"
+            f"{has_failed.sum()} of {len(points)} points cannot be fitted, so their scores are NaN. {cause}"
         )
         warnings.warn(message, FitFailedWarning, stacklevel=3)
     if np.isnan(search.means(points)).all():

@@ -1,21 +1,16 @@
 """SVC and SVR with their own cross-validated search."""
 
-from typing import Any
-
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
-from widemargin.backends import takes_cupy
-from widemargin.estimators.classifiers import SVC
+from widemargin.estimators.aliases import Candidates, ClassWeight, KernelLike, Samples, Scoring, Seed, Splits
+from widemargin.estimators.classifiers import SVC, gives_probabilities
 from widemargin.estimators.docstrings import documented
-from widemargin.estimators.inputs import checked_labels, checked_targets
-from widemargin.estimators.on_cluster import ScoresCollections
+from widemargin.estimators.on_cluster import ScoreMixin
 from widemargin.estimators.parameters import FINITE_POSITIVE
 from widemargin.estimators.regressors import SVR
-from widemargin.estimators.scoring import Judge
 from widemargin.estimators.search import BaseSearch
-from widemargin.tuning.fold import Fold
 
 PARAMETERS = {
     "Cs": """list of float, int or None
@@ -55,12 +50,8 @@ ATTRIBUTES = {
 }
 
 
-def _gives_probabilities(search: BaseSearch) -> bool:
-    return bool(search._template()._gives_probabilities())
-
-
 @documented(is_classifier=True, own_parameters=PARAMETERS, own_attributes=ATTRIBUTES)
-class SVCCV(ScoresCollections, ClassifierMixin, BaseSearch):
+class SVCCV(ScoreMixin, ClassifierMixin, BaseSearch):
     """C-support vector classification, with C and γ chosen by cross-validation.
 
     Examples
@@ -71,19 +62,18 @@ class SVCCV(ScoresCollections, ClassifierMixin, BaseSearch):
     (1.0, ['a'])
     """
 
-    _plain = SVC
-    score = takes_cupy(ScoresCollections.score)
+    _ESTIMATOR = SVC
 
     def __init__(
         self,
         *,
-        Cs: Any = None,
-        gammas: Any = None,
-        cv: Any = None,
-        scoring: Any = None,
+        Cs: Candidates = None,
+        gammas: Candidates = None,
+        cv: Splits = None,
+        scoring: Scoring = None,
         refit: bool = True,
         loss: str = "hinge",
-        kernel: Any = "rbf",
+        kernel: KernelLike = "rbf",
         degree: int = 3,
         coef0: float = 0.0,
         shrinking: bool = True,
@@ -95,41 +85,30 @@ class SVCCV(ScoresCollections, ClassifierMixin, BaseSearch):
         max_time: float | None = None,
         n_jobs: int | None = None,
         device: str = "cpu",
-        class_weight: Any = None,
+        class_weight: ClassWeight = None,
         decision_function_shape: str = "ovr",
         break_ties: bool = False,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self._keep(locals())
 
-    def _targets(self, y: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
-        return checked_labels(self, y, rows)
-
-    def _fold(self, X: Any, judge: Judge, weights: np.ndarray, train: np.ndarray, test: np.ndarray) -> Fold:
-        everyone, data, is_present, class_weights = judge.template._weighed(
-            X, judge.classes, judge.y, weights
-        )
-        return Fold(
-            data, train, test, self._named_gammas(everyone), np.flatnonzero(is_present), class_weights
-        )
-
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: Samples) -> np.ndarray:
         """The best estimator's margins."""
         return self._best.decision_function(X)
 
-    @available_if(_gives_probabilities)
-    def predict_proba(self, X: Any) -> np.ndarray:
+    @available_if(gives_probabilities)
+    def predict_proba(self, X: Samples) -> np.ndarray:
         """The best estimator's probability of each class."""
         return self._best.predict_proba(X)
 
-    @available_if(_gives_probabilities)
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    @available_if(gives_probabilities)
+    def predict_log_proba(self, X: Samples) -> np.ndarray:
         """The logarithm of `predict_proba`."""
         return self._best.predict_log_proba(X)
 
 
 @documented(own_parameters=PARAMETERS, own_attributes=ATTRIBUTES)
-class SVRCV(ScoresCollections, RegressorMixin, BaseSearch):
+class SVRCV(ScoreMixin, RegressorMixin, BaseSearch):
     """ε-support vector regression, with C, γ and ε chosen by cross-validation.
 
     Examples
@@ -140,19 +119,19 @@ class SVRCV(ScoresCollections, RegressorMixin, BaseSearch):
     {'C': 10, 'epsilon': 0}
     """
 
-    _plain, _C_RULE = SVR, FINITE_POSITIVE
-    score = takes_cupy(ScoresCollections.score)
+    _ESTIMATOR = SVR
+    _C_RULE = FINITE_POSITIVE
 
     def __init__(
         self,
         *,
-        Cs: Any = None,
-        gammas: Any = None,
-        epsilons: Any = None,
-        cv: Any = None,
-        scoring: Any = None,
+        Cs: Candidates = None,
+        gammas: Candidates = None,
+        epsilons: Candidates = None,
+        cv: Splits = None,
+        scoring: Scoring = None,
         refit: bool = True,
-        kernel: Any = "rbf",
+        kernel: KernelLike = "rbf",
         degree: int = 3,
         coef0: float = 0.0,
         shrinking: bool = True,
@@ -165,10 +144,3 @@ class SVRCV(ScoresCollections, RegressorMixin, BaseSearch):
         device: str = "cpu",
     ) -> None:
         self._keep(locals())
-
-    def _targets(self, y: Any, rows: int) -> tuple[None, np.ndarray]:
-        return None, checked_targets(self, y, rows)
-
-    def _fold(self, X: Any, judge: Judge, weights: np.ndarray, train: np.ndarray, test: np.ndarray) -> Fold:
-        data = judge.template._training_set(X, judge.y, weights)
-        return Fold(data, train, test, self._named_gammas(data))

@@ -1,4 +1,4 @@
-"""What the user asks of a fit, and the monitor that tells a running fit when to stop."""
+"""What the user asks of a fit, the monitor that tells a running fit when to stop, and its progress bar."""
 
 import math
 import threading
@@ -35,20 +35,43 @@ class Options:
         return int(min(float(self.cache_size), 2**30) * 2**20)
 
 
+class ProgressBar:
+    """The display that `verbose` asks for, in fits and searches alike. Threads may share it."""
+
+    def __init__(self, total: int, unit: str, layout: str | None = None) -> None:
+        with no_fork():
+            from tqdm.auto import tqdm
+
+        self.tqdm = tqdm(total=total, desc="widemargin", unit=unit, bar_format=layout)
+
+    def add_work(self, amount: int) -> None:
+        self.tqdm.total += amount
+
+    def advance(self, amount: float, note: str = "") -> None:
+        with self.tqdm.get_lock():
+            self.tqdm.set_postfix_str(note, refresh=False)
+            self.tqdm.update(min(amount, self.tqdm.total - self.tqdm.n))
+
+    def advance_to(self, done: float, note: str) -> None:
+        self.advance(max(0.0, done - self.tqdm.n), note)
+
+    def close(self) -> None:
+        self.tqdm.close()
+
+
 class Monitor:
     """The clock and the progress bar of one fit, shared by its threads. Use it in a `with` statement."""
 
     def __init__(self, options: Options, problems: int = 1) -> None:
         self.deadline = math.inf if options.max_time is None else working_time() + options.max_time
-        self.problems, self.is_abandoned, self.first_gap = problems, False, 0.0
-        self.reserve, self.end, self.lock = 0.0, self.deadline, threading.Lock()
-        self.bar: Any = None
-        if options.verbose:
-            with no_fork():
-                from tqdm.auto import tqdm
-
-            shape = "{l_bar}{bar}| [{elapsed}{postfix}]" if problems == 1 else None
-            self.bar = tqdm(total=problems, desc="widemargin", unit="problem", bar_format=shape)
+        self.end = self.deadline  # Of the whole fit. `share_time` sets earlier deadlines along the way.
+        self.reserve = 0.0  # Seconds held back for each problem that is still to be solved.
+        self.problems = problems
+        self.is_abandoned = False
+        self.first_gap = 0.0
+        self.lock = threading.Lock()
+        layout = "{l_bar}{bar}| [{elapsed}{postfix}]" if problems == 1 else None
+        self.bar = ProgressBar(problems, "problem", layout) if options.verbose else None
 
     def share_time(self, seconds: float | None) -> None:
         """Hold up to half of the time back for later problems, or the last class pairs would get none."""
@@ -65,7 +88,7 @@ class Monitor:
 
     def is_late(self, seconds_to_finish: float = 0.0) -> bool:
         if self.is_abandoned:
-            raise KeyboardInterrupt  # Ctrl-C reached the calling thread; its helpers end here.
+            raise KeyboardInterrupt  # Ctrl-C reached the calling thread; the other threads end here.
         return working_time() + seconds_to_finish >= self.deadline
 
     def report_gap(self, gap: float, tol: float) -> None:
@@ -73,13 +96,11 @@ class Monitor:
         if self.bar is not None and self.problems == 1 and tol < gap < math.inf:
             self.first_gap = max(self.first_gap, gap)
             done = math.log(self.first_gap / gap) / math.log(self.first_gap / tol)
-            self.bar.set_postfix_str(f"KKT gap {gap:.1e}", refresh=False)
-            self.bar.update(max(0.0, done - self.bar.n))
+            self.bar.advance_to(done, f"KKT gap {gap:.1e}")
 
     def report_solved(self, problems: int) -> None:
         with self.lock:
             if self.reserve:
                 self.deadline = min(self.end, self.deadline + problems * self.reserve)
             if self.bar is not None:
-                self.bar.set_postfix_str("", refresh=False)
-                self.bar.update(min(problems, self.problems - self.bar.n))
+                self.bar.advance(problems)

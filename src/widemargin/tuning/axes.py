@@ -10,19 +10,25 @@ from widemargin.gram.formulas import GAUSSIAN, LAPLACIAN_L1, LAPLACIAN_L2
 from widemargin.gram.layout import is_sparse
 from widemargin.gram.matrix import Gram
 from widemargin.kernels import Kernel
+from widemargin.model.expansion import AnyKernel
 from widemargin.problem.formulations import target_spread
 from widemargin.training.data import TrainingSet
 from widemargin.tuning.grams import with_gamma
 
-SAMPLE = 128
+SAMPLE = 128  # Rows.
+NEGLIGIBLE = 1e-200  # A smaller value counts as 0, since its reciprocal might overflow.
 METRICS = {GAUSSIAN: "sqeuclidean", LAPLACIAN_L1: "cityblock", LAPLACIAN_L2: "euclidean"}
 
 
 class Axis(NamedTuple):
     """The values that the user listed or, on a free axis, the one to start from."""
 
-    values: Sequence[Any] = (None,)
+    values: Sequence[Any] = (None,)  # Numbers, "scale" or "auto"; None for a parameter that does not apply.
     is_free: bool = False
+
+    @property
+    def middle(self) -> Any:
+        return self.values[len(self.values) // 2]
 
 
 def _sample(data: TrainingSet) -> np.ndarray:
@@ -32,15 +38,18 @@ def _sample(data: TrainingSet) -> np.ndarray:
 
 def _typical(values: np.ndarray) -> float:
     """The power of two nearest to the median of the positive values, or 1."""
-    values = values[(values > 1e-200) & (values < np.inf)]
+    values = values[(values > NEGLIGIBLE) & (values < np.inf)]
     return 2.0 ** round(math.log2(np.median(values))) if len(values) else 1.0
 
 
-def typical_gamma(kernel: Kernel, data: TrainingSet) -> float:
+def typical_gamma(kernel: AnyKernel, data: TrainingSet) -> float:
     """1 over what γ multiplies in the kernel's formula: the distance between two rows, or else x·x."""
     from scipy.spatial.distance import pdist
 
-    leaf = next(leaf for term in with_gamma(kernel, 0.0).terms() for leaf in term.leaves if leaf.gamma == 0)
+    # A compound kernel has several formulas, so γ = 0 marks the one whose γ is searched.
+    marked = with_gamma(kernel, 0.0)
+    assert isinstance(marked, Kernel)
+    leaf = next(leaf for term in marked.terms() for leaf in term.leaves if leaf.gamma == 0)
     X = data.X[_sample(data)] if leaf.view is None else leaf.view(data.X[_sample(data)])
     if is_sparse(X):
         used, columns = np.unique(X.indices, return_inverse=True)

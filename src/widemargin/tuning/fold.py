@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.gram.matrix import Gram
-from widemargin.problem.dual import Coefficients
+from widemargin.problem.dual import Coefficients, Reason
 from widemargin.solvers.control import Monitor
 from widemargin.training.data import TrainingSet
 from widemargin.training.job import Job
@@ -31,48 +31,57 @@ class Fold:
         data: TrainingSet,
         train: np.ndarray,
         test: np.ndarray,
-        named_gammas: dict[str, float],
+        named_gammas: dict[str, float | None],
         classes: np.ndarray | None = None,
         class_weights: np.ndarray | None = None,
     ) -> None:
-        self.data, self.train, self.test, self.classes = data, train, test, classes
+        self.data = data
+        self.train, self.test = train, test
+        self.classes = classes
         self.problems = Problems(data, classes is not None, class_weights)
-        self.rows = self.test  # The test rows, as the Gram matrix numbers them.
+        self.gram_test = test  # The test rows, as the Gram matrix numbers them.
         self.named_gammas = named_gammas  # What "scale" and "auto" come to here.
 
     def renumber(self, numbers: np.ndarray) -> None:
         """Suit a Gram matrix in which the caller's row r is row numbers[r]."""
         self.problems.data = copy(self.data)
-        self.problems.data.rows, self.rows = numbers[self.data.rows], numbers[self.test]
+        self.problems.data.rows = numbers[self.data.rows]
+        self.gram_test = numbers[self.test]
 
     def solve(self, job: Job, C: float, gram: Gram, last: SolvedAt | None, monitor: Monitor) -> SolvedAt:
-        """Solve from `last`, which differs only in C. Where no bound binds, that is the answer already."""
+        """Solve from `last`, which differs only in C. A problem with no α at its bound keeps its solution."""
         if last is None or np.inf in (C, last.C):
             solved = job.solve_all(gram, monitor)
             return SolvedAt(C, solved.outcomes, solved.coefficients)
-        old, outcomes, ratio = last.coefficients, last.outcomes.copy(), C / last.C
-        is_open = outcomes["reason"] > 0
-        is_open[old.problem[~(abs(old.beta) < old.bound * min(1, ratio))]] = True  # No bound: always open.
+        old = last.coefficients
+        outcomes = last.outcomes.copy()
+        ratio = C / last.C
+        needs_solving = outcomes["reason"] != Reason.OPTIMAL
+        is_free = abs(old.beta) < old.bound * min(1, ratio)  # Never so with a loss that has no bound.
+        needs_solving[old.problem[~is_free]] = True
         outcomes["steps"] = 0
-        settled = old.taken(~is_open[old.problem])
-        settled = settled._replace(bound=settled.bound * ratio)
-        if not is_open.any():
-            return SolvedAt(C, outcomes, settled, is_unchanged=True)
+        kept = old.taken(~needs_solving[old.problem])
+        kept = kept._replace(bound=kept.bound * ratio)
+        if not needs_solving.any():
+            return SolvedAt(C, outcomes, kept, is_unchanged=True)
 
-        numbers, start = np.flatnonzero(is_open), old.taken(is_open[old.problem])
+        numbers = np.flatnonzero(needs_solving)
+        start = old.taken(needs_solving[old.problem])
         start = start._replace(problem=np.searchsorted(numbers, start.problem))
         solved = replace(job, problems=self.problems.only(numbers), start=start).solve_all(gram, monitor)
         outcomes[numbers] = solved.outcomes
         new = solved.coefficients._replace(problem=numbers[solved.coefficients.problem])
-        if len(settled.beta):
-            new = Coefficients.joined([settled, new])
+        if len(kept.beta):
+            new = Coefficients.joined([kept, new])
             new = new.taken(np.argsort(new.problem, kind="stable"))
         return SolvedAt(C, outcomes, new)
 
     def variables_of(self, coefficients: Coefficients) -> np.ndarray:
         """Each coefficient's position within its problem."""
-        problems, member = self.problems, coefficients.member
+        member = coefficients.member
         if self.classes is None:
             return member
-        own, first = self.data.y[member], problems.first[coefficients.problem]
-        return member - problems.starts[own] + (own != first) * problems.counts[first]
+        own_class = self.data.y[member]
+        first_class = self.problems.first[coefficients.problem]
+        within_class = member - self.problems.starts[own_class]
+        return within_class + (own_class != first_class) * self.problems.counts[first_class]

@@ -36,23 +36,26 @@ class HeldOut:
         return self._evaluate(0)[0]
 
     def _evaluate(self, functions: int) -> tuple[np.ndarray, np.ndarray]:
-        outcomes, own = self.solved.outcomes, self.solved.coefficients
-        problems, gram = self.fold.problems, self.gram
+        """The winners, and the values of the first `functions` decision functions."""
+        outcomes, coefficients = self.solved.outcomes, self.solved.coefficients
+        rows = self.fold.problems.data.rows
         biases = self.formulation.biases(outcomes, self.options.tol)
-        beta = own.beta / self.formulation.margins(outcomes)[own.problem]
-        tests, back = np.unique(self.fold.rows, return_inverse=True)
+        beta = coefficients.beta / self.formulation.margins(outcomes)[coefficients.problem]
+        tests, inverse = np.unique(self.fold.gram_test, return_inverse=True)
         threads = thread_count(self.options.n_jobs)
+        gram = self.gram
         if len(outcomes) == 1:
-            values = gram.matvec(tests, problems.data.rows[own.member], beta, DOUBLE, threads)[back] + biases
+            values = gram.matvec(tests, rows[coefficients.member], beta, DOUBLE, threads)[inverse] + biases
             return (values <= 0).astype(np.intp), values[:, None]
-        is_used = np.bincount(own.member, minlength=len(problems.data.rows)) > 0
-        support, offsets = (
-            problems.data.rows[is_used],
-            np.searchsorted(own.problem, np.arange(len(biases) + 1)),
-        )
-        pairs = Pairs(offsets, (np.cumsum(is_used) - 1)[own.member], beta, biases, np.zeros(len(biases)))
+        is_support = np.bincount(coefficients.member, minlength=len(rows)) > 0
+        support = rows[is_support]
+        offsets = np.searchsorted(coefficients.problem, np.arange(len(biases) + 1))
+        places = (np.cumsum(is_support) - 1)[coefficients.member]
+        pairs = Pairs(offsets, places, beta, biases, np.zeros(len(biases)))
         if not isinstance(gram, TileGram):
             gram = StoredGram(gram.block(support, tests))
             tests, support = np.arange(len(tests)), np.arange(len(support))
-        winners, values = vote(gram, tests, support, pairs, len(problems.counts), functions, threads)
-        return winners[back], values[back]
+        winners, values = vote(
+            gram, tests, support, pairs, len(self.fold.problems.counts), functions, threads
+        )
+        return winners[inverse], values[inverse]

@@ -29,7 +29,7 @@ class Refits(NamedTuple):
 
 
 class LeftOut(HeldOut):
-    """The test rows are all the rows, and each is judged by the model of the others."""
+    """The test rows are all the rows, and each is predicted by the model of the others."""
 
     def values(self) -> np.ndarray:
         return self._left_out(signs_suffice=False)
@@ -38,15 +38,15 @@ class LeftOut(HeldOut):
         return vote_on_values(self._left_out(signs_suffice=True), len(self.fold.problems.counts))
 
     def _left_out(self, signs_suffice: bool) -> np.ndarray:
-        values, own = super().values(), self.solved.coefficients
-        offsets, variables = (
-            np.searchsorted(own.problem, np.arange(values.shape[1] + 1)),
-            self.fold.variables_of(own),
-        )
+        values = super().values()
+        coefficients = self.solved.coefficients
+        offsets = np.searchsorted(coefficients.problem, np.arange(values.shape[1] + 1))
+        variables = self.fold.variables_of(coefficients)
         batches: list[Refits] = []
         for p, size in enumerate(self.fold.problems.sizes.tolist()):
-            beta, some = np.zeros(size), slice(offsets[p], offsets[p + 1])
-            beta[variables[some]] = own.beta[some]
+            own = slice(offsets[p], offsets[p + 1])
+            beta = np.zeros(size)
+            beta[variables[own]] = coefficients.beta[own]
             batches += self._needed(p, beta, values[:, p], signs_suffice)
         refitted = parallel_map(thread_count(self.options.n_jobs), self._refit, batches)
         for refits, new in zip(batches, refitted, strict=True):
@@ -55,15 +55,17 @@ class LeftOut(HeldOut):
 
     def _needed(self, p: int, beta: np.ndarray, values: np.ndarray, signs_suffice: bool) -> list[Refits]:
         """The refits of problem p. A class's only row needs none: its value is set against the class here."""
-        data, (members, examples) = self.fold.data, self.fold.problems.examples(slice(p, p + 1))
+        data = self.fold.data
+        members, examples = self.fold.problems.examples(slice(p, p + 1))
         duplicates = np.diff(data.duplicates.offsets)[members]
         tests = data.duplicates.order[spans(data.duplicates.offsets[members], duplicates)]
-        t = np.repeat(np.arange(len(members)), duplicates)
+        t = np.repeat(np.arange(len(members)), duplicates)  # Each test row's variable.
         remaining = examples.weights[t] * (1 - data.row_weights[tests] / data.weights[members[t]])
         C = self.solved.C if getattr(self.formulation, "loss", "hinge") == "hinge" else 0.0
         with np.errstate(invalid="ignore"):
             is_needed = (beta[t] != 0) & ~(abs(beta[t]) < C * remaining)
-        is_needed |= C > 0 and not ((beta != 0) & (abs(beta) < C * examples.weights)).any()
+        if C > 0 and not ((beta != 0) & (abs(beta) < C * examples.weights)).any():
+            is_needed[:] = True  # No variable is free, so the bias may move.
         if self.formulation.is_classification:
             y = examples.y[t]
             is_alone = np.where(y > 0, (y > 0).sum(), (y < 0).sum()) == 1
@@ -77,7 +79,8 @@ class LeftOut(HeldOut):
     def _refit(self, refits: Refits) -> np.ndarray:
         """f at each left-out row."""
         _, one = self.fold.problems.examples(slice(refits.problem, refits.problem + 1))
-        count, offsets = len(refits.tests), len(one.rows) * np.arange(len(refits.tests) + 1)
+        count = len(refits.tests)
+        offsets = len(one.rows) * np.arange(count + 1)
         examples = Examples(
             np.tile(one.rows, count), np.tile(one.y, count), np.tile(one.weights, count), offsets
         )
@@ -90,6 +93,5 @@ class LeftOut(HeldOut):
         if worst := Reason(outcomes["reason"].max()):
             self.reason = max(self.reason, worst)
         sums = self.gram.block(one.rows[refits.variables], one.rows) * beta.reshape(count, -1)
-        return sums.sum(axis=1) / self.formulation.margins(outcomes) + self.formulation.biases(
-            outcomes, self.options.tol
-        )
+        biases = self.formulation.biases(outcomes, self.options.tol)
+        return sums.sum(axis=1) / self.formulation.margins(outcomes) + biases

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import zip_longest
-from typing import Any
 
 import numpy as np
 
 from widemargin.problem.dual import Reason
-from widemargin.runtime.forks import no_fork
 from widemargin.runtime.threads import parallel_map, thread_count
-from widemargin.solvers.control import Monitor, Options
-from widemargin.tuning.study import Point, Result, Study, Trial
+from widemargin.solvers.control import Monitor, ProgressBar
+from widemargin.tuning.study import Outline, Path, Point, Result, Study, Trial
+
+TIE_TOLERANCE = 1e-13  # Mean scores that differ by less than this share differ only by rounding.
 
 
 class OutOfTime(Exception):
@@ -19,22 +19,17 @@ class OutOfTime(Exception):
 
 
 class Search:
-    def __init__(self, study: Study, options: Options, folds: int, rows: int, variables: int) -> None:
-        """The rest is the study's `outline`, which is all that is read of it outside `run`."""
-        self.study, self.options, self.folds = study, options, range(folds)
-        self.rows, self.variables = rows, variables
+    def __init__(self, study: Study, outline: Outline) -> None:
+        self.study = study
+        self.outline = outline
+        self.folds = range(outline.folds)
         self.results: dict[Point, dict[int, Result]] = {}
-        self.latest: dict[tuple[Any, int], Result] = {}  # For each line and fold.
-        self.monitor = Monitor(replace(options, verbose=False))
-        self.bar: Any = None
+        self.latest: dict[tuple[Path, int], Result] = {}  # On each path and fold: the next fit's warm start.
+        self.monitor = Monitor(replace(outline.options, verbose=False))  # The bar counts fits, not problems.
+        self.bar = ProgressBar(0, "fit") if outline.options.verbose else None
 
     def follow(self, strategy: Callable[["Search"], None]) -> str | None:
         """Let `strategy` choose the points. Returns what stopped it early: "max_time" or "interrupt"."""
-        if self.options.verbose:
-            with no_fork():
-                from tqdm.auto import tqdm
-
-            self.bar = tqdm(total=0, desc="widemargin", unit="fit")
         try:
             with self.monitor:
                 strategy(self)
@@ -63,17 +58,17 @@ class Search:
         return np.array(rows).reshape(-1, len(self.folds))
 
     def evaluate(self, points: Iterable[Point]) -> None:
-        """Score the points. Each round takes every line's next C, so the cheap points come first."""
-        lines: dict[Any, list[Point]] = {}
+        """Score the points. Each round takes every path's next C, so the cheap points come first."""
+        paths: dict[Path, list[Point]] = {}
         for point in sorted(dict.fromkeys(points), key=lambda point: point.C):
             if point not in self.results:
-                lines.setdefault(point.line, []).append(point)
+                paths.setdefault(point.path, []).append(point)
         if self.bar is not None:
-            self.bar.total += len(self.folds) * sum(map(len, lines.values()))
-        for some in zip_longest(*lines.values()):
+            self.bar.add_work(len(self.folds) * sum(map(len, paths.values())))
+        for round_points in zip_longest(*paths.values()):
             by_point = [
-                [Trial(point, fold, self.latest.get((point.line, fold), Result())) for fold in self.folds]
-                for point in filter(None, some)
+                [Trial(point, fold, self.latest.get((point.path, fold), Result())) for fold in self.folds]
+                for point in filter(None, round_points)
             ]
             # The longest go first, so that no thread is left alone with one at the end.
             by_point.sort(key=lambda trials: -sum(trial.last.steps for trial in trials))
@@ -81,7 +76,7 @@ class Search:
 
     def run(self, trials: list[Trial]) -> None:
         """Map `Study.run` over the trials, and record each result as it comes."""
-        threads = thread_count(self.options.n_jobs)
+        threads = thread_count(self.outline.options.n_jobs)
 
         def run_one(trial: Trial) -> None:
             if self.monitor.is_late():
@@ -94,15 +89,14 @@ class Search:
         if result.reason == Reason.MAX_TIME:
             raise OutOfTime
         self.results.setdefault(trial.point, {})[trial.fold] = result._replace(solved=None)
-        self.latest[trial.point.line, trial.fold] = result
+        self.latest[trial.point.path, trial.fold] = result
         if self.bar is not None:
-            with self.bar.get_lock():
-                self.bar.update()
+            self.bar.advance(1)
 
 
 def ranks(means: np.ndarray) -> np.ndarray:
     """1 for the best. Means that differ only by rounding share a rank, and NaN comes last."""
     scores = np.where(np.isnan(means), -np.inf, means)
     with np.errstate(invalid="ignore"):
-        beaten_above = np.where(np.isfinite(scores), scores + 1e-13 * abs(scores), scores)
+        beaten_above = np.where(np.isfinite(scores), scores + TIE_TOLERANCE * abs(scores), scores)
     return 1 + len(scores) - np.searchsorted(np.sort(scores), beaten_above, "right")

@@ -7,7 +7,7 @@ run in any order and in any process.
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,22 +20,24 @@ from widemargin.tuning.fold import Fold, SolvedAt
 from widemargin.tuning.grams import Grams
 from widemargin.tuning.held_out import HeldOut
 
+# A regularisation path: the points that share this γ and ε, and differ only in C.
+Path = tuple[float | str | None, float | None]
+
 
 class Point(NamedTuple):
     C: float
-    gamma: float | str | None = None  # A word is worked out for each fold. None: there is no γ to choose.
+    gamma: float | str | None = None  # "scale" and "auto" vary by fold. None if there is no γ to choose.
     epsilon: float | None = None  # None in classification.
 
     @property
-    def line(self) -> tuple[float | str | None, float | None]:
-        """What the points that differ only in C have in common."""
+    def path(self) -> Path:
         return self.gamma, self.epsilon
 
     def complexity(self) -> tuple[float, ...]:
         """Sorts the simpler model first: lower C, then lower γ, then a wider tube."""
         return self.C, 0 if isinstance(self.gamma, str) else self.gamma or 0, -(self.epsilon or 0)
 
-    def parameters(self) -> dict[str, Any]:
+    def parameters(self) -> dict[str, float | str]:
         return {name: value for name, value in sorted(self._asdict().items()) if value is not None}
 
 
@@ -45,16 +47,25 @@ class Result(NamedTuple):
     score_time: float = 0.0
     steps: int = 0
     reason: Reason = Reason.OPTIMAL
-    refusal: str = ""  # Why the point has no model, as when a hard margin does not exist.
+    error: str = ""  # Why the point has no model, as when a hard margin does not exist.
     solved: SolvedAt | None = None
 
 
 class Trial(NamedTuple):
-    """One point on one fold. `last` is the latest result on the same line and fold."""
+    """One point on one fold. `last` is the latest result on the same path and fold."""
 
     point: Point
     fold: int
     last: Result = Result()
+
+
+class Outline(NamedTuple):
+    """What a search needs to know of a study that may be in another process."""
+
+    options: Options
+    folds: int
+    rows: int  # The distinct training rows of a fold.
+    variables: int  # In all the problems of a fold.
 
 
 @dataclass(frozen=True)
@@ -72,14 +83,15 @@ class Study:
             for fold in self.folds:
                 fold.renumber(numbers)
 
-    def outline(self) -> tuple[Options, int, int, int]:
-        """The options, the number of folds, and the distinct rows and the variables in one."""
+    def outline(self) -> Outline:
         problems = self.folds[0].problems
-        return self.options, len(self.folds), int(problems.counts.sum()), int(problems.sizes.sum())
+        return Outline(self.options, len(self.folds), int(problems.counts.sum()), int(problems.sizes.sum()))
 
     def run(self, trial: Trial, monitor: Monitor, threads: int = 1) -> Result:
-        started, (point, number, last) = time.perf_counter(), trial
-        fold, options = self.folds[number], replace(self.options, n_jobs=threads)
+        started = time.perf_counter()
+        point, number, last = trial
+        fold = self.folds[number]
+        options = replace(self.options, n_jobs=threads)
         gamma = fold.named_gammas[point.gamma] if isinstance(point.gamma, str) else point.gamma
         try:
             formulation = (
@@ -90,11 +102,14 @@ class Study:
             job = Job(formulation, self.grams.kernel, fold.problems, options)
             solved = fold.solve(job, point.C, gram, last.solved, monitor)
         except ValueError as error:
-            return Result(refusal=str(error))
-        fitted, reason = time.perf_counter(), Reason(solved.outcomes["reason"].max())
-        held_out = self.held_out(fold, formulation, gram, solved, options, monitor, reason)
+            return Result(error=str(error))
+        fitted = time.perf_counter()
+        reason = Reason(solved.outcomes["reason"].max())
         if reason == Reason.MAX_TIME:
             return Result(reason=reason)
+        held_out = self.held_out(fold, formulation, gram, solved, options, monitor, reason)
         score = last.score if self.reuses_scores and solved.is_unchanged else self.score(point, held_out)
-        times = fitted - started, time.perf_counter() - fitted
-        return Result(score, *times, int(solved.outcomes["steps"].sum()), held_out.reason, solved=solved)
+        steps = int(solved.outcomes["steps"].sum())
+        return Result(
+            score, fitted - started, time.perf_counter() - fitted, steps, held_out.reason, solved=solved
+        )

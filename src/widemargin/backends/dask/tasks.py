@@ -18,7 +18,7 @@ from widemargin.training.checkpoint import Checkpoint
 from widemargin.training.job import Job
 from widemargin.training.solved import Solved
 from widemargin.tuning.search import Search
-from widemargin.tuning.study import Result, Study, Trial
+from widemargin.tuning.study import Outline, Result, Study, Trial
 
 COPIES = 6  # The partitions, the whole, its float32 copy, and the share of memory that Dask keeps free.
 TASKS_FOR_A_THREAD = 4
@@ -101,15 +101,15 @@ def _run_trial(trial: Trial, made: tuple[Study, Any], deadline: float) -> Result
     return Result(reason=Reason.MAX_TIME) if monitor.is_late() else made[0].run(trial, monitor)
 
 
-def _all_but_study(made: tuple[Study, Any]) -> tuple[Any, Any]:
+def _all_but_study(made: tuple[Study, Any]) -> tuple[Outline, Any]:
     return made[0].outline(), made[1]
 
 
 class ClusterSearch(Search):
     """Its `study` is a future, and each trial is a task."""
 
-    def __init__(self, X: Partitions, made: Any, *outline: Any) -> None:
-        super().__init__(made, *outline)
+    def __init__(self, X: Partitions, made: Any, outline: Outline) -> None:
+        super().__init__(made, outline)
         self.X = X
 
     def run(self, trials: list[Trial]) -> None:
@@ -128,4 +128,4 @@ def search_of(X: Partitions, make: Callable[..., tuple[Study, Any]], *arguments:
         )
     made = X.submit(make, X.whole(), *arguments)
     outline, rest = X.submit(_all_but_study, made).result()
-    return ClusterSearch(X, made, *outline), rest
+    return ClusterSearch(X, made, outline), rest
