@@ -5,17 +5,18 @@ forked while the lock is held waits for ever. Without it, two threads may comput
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from functools import cached_property as cached_property
 else:
 
     class cached_property:
-        def __init__(self, compute: Callable[[Any], Any]) -> None:
-            self.compute, self.__doc__ = compute, compute.__doc__
+        def __init__(self, compute: Callable[..., object]) -> None:
+            self.compute = compute
+            self.__doc__ = compute.__doc__
 
-        def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        def __get__(self, instance: object, owner: type | None = None) -> object:
             if instance is None:
                 return self
             return vars(instance).setdefault(self.compute.__name__, self.compute(instance))

@@ -10,17 +10,20 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
-from typing import Any
+from typing import Generic, TypeVar
 
 from widemargin.runtime.forks import no_fork
 
+Argument = TypeVar("Argument")
+Result = TypeVar("Result")
+
 SIGNAL_INTERVAL = 0.05  # Seconds. A signal that reaches another thread does not wake the main one.
-FRAME_SLOTS = 2**15
-_turn = threading.Lock()
+FRAME_SLOTS = 2**15  # The size of the first frame on a compiling thread: see `_Compilation.run`.
+_one_at_a_time = threading.Lock()
 _seconds = 0.0
 
 
-def undisturbed(compile_for: Callable[[Any], Any], signature: Any) -> Any:
+def undisturbed(compile_for: Callable[[Argument], Result], signature: Argument) -> Result:
     """compile_for(signature), on another thread."""
     compilation = _Compilation(compile_for, signature)
     try:
@@ -46,19 +49,18 @@ def seconds_compiling() -> float:
     return _seconds
 
 
-class _Compilation(threading.Thread):
-    def __init__(self, compile_for: Callable[[Any], Any], signature: Any) -> None:
-        super().__init__(
-            name="widemargin-compiler", daemon=False
-        )  # LLVM must not be at work during the exit.
+class _Compilation(threading.Thread, Generic[Result]):
+    def __init__(self, compile_for: Callable[[Argument], Result], signature: Argument) -> None:
+        # Not a daemon, since LLVM must not be at work while the process exits.
+        super().__init__(name="widemargin-compiler", daemon=False)
         self.compile_for = compile_for
         self.signature = signature
-        self.outcome: Future[Any] = Future()
+        self.outcome: Future[Result] = Future()
         self.is_abandoned = False
 
     def run(self) -> None:
         try:
-            with no_fork(), _turn, _timed(), _no_garbage_collection():
+            with no_fork(), _one_at_a_time, _timed(), _no_garbage_collection():
                 result = self.compile_for(self.signature)
         except BaseException as error:
             self.outcome.set_exception(error)

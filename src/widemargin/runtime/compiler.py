@@ -44,7 +44,7 @@ def compiled(function: Function) -> Any:
     _DISPATCHERS[function] = _dispatcher(function)
 
     @wraps(function)
-    def call(*arguments: Any) -> Any:
+    def call(*arguments: object) -> object:
         return _DISPATCHERS[function](*arguments)
 
     vars(call)["py_func"] = function
@@ -87,14 +87,14 @@ def _dispatcher(function: Function) -> Any:
     return dispatcher
 
 
-def _refuse_to_interpret(*arguments: Any) -> NoReturn:
+def _refuse_to_interpret(*arguments: object) -> NoReturn:
     raise RuntimeError(
         "widemargin's loops run only as compiled code, but NUMBA_DISABLE_JIT has switched Numba's compiler "
         "off. Unset it, or set it to 0."
     )
 
 
-def _compile_or_fall_back(function: Function, compile_for: Callable[[Any], Any], signature: Any) -> Any:
+def _compile_or_fall_back(function: Function, compile_for: Function, signature: object) -> object:
     try:
         return compile_for(signature)
     except Exception as error:  # If the hooks are not to blame, it will be raised again.

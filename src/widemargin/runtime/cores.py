@@ -16,7 +16,7 @@ DASK_SETTINGS = ("MALLOC_TRIM_THRESHOLD_", "65536"), ("OMP_NUM_THREADS", "1")
 
 def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _quota() or cores, _share() or cores)
+    return min(cores, _quota() or cores, _thread_limit() or cores)
 
 
 @cache
@@ -31,14 +31,14 @@ def _quota() -> int | None:
     return None
 
 
-def _share() -> int | None:
+def _thread_limit() -> int | None:
     """The limit that the user has set, or that joblib or Dask has given to this worker process."""
-    share = os.environ.get("OMP_NUM_THREADS", "")
-    if not share.isdecimal():
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    if not limit.isdecimal():
         return None
-    if share == "1" and "distributed" in sys.modules and _was_left_by_dask(os.getpid(), len(os.environ)):
+    if limit == "1" and "distributed" in sys.modules and _was_left_by_dask(os.getpid(), len(os.environ)):
         return None
-    return int(share)
+    return int(limit)
 
 
 @lru_cache(maxsize=1)

@@ -38,11 +38,11 @@ def remove_abandoned_drafts(folder: Path) -> None:
 
 def _system() -> str:
     """Where our process numbers mean something. Machines and containers may share a folder, and a name."""
-    marks = platform.node()
+    identity = platform.node()
     with suppress(OSError):  # Only Linux has these.
-        marks += Path("/proc/sys/kernel/random/boot_id").read_text()
-        marks += os.readlink("/proc/self/ns/pid")
-    return f"{zlib.crc32(os.fsencode(marks)):08x}"
+        identity += Path("/proc/sys/kernel/random/boot_id").read_text()
+        identity += os.readlink("/proc/self/ns/pid")
+    return f"{zlib.crc32(os.fsencode(identity)):08x}"
 
 
 def _is_running(process: int) -> bool:

@@ -5,14 +5,15 @@ Any release of Numba may break this module. It then raises, and `compiler.py` go
 
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import llvmlite
 import numba
 import numpy as np
+from llvmlite import ir
 from numba.core import config, event, serialize
 from numba.core.caching import NullCache
 from numba.core.codegen import JITCodeLibrary
@@ -23,6 +24,12 @@ from numba.misc.appdirs import user_cache_dir
 from widemargin.runtime import code_store
 from widemargin.runtime.compilation import stop_if_abandoned
 
+if TYPE_CHECKING:
+    from numba.core.compiler_machinery import PassManager
+    from numba.core.cpu import CPUContext
+
+Signature = Sequence[numba.types.Type]  # The types of a function's arguments.
+
 PACKAGE = Path(__file__).parent.parent
 VERSIONS = sys.version, numba.__version__, llvmlite.__version__, np.__version__
 settings: Any = config  # Its names are made at run time.
@@ -31,11 +38,11 @@ settings: Any = config  # Its names are made at run time.
 class _Cache(NullCache):
     """Numba's own cache trusts its files, shares an unlocked index, and misses callees in other files."""
 
-    def __init__(self, function: Callable[..., Any], source_stamp: object) -> None:
+    def __init__(self, function: Callable[..., object], source_stamp: object) -> None:
         self.function = function
         self.source_stamp = source_stamp
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
+    def load_overload(self, signature: Signature, context: "CPUContext") -> CompileResult | None:
         code = code_store.load(_folders(), self._name(signature, context))
         if code is None:
             _explain_the_wait()
@@ -43,12 +50,12 @@ class _Cache(NullCache):
         rtsys.initialize(context)  # Numba's cache would also import all that it can compile.
         return CompileResult._rebuild(context, *pickle.loads(code))
 
-    def save_overload(self, signature: Any, result: Any) -> None:
+    def save_overload(self, signature: Signature, result: Any) -> None:
         if not result.library.has_dynamic_globals:  # Those are addresses in this process.
             code = serialize.dumps(result._reduce())
             code_store.save(_folders(), self._name(signature, result.target_context), code)
 
-    def _name(self, signature: Any, context: Any) -> str:
+    def _name(self, signature: Signature, context: "CPUContext") -> str:
         function = f"{self.function.__module__}.{self.function.__name__}"
         argument_types = [str(each) for each in signature]
         processor = context.codegen().magic_tuple()
@@ -78,7 +85,7 @@ class _LinkOnlyLibrary(JITCodeLibrary):
     This library only hands its function on, so that the outermost caller does that work once.
     """
 
-    def _optimize_functions(self, module: Any) -> None:
+    def _optimize_functions(self, module: ir.Module) -> None:
         module.data_layout = self._final_module.data_layout
 
     def _optimize_final_module(self) -> None:
@@ -90,7 +97,7 @@ class _LinkOnlyLibrary(JITCodeLibrary):
 
 
 class _LinkOnlyCompiler(Compiler):
-    def define_pipelines(self) -> Any:
+    def define_pipelines(self) -> "list[PassManager]":
         self.state.library = _LinkOnlyLibrary(
             self.state.targetctx.codegen(), self.state.func_id.func_qualname
         )
@@ -107,5 +114,5 @@ class _BetweenPasses(event.Listener):
 
 
 event.register("numba:run_pass", _BetweenPasses())
-OPTIONS: dict[str, Any] = {"no_cfunc_wrapper": True, "_nrt": False}
+OPTIONS: dict[str, object] = {"no_cfunc_wrapper": True, "_nrt": False}
 LINK_OPTIONS = OPTIONS | {"no_cpython_wrapper": False, "pipeline_class": _LinkOnlyCompiler}

@@ -32,17 +32,17 @@ def thread_count(n_jobs: int | None) -> int:
 def together(threads: int, task: Callable[[], object]) -> None:
     """Run `task` here and on up to `threads` − 1 other threads.
 
-    The task takes pieces of work until none is left, so a helper that starts late, or never, costs nothing.
+    The task takes pieces of work until none is left, so a thread that starts late, or never, costs nothing.
     """
-    helpers: list[Future[object]] = []
+    futures: list[Future[object]] = []
     with suppress(RuntimeError):  # No thread can start while the interpreter shuts down.
-        helpers.extend(_pool().submit(task) for _ in range(threads - 1))
+        futures.extend(_pool().submit(task) for _ in range(threads - 1))
     try:
         task()
     finally:
-        running = [helper for helper in helpers if not helper.cancel()]
-    for helper in running:
-        helper.result()
+        running = [future for future in futures if not future.cancel()]
+    for future in running:
+        future.result()
 
 
 def parallel_map(threads: int, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

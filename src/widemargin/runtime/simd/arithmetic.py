@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TypeAlias
 
 from llvmlite import ir
 from numba import types
@@ -12,6 +12,15 @@ from numba.extending import lower_builtin, type_callable
 
 from widemargin.runtime.simd.vector import (
     I32,
+    Array,
+    Builder,
+    Context,
+    Definition,
+    Integer,
+    Signature,
+    Typing,
+    Value,
+    Values,
     Vector,
     broadcast,
     intrinsic,
@@ -39,61 +48,62 @@ EXP2_SERIES = {
 }
 EXP2_FLOOR = -512.0  # In float64, 2**x is exactly 0 from here down.
 
+Operand: TypeAlias = Vector | types.Number
 
-def _result_type(*operands: Any) -> Vector | None:
+
+def _result_type(*operands: types.Type) -> Vector | None:
     return max((each for each in operands if isinstance(each, Vector)), key=lambda v: v.depth, default=None)
 
 
-def _lower(build: Callable[..., Any], context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _lower(
+    build: Callable[..., Value], context: Context, builder: Builder, signature: Signature, arguments: Values
+) -> Value:
+    """Apply `build` to each row of the operands. A number, or a single row, is repeated to match."""
     result = signature.return_type
+    operands = list(zip(signature.args, arguments, strict=True))
 
-    def row(kind: Any, value: Any, level: int) -> Any:
+    def row(kind: types.Type, value: Value, level: int) -> Value:
         if isinstance(kind, Vector):
             return builder.extract_value(value, min(level, kind.depth - 1))
         return broadcast(builder, context.cast(builder, value, kind, result.dtype), result.row)
 
-    levels = range(result.depth)
-    rows = [
-        build(builder, *(row(*pair, level) for pair in zip(signature.args, arguments, strict=True)))
-        for level in levels
-    ]
+    rows = [build(builder, *(row(*operand, level) for operand in operands)) for level in range(result.depth)]
     return pack_rows(builder, rows)
 
 
-def _lanewise(build: Callable[..., Any], *operands: Any) -> Any:
+def _lanewise(build: Callable[..., Value], *operands: types.Type) -> Definition:
     result = _result_type(*operands)
-    return result and (result(*operands), partial(_lower, build))
+    return None if result is None else (result(*operands), partial(_lower, build))
 
 
-def _llvm(name: str, builder: Any, *rows: Any) -> Any:
+def _llvm(name: str, builder: Builder, *rows: Value) -> Value:
     kind = rows[0].type
     name = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
     function = builder.module.declare_intrinsic(name, fnty=ir.FunctionType(kind, [kind] * len(rows)))
     return builder.call(function, rows)
 
 
-def _if_above(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+def _if_above(builder: Builder, a: Value, b: Value, then: Value, otherwise: Value) -> Value:
     return builder.select(builder.fcmp_ordered(">", a, b), then, otherwise)
 
 
-def _maximum(builder: Any, a: Any, b: Any) -> Any:
+def _maximum(builder: Builder, a: Value, b: Value) -> Value:
     return _if_above(builder, a, b, a, b)
 
 
-def _exp2(builder: Any, x: Any) -> Any:
+def _exp2(builder: Builder, x: Value) -> Value:
     """2**x = 2**whole · 2**fraction, for x ≤ 0. The result never falls into the slow subnormal range."""
-    bits, mantissa, floor = (
-        (32, 23, -64.0) if isinstance(x.type.element, ir.FloatType) else (64, 52, EXP2_FLOOR)
-    )
+    is_single = isinstance(x.type.element, ir.FloatType)
+    bits, mantissa, floor = (32, 23, -64.0) if is_single else (64, 52, EXP2_FLOOR)
     integers = ir.VectorType(ir.IntType(bits), x.type.count)
 
-    def constant(number: float, kind: Any = x.type) -> Any:
+    def constant(number: float, kind: ir.VectorType = x.type) -> Value:
         return broadcast(builder, kind.element(number), kind)
 
-    x, rounder = _maximum(builder, x, constant(floor)), constant(1.5 * 2**mantissa)
-    whole = builder.fadd(
-        x, rounder
-    )  # The sum has no room for a fraction, and holds round(x) in its low bits.
+    x = _maximum(builder, x, constant(floor))
+    rounder = constant(1.5 * 2**mantissa)
+    # The sum has no room for a fraction, and holds round(x) in its low bits.
+    whole = builder.fadd(x, rounder)
     fraction = builder.fsub(x, builder.fsub(whole, rounder))
     series, *lower_powers = map(constant, (*EXP2_SERIES[bits], 1.0))
     for coefficient in lower_powers:
@@ -101,9 +111,10 @@ def _exp2(builder: Any, x: Any) -> Any:
     exponent = builder.shl(builder.bitcast(whole, integers), constant(mantissa, integers))
     power = builder.bitcast(builder.add(builder.bitcast(series, integers), exponent), x.type)
     # In float64 the floor is an exact 0, so that rounding noise never decides a row far from all others.
-    return power if bits == 32 else builder.fsub(power, constant(2.0**floor))
+    return power if is_single else builder.fsub(power, constant(2.0**floor))
 
 
+# Teach Numba + − × ÷, abs and sqrt for vectors.
 for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
     for _operator in getattr(operator, _name), getattr(operator, "i" + _name):
         type_callable(_operator)(lambda context: lambda a, b: _result_type(a, b))
@@ -115,43 +126,43 @@ for _function, _name in (abs, "fabs"), (math.sqrt, "sqrt"):
 
 
 @intrinsic
-def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+def fma(typing: Typing, a: Operand, b: Operand, c: Operand) -> Definition:
     """a·b + c."""
     return _lanewise(partial(_llvm, "fmuladd"), a, b, c)
 
 
 @intrinsic
-def maximum(typing: Any, a: Any, b: Any) -> Any:
+def maximum(typing: Typing, a: Operand, b: Operand) -> Definition:
     return _lanewise(_maximum, a, b)
 
 
 @intrinsic
-def if_above(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+def if_above(typing: Typing, a: Operand, b: Operand, then: Operand, otherwise: Operand) -> Definition:
     """`then` where a > b, and `otherwise` elsewhere."""
     return _lanewise(_if_above, a, b, then, otherwise)
 
 
 @intrinsic
-def exp2(typing: Any, x: Any) -> Any:
+def exp2(typing: Typing, x: Vector) -> Definition:
     return _lanewise(_exp2, x)
 
 
 @intrinsic
-def filled(typing: Any, like: Any, number: Any) -> Any:
+def filled(typing: Typing, like: Vector | Array, number: types.Number) -> Definition:
     """`number` in every lane of a vector like the given one, or like those of the given array."""
     result = like if isinstance(like, Vector) else Vector(like.dtype)
 
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def lower(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
         return _lower(lambda _, row: row, context, builder, result(number), arguments[1:])
 
     return result(like, number), lower
 
 
 @intrinsic
-def part(typing: Any, vectors: Any, level: Any) -> Any:
+def part(typing: Typing, vectors: Vector, level: Integer) -> Definition:
     """One vector of a strip."""
 
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def lower(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
         row, *others = unpack_rows(builder, arguments[0])
         for k, other in enumerate(others, 1):
             row = builder.select(builder.icmp_signed("==", arguments[1], arguments[1].type(k)), other, row)
@@ -161,7 +172,7 @@ def part(typing: Any, vectors: Any, level: Any) -> Any:
 
 
 @intrinsic
-def widen(typing: Any, vector: Any) -> Any:
+def widen(typing: Typing, vector: Vector) -> Definition:
     """The same lanes in float64."""
     result = Vector(types.float64, vector.lanes)
     return result(vector), partial(_lower, lambda builder, row: builder.fpext(row, result.row))
@@ -171,28 +182,31 @@ def widen(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def lane_numbers(typing: Any, like: Any) -> Any:
+def lane_numbers(typing: Typing, like: Vector) -> Definition:
+    """0, 1, 2 and so on, in a vector like the given one."""
     numbers = ir.Constant(like.row, [float(lane) for lane in range(like.lanes)])
     return like(like), partial(_lower, lambda builder, row: numbers)
 
 
-def _fold(combine: Callable[..., Any], vector: Vector) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _fold(combine: Callable[..., Value], vector: Vector) -> Definition:
+    """Reduce the lanes to one number, by combining the two halves again and again."""
+
+    def lower(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
         row = builder.extract_value(arguments[0], 0)
         while half := row.type.count // 2:
-            row = combine(
-                builder, shuffle(builder, row, range(half)), shuffle(builder, row, range(half, 2 * half))
-            )
+            low = shuffle(builder, row, range(half))
+            high = shuffle(builder, row, range(half, 2 * half))
+            row = combine(builder, low, high)
         return builder.fpext(builder.extract_element(row, I32(0)), ir.DoubleType())
 
     return types.float64(vector), lower
 
 
 @intrinsic
-def largest(typing: Any, vector: Any) -> Any:
+def largest(typing: Typing, vector: Vector) -> Definition:
     return _fold(_maximum, vector)
 
 
 @intrinsic
-def total(typing: Any, vector: Any) -> Any:
+def total(typing: Typing, vector: Vector) -> Definition:
     return _fold(ir.IRBuilder.fadd, vector)

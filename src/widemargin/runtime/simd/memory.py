@@ -1,7 +1,6 @@
 """Loads and stores of vectors."""
 
 from collections.abc import Callable
-from typing import Any
 
 from llvmlite import ir
 from numba import types
@@ -9,6 +8,15 @@ from numba import types
 from widemargin.runtime.simd.vector import (
     DEPTH,
     I32,
+    Array,
+    Builder,
+    Context,
+    Definition,
+    Integer,
+    Signature,
+    Typing,
+    Value,
+    Values,
     Vector,
     broadcast,
     intrinsic,
@@ -18,42 +26,43 @@ from widemargin.runtime.simd.vector import (
 )
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
+def _address(context: Context, builder: Builder, array_type: Array, array: Value, offset: Value) -> Value:
     return builder.gep(context.make_array(array_type)(context, builder, array).data, [offset])
 
 
-def _load(builder: Any, address: Any, row_type: Any) -> Any:
+def _load(builder: Builder, address: Value, row_type: ir.VectorType) -> Value:
     return builder.load(builder.bitcast(address, row_type.as_pointer()), align=4)
 
 
-def _store(builder: Any, address: Any, row: Any) -> None:
+def _store(builder: Builder, address: Value, row: Value) -> None:
     builder.store(row, builder.bitcast(address, row.type.as_pointer()), align=4)
 
 
-def _lower_load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    first, result = _address(context, builder, signature.args[-2], *arguments[-2:]), signature.return_type
+def _lower_load(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
+    first = _address(context, builder, signature.args[-2], *arguments[-2:])
+    result = signature.return_type
     addresses = (builder.gep(first, [I32(level * result.lanes)]) for level in range(result.depth))
     return pack_rows(builder, [_load(builder, address, result.row) for address in addresses])
 
 
 @intrinsic
-def load(typing: Any, array: Any, offset: Any) -> Any:
+def load(typing: Typing, array: Array, offset: Integer) -> Definition:
     return Vector(array.dtype)(array, types.intp), _lower_load
 
 
 @intrinsic
-def load_two(typing: Any, array: Any, offset: Any) -> Any:
+def load_two(typing: Typing, array: Array, offset: Integer) -> Definition:
     return Vector(array.dtype, depth=2)(array, types.intp), _lower_load
 
 
 @intrinsic
-def load_like(typing: Any, like: Any, array: Any, offset: Any) -> Any:
+def load_like(typing: Typing, like: Vector, array: Array, offset: Integer) -> Definition:
     """A load of as many lanes as `like` has."""
     return Vector(array.dtype, like.lanes)(like, array, types.intp), _lower_load
 
 
-def _writer(combine: Callable[..., Any], array: Any, vector: Vector) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+def _writer(combine: Callable[..., Value], array: Array, vector: Vector) -> Definition:
+    def lower(context: Context, builder: Builder, signature: Signature, arguments: Values) -> None:
         first = _address(context, builder, array, *arguments[:2])
         for level, row in enumerate(unpack_rows(builder, arguments[2])):
             address = builder.gep(first, [I32(level * vector.lanes)])
@@ -63,37 +72,35 @@ def _writer(combine: Callable[..., Any], array: Any, vector: Vector) -> Any:
 
 
 @intrinsic
-def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
+def store(typing: Typing, array: Array, offset: Integer, vector: Vector) -> Definition:
     return _writer(lambda builder, address, row: row, array, vector)
 
 
 @intrinsic
-def add_to(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
+def add_to(typing: Typing, array: Array, offset: Integer, vector: Vector) -> Definition:
     return _writer(
         lambda builder, address, row: builder.fadd(_load(builder, address, row.type), row), array, vector
     )
 
 
 @intrinsic
-def element(typing: Any, array: Any, offset: Any) -> Any:
+def element(typing: Typing, array: Array, offset: Integer) -> Definition:
     """array.flat[offset], without Python's test for a negative index."""
 
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def lower(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
         return builder.load(_address(context, builder, array, *arguments))
 
     return array.dtype(array, types.intp), lower
 
 
 @intrinsic
-def reshaped(typing: Any, memory: Any, height: Any, width: Any) -> Any:
+def reshaped(typing: Typing, memory: Array, height: Integer, width: Integer) -> Definition:
     """The start of `memory` as a matrix."""
     result = types.Array(memory.dtype, 2, "C")
 
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        source, matrix = (
-            context.make_array(memory)(context, builder, arguments[0]),
-            context.make_array(result)(context, builder),
-        )
+    def lower(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
+        source = context.make_array(memory)(context, builder, arguments[0])
+        matrix = context.make_array(result)(context, builder)
         strides = [builder.mul(arguments[2], source.itemsize), source.itemsize]
         shape = list(arguments[1:])
         context.populate_array(
@@ -105,11 +112,11 @@ def reshaped(typing: Any, memory: Any, height: Any, width: Any) -> Any:
 
 
 @intrinsic
-def strip(typing: Any, array: Any, offsets: Any, shift: Any) -> Any:
+def strip(typing: Typing, array: Array, offsets: types.UniTuple, shift: Integer) -> Definition:
     """One vector for each offset, filled with array.flat[offset + shift]."""
     result = Vector(array.dtype, depth=len(offsets))
 
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def lower(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
         starts = (
             _address(context, builder, array, arguments[0], each)
             for each in unpack_rows(builder, arguments[1])
@@ -122,16 +129,23 @@ def strip(typing: Any, array: Any, offsets: Any, shift: Any) -> Any:
 
 @intrinsic
 def transpose(
-    typing: Any, source: Any, offsets: Any, shift: Any, target: Any, offset: Any, stride: Any
-) -> Any:
+    typing: Typing,
+    source: Array,
+    offsets: types.UniTuple,
+    shift: Integer,
+    target: Array,
+    offset: Integer,
+    stride: Integer,
+) -> Definition:
     """Copy a square: rows that start at source.flat[offsets + shift] become columns of `target`."""
-    side, vector = len(offsets), Vector(source.dtype)
-    row_type = ir.VectorType(vector.row.element, side)
+    side = len(offsets)
+    row_type = ir.VectorType(Vector(source.dtype).row.element, side)
+    # The shuffles that interleave the first halves of two rows, and their second halves.
     halves = [
         [k + second for k in range(half, half + side // 2) for second in (0, side)] for half in (0, side // 2)
     ]
 
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    def lower(context: Context, builder: Builder, signature: Signature, arguments: Values) -> None:
         first = _address(context, builder, source, arguments[0], arguments[2])
         rows = [
             _load(builder, builder.gep(first, [each]), row_type)
@@ -150,10 +164,10 @@ def transpose(
     return types.void(source, offsets, types.intp, target, types.intp, types.intp), lower
 
 
-def _row_starts(count: int, matrix: Any, index: Any) -> Any:
+def _row_starts(count: int, matrix: Array, index: Array) -> Definition:
     result = types.UniTuple(types.intp, count)
 
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def lower(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
         width = builder.extract_value(context.make_array(matrix)(context, builder, arguments[0]).shape, 1)
         last = builder.sub(context.make_array(index)(context, builder, arguments[1]).nitems, width.type(1))
         places = [builder.add(arguments[2], width.type(k)) for k in range(count)]
@@ -165,22 +179,22 @@ def _row_starts(count: int, matrix: Any, index: Any) -> Any:
 
 
 @intrinsic
-def strip_starts(typing: Any, matrix: Any, index: Any, first: Any) -> Any:
+def strip_starts(typing: Typing, matrix: Array, index: Array, first: Integer) -> Definition:
     """Where DEPTH rows matrix[index[first:]] start. Past the end of `index`, its last row repeats."""
     return _row_starts(DEPTH, matrix, index)
 
 
 @intrinsic
-def square_starts(typing: Any, matrix: Any, index: Any, first: Any) -> Any:
+def square_starts(typing: Typing, matrix: Array, index: Array, first: Integer) -> Definition:
     """The same for eight rows."""
     return _row_starts(8, matrix, index)
 
 
 @intrinsic
-def fetch_and_increment(typing: Any, counter: Any) -> Any:
+def fetch_and_increment(typing: Typing, counter: Array) -> Definition:
     """counter[0]++, atomically: how threads share out work."""
 
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def lower(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
         address = _address(context, builder, counter, arguments[0], I32(0))
         return builder.atomic_rmw("add", address, context.get_constant(counter.dtype, 1), "monotonic")
 
