@@ -1,25 +1,25 @@
 """What must hold of a matrix before compiled code, which checks no index, may read it."""
 
-from typing import Any
-
 import numpy as np
 
+from widemargin.gram.matrix import Matrix, Sparse
 
-def check_sparse(X: Any) -> None:
+
+def check_sparse(X: Sparse) -> None:
     """Refuse a CSR matrix whose indices point outside it. SciPy's own check misses some."""
     if X.format != "csr":
         raise ValueError(f"Sparse rows must be in CSR format, not {X.format.upper()}.")
     starts, columns = X.indptr, X.indices
-    is_counted = (
+    spans_the_values = (
         len(starts) == X.shape[0] + 1 and starts[0] == 0 and starts[-1] <= len(columns) == len(X.data)
     )
-    if not is_counted or (starts[1:] < starts[:-1]).any():  # A difference could overflow.
+    if not spans_the_values or (starts[1:] < starts[:-1]).any():  # `np.diff` could overflow.
         raise ValueError("The rows of a sparse matrix overlap, or run past its values.")
     if len(columns) and not 0 <= columns.min() <= columns.max() < X.shape[1]:
         raise ValueError(f"A sparse matrix of {X.shape[1]} columns has an index outside them.")
 
 
-def checked_matrix(X: Any, width: int | None = None) -> Any:
+def checked_matrix(X: Matrix, width: int | None = None) -> Matrix:
     """X as a float64 array or canonical CSR matrix, which must have `width` columns if that is given."""
     if X.ndim != 2:
         raise ValueError(f"Expected a matrix, but its shape is {X.shape}.")

@@ -1,16 +1,21 @@
 """Finding identical rows. Merged into one, with their total weight, they give the same optimum."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.gram.layout import NO_COLUMNS, is_sparse
+from widemargin.gram.matrix import Matrix
 from widemargin.runtime.compiler import compiled, frozen
 from widemargin.runtime.simd.memory import element
 from widemargin.runtime.threads import parallel_map
 
-GOLDEN, SCRAMBLE = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
-HALF, ZERO = np.uint64(32), np.uint64(0)
+# The hash mixes bits by multiplying by these odd numbers, and by folding the high half onto the low.
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio.
+SCRAMBLE = np.uint64(0xD6E8FEB86659FD93)
+HALF = np.uint64(32)
+ZERO = np.uint64(0)
+VALUES_FOR_A_TASK = 200_000  # What a thread takes at a time.
 
 
 class RowStatistics(NamedTuple):
@@ -30,12 +35,14 @@ def _survey(
     width: int,
     out: RowStatistics,
 ) -> None:
+    """Fill `out` for CSR rows or, without `columns`, dense ones. `bits` is `values` read as integers."""
     for row in range(len(starts) - 1):
-        start, count = starts[row], starts[row + 1] - starts[row]
+        start = starts[row]
+        count = starts[row + 1] - starts[row]
         # Sums are taken from a value of the row's own, or they would cancel far from the origin.
         origin = element(values, start) if count == width else 0.0
-        hashed, first, second = ZERO, 0.0, 0.0
-        for k in range(count):
+        hashed, total, squares = ZERO, 0.0, 0.0
+        for k in range(count):  # Zeros add nothing, so dense and sparse rows hash alike.
             column = element(columns, start + k) if len(columns) else k
             mixed = element(bits, start + k) + np.uint64(column + 1) * GOLDEN
             mixed = (mixed ^ (mixed >> HALF)) * SCRAMBLE
@@ -43,23 +50,26 @@ def _survey(
             hashed += mixed ^ (mixed >> HALF) if element(values, start + k) else ZERO
         for k in range(count):
             value = element(values, start + k) - origin
-            first, second = first + value, second + value * value
-        out.hashes[row], out.means[row] = hashed, origin + first / width
-        out.deviations[row] = second - first * first / width
+            total += value
+            squares += value * value
+        out.hashes[row] = hashed
+        out.means[row] = origin + total / width
+        out.deviations[row] = squares - total * total / width
 
 
-def row_statistics(X: Any, threads: int = 1) -> RowStatistics:
+def row_statistics(X: Matrix, threads: int = 1) -> RowStatistics:
     n, width = X.shape
     if is_sparse(X):
-        values, columns, starts = (
-            X.data,
-            frozen(X.indices.astype(np.int32, copy=False)),
-            X.indptr.astype(np.intp),
-        )
+        values = X.data
+        columns = frozen(X.indices.astype(np.int32, copy=False))
+        starts = X.indptr.astype(np.intp)
     else:
-        values, columns, starts = X.reshape(-1), NO_COLUMNS, np.arange(n + 1) * width
-    values, out = frozen(values), RowStatistics(np.empty(n, np.uint64), np.empty(n), np.empty(n))
-    step = 1 + n * 200_000 // (1 + len(values))
+        values = X.reshape(-1)
+        columns = NO_COLUMNS
+        starts = np.arange(n + 1) * width
+    values = frozen(values)
+    out = RowStatistics(np.empty(n, np.uint64), np.empty(n), np.empty(n))
+    step = 1 + n * VALUES_FOR_A_TASK // (1 + len(values))
 
     def part(first: int) -> None:
         own = RowStatistics(*(array[first : first + step] for array in out))
@@ -109,8 +119,9 @@ def find_duplicates(rows: RowStatistics | None, labels: np.ndarray, among: np.nd
     elif bits := int(labels.max(initial=0)).bit_length():
         keys = keys >> np.uint64(bits) | labels.astype(np.uint64) << np.uint64(64 - bits)
     sorter = np.argsort(keys)
-    order, is_edge = among[sorter], np.zeros(len(among) + 1, bool)
-    is_edge[0] = is_edge[-1] = True
+    order = among[sorter]
+    starts_group = np.zeros(len(among) + 1, bool)
+    starts_group[0] = starts_group[-1] = True
     for values in rows.hashes[order], rows.means[order], labels[sorter]:
-        is_edge[1:-1] |= values[1:] != values[:-1]
-    return Duplicates(order, np.flatnonzero(is_edge))
+        starts_group[1:-1] |= values[1:] != values[:-1]
+    return Duplicates(order, np.flatnonzero(starts_group))

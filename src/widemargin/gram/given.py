@@ -8,17 +8,12 @@ import numpy as np
 from widemargin.gram import tiles
 from widemargin.gram.checks import checked_matrix
 from widemargin.gram.formulas import LINEAR
-from widemargin.gram.layout import NO_COLUMNS, NO_STARTS, NO_VALUES, is_sparse
-from widemargin.gram.matrix import (
-    DOUBLE,
-    FORMULA_COST,
-    Gram,
-    row_count,
-    take_rows,
-)
+from widemargin.gram.layout import dense_rows, is_sparse
+from widemargin.gram.matrix import DOUBLE, FORMULA_COST, Gram, row_count, take_rows
 from widemargin.gram.tiled import Side, TileGram
-from widemargin.gram.tiles import Rows
-from widemargin.runtime.compiler import frozen
+
+# A user's k(X, Z). Its rows may be any sequence, of strings or graphs for example.
+KernelFunction = Callable[[Any, Any], Any]
 
 
 class StoredGram(TileGram):
@@ -28,12 +23,13 @@ class StoredGram(TileGram):
 
     def __init__(self, matrix: np.ndarray) -> None:
         def side(dense: np.ndarray) -> Side:
-            return Side(Rows(frozen(dense), NO_VALUES, NO_COLUMNS, NO_STARTS, np.zeros((1, len(dense), 2))))
+            return Side(dense_rows(dense, np.zeros((1, len(dense), 2))))
 
         if is_sparse(matrix):
             raise ValueError("A precomputed kernel matrix must be dense.")
         self.matrix = checked_matrix(matrix)
-        self.left, self.right = side(np.empty((matrix.shape[1], 0))), side(self.matrix)
+        self.left = side(np.empty((matrix.shape[1], 0)))
+        self.right = side(self.matrix)
         self.programs = {
             DOUBLE: np.array([(LINEAR, 1, tiles.LOOKUP, 0, 0, 1, 1, 1.0, 0.0, 1.0, 0)], tiles.LEAF)
         }
@@ -42,7 +38,7 @@ class StoredGram(TileGram):
         return np.sqrt(np.maximum(abs(self.matrix.diagonal()), abs(self.matrix[:, 0])))
 
 
-def call_kernel(function: Callable[[Any, Any], Any], X: Any, Z: Any) -> np.ndarray:
+def call_kernel(function: KernelFunction, X: Any, Z: Any) -> np.ndarray:
     """A user's kernel function, checked."""
     matrix = function(X, Z)
     matrix = np.asarray(matrix.toarray() if is_sparse(matrix) else matrix, DOUBLE)
@@ -57,17 +53,20 @@ class FunctionGram(Gram):
     """The matrix of a Python function k(X, Z), asked for in pieces of bounded size."""
 
     cost = 1000.0
-    PIECE = 2048
+    PIECE = 2048  # Rows on each side, in one call of the function.
+    SAMPLE = 64  # Rows from which the size of its values is estimated.
 
-    def __init__(self, function: Callable[[Any, Any], Any], X: Any) -> None:
-        self.function, self.X = function, X
+    def __init__(self, function: KernelFunction, X: Any) -> None:
+        self.function = function
+        self.X = X
 
     def _piece(self, rights: np.ndarray, lefts: np.ndarray) -> np.ndarray:
         return call_kernel(self.function, take_rows(self.X, rights), take_rows(self.X, lefts))
 
     def fill(self, rights: np.ndarray, lefts: np.ndarray, out: np.ndarray, threads: int = 1) -> None:
         if len(rights):  # A user's function need not expect an empty list.
-            out[:, : len(lefts)], out[:, len(lefts) :] = self._piece(rights, lefts), 0
+            out[:, : len(lefts)] = self._piece(rights, lefts)
+            out[:, len(lefts) :] = 0
 
     def matvec(
         self,
@@ -80,10 +79,11 @@ class FunctionGram(Gram):
         out = np.zeros(len(lefts))
         for top in range(0, len(rights), self.PIECE):
             for start in range(0, len(lefts), self.PIECE):
-                down, across = slice(top, top + self.PIECE), slice(start, start + self.PIECE)
+                down = slice(top, top + self.PIECE)
+                across = slice(start, start + self.PIECE)
                 out[across] += weights[down] @ self._piece(rights[down], lefts[across])
         return out
 
     def sizes(self) -> np.ndarray:
-        some = np.arange(0, row_count(self.X), 1 + row_count(self.X) // 64)
-        return np.full(row_count(self.X), np.sqrt(abs(self._piece(some, some)).max()))
+        sample = np.arange(0, row_count(self.X), 1 + row_count(self.X) // self.SAMPLE)
+        return np.full(row_count(self.X), np.sqrt(abs(self._piece(sample, sample)).max()))

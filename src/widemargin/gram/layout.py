@@ -2,14 +2,22 @@
 
 from collections.abc import Iterable
 from itertools import accumulate
-from typing import Any
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
 from widemargin.gram import tiles
 from widemargin.gram.checks import checked_matrix
-from widemargin.gram.formulas import CANCELLED, GAUSSIAN, LAPLACIAN_L1, LAPLACIAN_L2, Term, can_cancel
-from widemargin.gram.matrix import DOUBLE, SINGLE
+from widemargin.gram.formulas import (
+    CANCELLED,
+    GAUSSIAN,
+    LAPLACIAN_L1,
+    LAPLACIAN_L2,
+    Term,
+    can_cancel,
+    is_distance,
+)
+from widemargin.gram.matrix import DOUBLE, SINGLE, Matrix, Sparse, View
 from widemargin.gram.tiles import Rows
 from widemargin.runtime.caching import cached_property
 from widemargin.runtime.compiler import compiled, frozen
@@ -18,22 +26,31 @@ from widemargin.runtime.simd.memory import element, load
 from widemargin.runtime.simd.vector import lanes
 
 SPARSE_COST = 2.5  # A stored sparse value costs the tile as much as this many dense columns.
-DOMINANT_COST = 13  # That many times more if it dwarfs the others: distances between rows with it are redone.
+# A value that dwarfs the others costs this many times more, since distances with it are summed again.
+DOMINANT_COST = 13
 SAMPLE = 256  # Rows that are enough to judge density and to find a centre.
+LEAST_SPARSE_WIDTH = 32  # A dense matrix with fewer columns stays dense.
+MOST_COST_SHARE = 0.5  # So does one that would still cost more than this share: too little gain for a copy.
+OFF_CENTRE = 4  # Rows are off centre if their mean's squared norm is this many times their total variance.
 MEASURES = {LAPLACIAN_L1: tiles.ABSOLUTES, LAPLACIAN_L2: tiles.SQUARES}
-NO_VALUES, NO_COLUMNS = frozen(np.empty(0)), frozen(np.empty(0, np.int32))
+NO_VALUES = frozen(np.empty(0))
+NO_COLUMNS = frozen(np.empty(0, np.int32))
 NO_STARTS = frozen(np.empty((0, 0), np.intp))
 
 
-def is_sparse(X: Any) -> bool:
+def is_sparse(X: object) -> TypeGuard[Sparse]:
     return hasattr(X, "indptr")
+
+
+def dense_rows(X: np.ndarray, norms: np.ndarray) -> Rows:
+    return Rows(frozen(X), NO_VALUES, NO_COLUMNS, NO_STARTS, norms)
 
 
 def sample_of(X: np.ndarray) -> np.ndarray:
     return X[:: 1 + len(X) // SAMPLE]
 
 
-def entries(X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def entries(X: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The nonzero values, their columns, and where each row's begin."""
     if is_sparse(X):
         return X.data, X.indices, X.indptr
@@ -55,11 +72,13 @@ def _distribute(
     kept = kept_starts[0] = 0
     for row in range(len(dense)):
         for entry in range(starts[row], starts[row + 1]):
-            place, value = element(places, entry), element(values, entry)
+            place = element(places, entry)
+            value = element(values, entry)
             if place >= 0:
                 dense[row, place] = value
             else:
-                kept_values[kept], kept_columns[kept] = value, ~place
+                kept_values[kept] = value
+                kept_columns[kept] = ~place
                 kept += 1
         kept_starts[row + 1] = kept
 
@@ -85,25 +104,36 @@ def _among_known(
     return values[order], places[order]
 
 
+class Part(NamedTuple):
+    """A matrix after a `Split`: the fields of `Rows`, before the norms are known."""
+
+    dense: np.ndarray
+    values: np.ndarray = NO_VALUES
+    columns: np.ndarray = NO_COLUMNS
+    starts: np.ndarray = NO_STARTS
+
+
 class Split:
     """Which columns are full enough to be stored densely, whatever container they came in."""
 
-    def __init__(self, X: Any, sparse_cost: float) -> None:
-        self.place: np.ndarray | None = None
+    def __init__(self, X: Matrix, sparse_cost: float) -> None:
+        self.place: np.ndarray | None = None  # For `_distribute`. None keeps every column dense.
         self.known: np.ndarray | None = None  # The columns in use, and a last place for all others.
-        self.dense_width, self.sparse_width = X.shape[1], 0
+        self.dense_width = X.shape[1]
+        self.sparse_width = 0
         if not is_sparse(X):
-            if X.shape[1] < 32 or len(X) < SAMPLE:
+            if X.shape[1] < LEAST_SPARSE_WIDTH or len(X) < SAMPLE:
                 return
             X = sample_of(X)
-            if np.minimum(1, sparse_cost * (X != 0).mean(axis=0)).mean() > 0.5:  # Too little gain for a copy.
+            if np.minimum(1, sparse_cost * (X != 0).mean(axis=0)).mean() > MOST_COST_SHARE:
                 return
         values, columns, _ = entries(X)
         width = X.shape[1]
-        # No table of every column: there may be billions.
+        # There may be billions of columns. If they far outnumber the values, count only those in use.
         if is_sparse(X) and width > 4 * len(columns) + 2**16:
             self.known, columns = np.unique(np.append(columns, width), return_inverse=True)
-            columns, width = columns[:-1], len(self.known)
+            columns = columns[:-1]
+            width = len(self.known)
         counts = np.bincount(columns, minlength=width)
         counts += DOMINANT_COST * np.bincount(columns[_is_dominant(values)], minlength=width)
         is_full = sparse_cost * counts > X.shape[0]
@@ -111,30 +141,31 @@ class Split:
         self.dense_width = int(is_full.sum())
         self.sparse_width = len(is_full) - self.dense_width
 
-    def __call__(self, X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    def __call__(self, X: Matrix) -> Part:
         if self.place is None:
-            return (
-                (X.toarray() if is_sparse(X) else np.ascontiguousarray(X)),
-                NO_VALUES,
-                NO_COLUMNS,
-                NO_STARTS,
-            )
+            return Part(X.toarray() if is_sparse(X) else np.ascontiguousarray(X))
         values, columns, starts = entries(X)
         if self.known is not None:
             values, columns = _among_known(self.known, values, columns, starts)
-        dense, kept_starts = np.zeros((X.shape[0], self.dense_width)), np.empty((1, X.shape[0] + 1), np.intp)
-        kept = np.empty(len(values)), np.empty(len(values), np.int32)
+        dense = np.zeros((X.shape[0], self.dense_width))
+        kept_starts = np.empty((1, X.shape[0] + 1), np.intp)
+        kept_values = np.empty(len(values))
+        kept_columns = np.empty(len(values), np.int32)
+        places = self.place.take(columns)
         _distribute(
-            frozen(values), self.place.take(columns), starts.astype(np.intp), dense, *kept, kept_starts[0]
+            frozen(values), places, starts.astype(np.intp), dense, kept_values, kept_columns, kept_starts[0]
         )
-        return dense, kept[0][: kept_starts[0, -1]], kept[1][: kept_starts[0, -1]], kept_starts
+        kept = kept_starts[0, -1]
+        return Part(dense, kept_values[:kept], kept_columns[:kept], kept_starts)
 
 
 @compiled
 def _norms(values: np.ndarray, starts: np.ndarray, stops: np.ndarray, is_l1: bool, out: np.ndarray) -> None:
     """out[2·row] = the squared norm, or the L1 norm, of values.flat[starts[row]:stops[row]]."""
     for row in range(len(starts)):
-        start, stop, norm = starts[row], stops[row], 0.0
+        start = starts[row]
+        stop = stops[row]
+        norm = 0.0
         if stop - start >= lanes(values):
             sums = filled(values, 0.0)
             while stop - start >= lanes(values):
@@ -148,13 +179,13 @@ def _norms(values: np.ndarray, starts: np.ndarray, stops: np.ndarray, is_l1: boo
         out[2 * row] = norm
 
 
-def _views(views: Iterable[Any], X: Any) -> dict[Any, Any]:
+def _views(views: "Iterable[View | None]", X: Matrix) -> "dict[View | None, Matrix]":
     return {view: X if view is None else view(X) for view in views}
 
 
 def _is_off_centre(dense: np.ndarray) -> bool:
     sample = sample_of(dense)
-    return bool((sample.mean(axis=0) ** 2).sum() > 4 * sample.var(axis=0).sum())
+    return bool((sample.mean(axis=0) ** 2).sum() > OFF_CENTRE * sample.var(axis=0).sum())
 
 
 class Layout:
@@ -163,30 +194,33 @@ class Layout:
     Leaves with the same view share a part, unless a distance kernel must be centred and another must not.
     """
 
-    def __init__(self, terms: list[Term], X: Any, sparse_cost: float = SPARSE_COST) -> None:
+    def __init__(self, terms: list[Term], X: Matrix, sparse_cost: float = SPARSE_COST) -> None:
         X = checked_matrix(X)
         self.width = X.shape[1]
-        self.terms, self.leaves = terms, [leaf for term in terms for leaf in term.leaves]
+        self.terms = terms
+        self.leaves = [leaf for term in terms for leaf in term.leaves]
         views = _views({leaf.view for leaf in self.leaves}, X)
         splits = {view: Split(matrix, sparse_cost) for view, matrix in views.items()}
         stored = {view: splits[view](matrix) for view, matrix in views.items()}
-        uncentred = {leaf.view for leaf in self.leaves if leaf.formula < GAUSSIAN}
-        centred = {leaf.view for leaf in self.leaves if leaf.formula >= GAUSSIAN}
-        twice = {view for view in uncentred & centred if _is_off_centre(stored[view][0])}
-        keys = [(leaf.view, leaf.view in twice and leaf.formula >= GAUSSIAN) for leaf in self.leaves]
+        uncentred = {leaf.view for leaf in self.leaves if not is_distance(leaf.formula)}
+        centred = {leaf.view for leaf in self.leaves if is_distance(leaf.formula)}
+        stored_twice = {view for view in uncentred & centred if _is_off_centre(stored[view].dense)}
+        keys = [(leaf.view, leaf.view in stored_twice and is_distance(leaf.formula)) for leaf in self.leaves]
         numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
         self.parts = [view for view, _ in numbers]
         self.splits = [splits[view] for view in self.parts]
         self.sparse_width = sum(split.sparse_width for split in self.splits)
-        edges = [0, *accumulate(split.dense_width for split in self.splits)]
-        records: list[tuple[Any, ...]] = []
+        offsets = [0, *accumulate(split.dense_width for split in self.splits)]
+        records: list[tuple[float, ...]] = []
         for term in terms:
             for position, leaf in enumerate(term.leaves, 1):
-                part, measure = numbers[keys[len(records)]], MEASURES.get(leaf.formula, tiles.PRODUCTS)
-                place = *edges[part : part + 2], position == 1, position == len(term.leaves)
-                records.append(
-                    (leaf.formula, leaf.degree, measure, *place, leaf.gamma, leaf.coef0, term.factor, part)
-                )
+                part = numbers[keys[len(records)]]
+                measure = MEASURES.get(leaf.formula, tiles.PRODUCTS)
+                first, last = offsets[part : part + 2]
+                opens = position == 1
+                closes = position == len(term.leaves)
+                integers = leaf.formula, leaf.degree, measure, first, last, opens, closes
+                records.append((*integers, leaf.gamma, leaf.coef0, term.factor, part))
         self.program = np.array(records, tiles.LEAF)
         self.own_rows = self._arrange([stored[view] for view in self.parts])
         # An expanded distance cancels far from the origin. float32 rows are centred; float64 sums squares.
@@ -195,14 +229,15 @@ class Layout:
             if leaf.formula == GAUSSIAN and can_cancel(leaf, self.own_rows.norms[number, :, tiles.WHOLE]):
                 self.programs[DOUBLE]["measure"][number] = tiles.SQUARES
 
-    def _arrange(self, parts: list[Any]) -> Rows:
+    def _arrange(self, parts: list[Part]) -> Rows:
+        """The parts side by side."""
         if len(self.leaves) == 1:
             return self._with_norms(*parts[0])
         dense, values, columns, _ = zip(*parts, strict=True)
         starts = np.zeros((len(parts), len(dense[0]) + 1), np.intp)
         starts += np.cumsum([0, *map(len, values[:-1])])[:, None]
         for own, part in zip(starts, parts, strict=True):
-            own += part[3].sum(axis=0) if len(part[3]) else 0
+            own += part.starts.sum(axis=0) if len(part.starts) else 0
         shifts = np.cumsum([0] + [split.sparse_width for split in self.splits[:-1]], dtype=np.int32)
         shifted = [some + shift for some, shift in zip(columns, shifts, strict=True)]
         return self._with_norms(
@@ -212,29 +247,20 @@ class Layout:
     def _with_norms(
         self, dense: np.ndarray, values: np.ndarray, columns: np.ndarray, starts: np.ndarray
     ) -> Rows:
-        rows = Rows(
-            frozen(dense),
-            frozen(values),
-            frozen(columns),
-            frozen(starts),
-            np.zeros((len(self.leaves), len(dense), 2), dense.dtype),
-        )
+        norms = np.zeros((len(self.leaves), len(dense), 2), dense.dtype)
+        rows = Rows(frozen(dense), frozen(values), frozen(columns), frozen(starts), norms)
         row_starts = np.arange(len(dense)) * dense.shape[1]
         for number, (formula, _, _, first, last, *_) in enumerate(self.program.tolist()):
-            out, is_l1 = rows.norms[number].ravel(), formula == LAPLACIAN_L1
+            out = rows.norms[number].ravel()
+            is_l1 = formula == LAPLACIAN_L1
             _norms(rows.dense.ravel(), row_starts + first, row_starts + last, is_l1, out)
             if len(values):
-                _norms(
-                    rows.values,
-                    rows.starts[number, :-1].copy(),
-                    rows.starts[number, 1:].copy(),
-                    is_l1,
-                    out[1:],
-                )
-                out[::2] += out[1::2]
+                own = rows.starts[number]
+                _norms(rows.values, own[:-1].copy(), own[1:].copy(), is_l1, out[1:])
+                out[::2] += out[1::2]  # The whole row's norm includes its sparse part's.
         return rows
 
-    def rows(self, X: Any) -> Rows:
+    def rows(self, X: Matrix) -> Rows:
         """Any matrix with the same columns, in this layout. Any other is refused."""
         views = _views(set(self.parts), checked_matrix(X, self.width))
         return self._arrange(

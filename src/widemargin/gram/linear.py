@@ -1,12 +1,10 @@
 """The linear kernel's shortcut through w."""
 
-from typing import Any
-
 import numpy as np
 
 from widemargin.gram.formulas import LINEAR, Term
-from widemargin.gram.layout import NO_COLUMNS, NO_STARTS, NO_VALUES, SPARSE_COST, is_sparse
-from widemargin.gram.matrix import DOUBLE, WORK_FOR_A_THREAD
+from widemargin.gram.layout import SPARSE_COST, dense_rows, is_sparse
+from widemargin.gram.matrix import DOUBLE, WORK_FOR_A_THREAD, Matrix
 from widemargin.gram.tiled import KernelGram
 from widemargin.gram.tiles import Rows
 from widemargin.runtime.compiler import compiled, frozen, inner
@@ -15,7 +13,11 @@ from widemargin.runtime.simd.memory import element, load
 from widemargin.runtime.simd.vector import lanes
 from widemargin.runtime.threads import parallel_map
 
-SPLITTER = 2.0**27 + 1
+SPLITTER = 2.0**27 + 1  # Dekker's constant for float64.
+# Rows are read several times faster in the order in which they are stored. So all of them are read, unless
+# that is this many times more than are wanted.
+IN_ORDER_SPEEDUP = 6
+MATVEC_COST = 32  # For each row, in kernel values, however many rows there are.
 
 
 @inner
@@ -28,7 +30,8 @@ def _halves(a: float) -> tuple[float, float]:
 @inner
 def _add_product(total: float, error: float, a: float, b: float) -> tuple[float, float]:
     """total + a·b, and `error` plus what rounding took from the product and from the sum."""
-    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
+    a_high, a_low = _halves(a)
+    b_high, b_low = _halves(b)
     product = a * b
     error += a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
     result = total + product
@@ -51,7 +54,8 @@ def _add_rows(
         for c in range(len(w)):
             errors[c] = 0.0
         for k in range(offsets[function], offsets[function + 1]):
-            row, weight = index[k], weights[k]
+            row = index[k]
+            weight = weights[k]
             x = rows.dense[row]
             for c in range(width):
                 w[c], errors[c] = _add_product(w[c], errors[c], weight, x[c])
@@ -75,27 +79,31 @@ def weighted_sums(
     return out
 
 
-def row_sums(X: Any, index: np.ndarray, weights: np.ndarray, offsets: np.ndarray) -> Any:
+def row_sums(X: Matrix, index: np.ndarray, weights: np.ndarray, offsets: np.ndarray) -> Matrix:
     """`weighted_sums` of a matrix's rows, as a matrix of the same kind."""
     no_norms = np.empty((0, 0, 0))
     if not is_sparse(X):
-        return weighted_sums(
-            Rows(frozen(X), NO_VALUES, NO_COLUMNS, NO_STARTS, no_norms), index, weights, offsets, X.shape[1]
-        )
+        return weighted_sums(dense_rows(X, no_norms), index, weights, offsets, X.shape[1])
     used, columns = np.unique(X.indices, return_inverse=True)
-    parts = np.empty((X.shape[0], 0)), X.data, columns.astype(np.int32), X.indptr.astype(np.intp)[None]
-    dense, values, columns, starts = map(frozen, parts)
-    sums = type(X)(
-        weighted_sums(Rows(dense, values, columns, starts, no_norms), index, weights, offsets, len(used))
+    rows = Rows(
+        dense=frozen(np.empty((X.shape[0], 0))),
+        values=frozen(X.data),
+        columns=frozen(columns.astype(np.int32)),
+        starts=frozen(X.indptr.astype(np.intp)[None]),
+        norms=no_norms,
     )
+    sums = type(X)(weighted_sums(rows, index, weights, offsets, len(used)))
     return type(X)((sums.data, used[sums.indices], sums.indptr), (len(offsets), X.shape[1]))
 
 
 @compiled
 def _project(rows: Rows, index: np.ndarray, dense: np.ndarray, sparse: np.ndarray, out: np.ndarray) -> None:
+    """out[k] = w · (row index[k]), where w comes as its `dense` and `sparse` columns."""
     for k in range(len(index)):
-        row, product = index[k], 0.0
-        x, whole = rows.dense[row], len(dense) - len(dense) % lanes(dense)
+        row = index[k]
+        product = 0.0
+        x = rows.dense[row]
+        whole = len(dense) - len(dense) % lanes(dense)
         if whole:
             sums = filled(dense, 0.0)
             for column in range(0, whole, lanes(dense)):
@@ -114,7 +122,7 @@ class LinearGram(KernelGram):
 
     suits_float32 = False
 
-    def __init__(self, terms: list[Term], X: Any, sparse_cost: float = SPARSE_COST) -> None:
+    def __init__(self, terms: list[Term], X: Matrix, sparse_cost: float = SPARSE_COST) -> None:
         super().__init__(terms, X, sparse_cost)
         self.rank = self.width
 
@@ -126,24 +134,26 @@ class LinearGram(KernelGram):
         dtype: np.dtype = DOUBLE,
         threads: int = 1,
     ) -> np.ndarray:
-        weights, offsets = self.layout.terms[0].factor * weights, np.array([0, len(rights)])
-        whole, _ = weighted_sums(self.right.double, rights, weights, offsets, self.width)
-        w = whole[: self.width - self.sparse_width], whole[self.width - self.sparse_width :]
-        # Rows are read several times faster in the order in which they are stored.
+        weights = self.layout.terms[0].factor * weights
+        offsets = np.array([0, len(rights)])
+        w, _ = weighted_sums(self.right.double, rights, weights, offsets, self.width)
+        dense_width = self.width - self.sparse_width
+        w_parts = w[:dense_width], w[dense_width:]
         count = len(self.left.double.dense)
-        rows = np.arange(count) if count < 6 * len(lefts) else lefts
-        out, step = np.empty(len(rows)), 1 + int(WORK_FOR_A_THREAD / 4 / self.cost)
+        rows = np.arange(count) if count < IN_ORDER_SPEEDUP * len(lefts) else lefts
+        out = np.empty(len(rows))
+        step = 1 + int(WORK_FOR_A_THREAD / 4 / self.cost)
         parts = [slice(first, first + step) for first in range(0, len(rows), step)]
-        parallel_map(threads, lambda part: _project(self.left.double, rows[part], *w, out[part]), parts)
+        parallel_map(threads, lambda part: _project(self.left.double, rows[part], *w_parts, out[part]), parts)
         return out if rows is lefts else out.take(lefts)
 
     def diagonal(self, rows: np.ndarray) -> np.ndarray:
         return self.sizes()[rows] ** 2
 
     def matvec_cost(self, size: int) -> float:
-        return 32 * self.cost
+        return MATVEC_COST * self.cost
 
 
-def kernel_gram(terms: list[Term], X: Any, sparse_cost: float = SPARSE_COST) -> KernelGram:
+def kernel_gram(terms: list[Term], X: Matrix, sparse_cost: float = SPARSE_COST) -> KernelGram:
     is_linear = [leaf.formula for term in terms for leaf in term.leaves] == [LINEAR]
     return (LinearGram if is_linear else KernelGram)(terms, X, sparse_cost)

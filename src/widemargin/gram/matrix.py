@@ -1,6 +1,7 @@
 """`Gram`: the kernel matrix between two sets of rows, never formed."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -10,17 +11,23 @@ from widemargin.runtime.simd.vector import aligned, whole_vectors
 if TYPE_CHECKING:
     from scipy.sparse import csr_array, csr_matrix
 
-Matrix: TypeAlias = "np.ndarray | csr_array | csr_matrix"
+Sparse: TypeAlias = "csr_array | csr_matrix"
+Matrix: TypeAlias = "np.ndarray | Sparse"
+View: TypeAlias = (
+    "Callable[[Matrix], Matrix]"  # What a kernel reads in place of the rows, such as some columns.
+)
 
-SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+SINGLE = np.dtype(np.float32)
+DOUBLE = np.dtype(np.float64)
 UNIT_ROUNDOFF = {SINGLE: 2.0**-24, DOUBLE: 2.0**-53}
 SUM_ROUNDINGS = 8  # Roundings that a weighted kernel value meets before it is carried into float64.
 DOUBLE_SUM_ERROR = 1e-12  # As a share of its terms' sizes: the most that 9,000 additions in float64 can lose.
 
 # Work is counted in multiply-adds. A kernel's formula costs about as much as FORMULA_COST of them.
 FORMULA_COST = 12
-WORK_FOR_A_THREAD = 3e6  # Less is over before another thread wakes.
-WORK_BETWEEN_SIGNALS = 4e9  # Compiled code cannot see Ctrl-C.
+WORK_FOR_A_THREAD = 3e6  # Less work ends before another thread has started.
+WORK_BETWEEN_SIGNALS = 4e9  # In one call of compiled code, which cannot see Ctrl-C.
+DIAGONAL_BLOCK = 64  # Rows in each of the square blocks that the diagonal is read from.
 
 
 class Gram(ABC):
@@ -69,7 +76,7 @@ class Gram(ABC):
 
     def diagonal(self, rows: np.ndarray) -> np.ndarray:
         """K(x, x) for these rows."""
-        blocks = (rows[first : first + 64] for first in range(0, len(rows), 64))
+        blocks = (rows[first : first + DIAGONAL_BLOCK] for first in range(0, len(rows), DIAGONAL_BLOCK))
         return np.concatenate([self.block(block, block).diagonal().copy() for block in blocks])
 
     def matvec_cost(self, size: int) -> float:

@@ -3,20 +3,19 @@
 Where Σβ = 0, any origin gives the same w. A near one keeps the digits of a column like a timestamp.
 """
 
-from typing import Any
-
 import numpy as np
 
 from widemargin.gram.layout import is_sparse
+from widemargin.gram.matrix import Matrix
 
-FAR = 1e3  # Times a column's range.
-SAMPLE = 32  # Rows.
+FAR = 1e3  # A column is far from zero if its values exceed its range, or 1, by this factor.
+SAMPLE = 32  # Rows that this is judged on.
 
 
-def far_origin(X: Any, among: np.ndarray) -> np.ndarray | None:
+def far_origin(X: Matrix, among: np.ndarray) -> np.ndarray | None:
     """A point among these rows, in the columns that are far from zero for their range, if there are any."""
     rows = X[among[:: 1 + len(among) // SAMPLE]]
-    columns: Any = slice(None)
+    columns: slice | np.ndarray = slice(None)
     if is_sparse(rows):
         if abs(rows.data).max(initial=0) <= FAR:
             return None
@@ -30,16 +29,15 @@ def far_origin(X: Any, among: np.ndarray) -> np.ndarray | None:
     return origin
 
 
-def moved(X: Any, origin: np.ndarray | None) -> Any:
+def moved(X: Matrix, origin: np.ndarray | None) -> Matrix:
     """X − origin, sparse if X is."""
     if origin is None:
         return X
     return X - (type(X)(origin[None])[np.zeros(X.shape[0], np.intp)] if is_sparse(X) else origin)
 
 
-def near_zero(vectors: Any) -> Any:
+def near_zero(vectors: Matrix) -> Matrix:
     """Support vectors, from an origin that is near them and leaves their zeros alone."""
     if not is_sparse(vectors):
         return vectors - np.clip(0, vectors.min(axis=0), vectors.max(axis=0))
-    origin = far_origin(vectors, np.arange(vectors.shape[0]))
-    return moved(vectors, origin)
+    return moved(vectors, far_origin(vectors, np.arange(vectors.shape[0])))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from copy import copy
-from typing import Any
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from widemargin.gram.matrix import (
     WORK_BETWEEN_SIGNALS,
     WORK_FOR_A_THREAD,
     Gram,
+    Matrix,
 )
 from widemargin.gram.tiles import Panel, Rows
 from widemargin.runtime.caching import cached_property
@@ -26,15 +26,25 @@ from widemargin.runtime.simd.vector import aligned, lanes_of, whole_vectors
 from widemargin.runtime.threads import together
 
 STREAMED_ROWS = 2048  # As many as stay in the second-level cache while every panel meets them.
+SPARSE_LEAST_FILL = 72  # Added to `least_fill`, times the sparse columns' share of the cost.
+# Of a value's cost times its bytes. Below it, computing a value is as quick as copying its mirror image.
+LEAST_COST_TO_MIRROR = 250
+# A kernel suits float32 if its values, norms and parameters are in this range, and if its rounding error is
+# expected to be at most this share of its values.
+FLOAT32_RANGE = 1e-12, 1e12
+MOST_FLOAT32_ERROR = 1e-3
 
 
 class Side:
     """One side's rows. The float32 copy is made only if it is used."""
 
     def __init__(self, rows: Rows, layout: Layout | None = None) -> None:
-        self.double, self.layout = rows, layout
+        self.double = rows
+        self.layout = layout
+        # The most sparse values in one row.
         self.longest = int(np.diff(rows.starts).max(axis=1).sum()) if len(rows.values) else 0
         width = rows.dense.shape[1]
+        # The most terms in one sum over columns, for `leaf_bounds`.
         self.terms = min(width, tiles.RUN) + 2 * (width // tiles.RUN + self.longest)
 
     @cached_property
@@ -49,17 +59,19 @@ class Side:
         """`leaf_bounds` for the whole kernel, by the Cauchy–Schwarz inequality."""
         assert self.layout is not None
         leaves = zip(self.rows(dtype).norms, self.layout.programs[dtype]["measure"].tolist(), strict=True)
-        sizes: list[Any] = []
-        errors: list[Any] = []
+        sizes: list[np.ndarray] = []
+        errors: list[np.ndarray] = []
         roundings = 1 + len(self.layout.terms)  # Of a term's factor, and of the additions of the terms.
         with np.errstate(over="ignore", invalid="ignore"):
             for term in self.layout.terms:
-                size, error = term.factor, roundings * term.factor
+                size = np.asarray(term.factor)
+                error = roundings * size
                 for leaf in term.leaves:
                     norms, measure = next(leaves)
                     is_direct = measure != tiles.PRODUCTS
                     leaf_size, leaf_error = leaf_bounds(leaf, norms, self.terms, is_direct, dtype == SINGLE)
-                    size, error = size * leaf_size, error * leaf_size + size * leaf_error
+                    error = error * leaf_size + size * leaf_error
+                    size = size * leaf_size
                 sizes.append(size)
                 errors.append(error)
             return sum(sizes[1:], sizes[0]), sum(errors[1:], errors[0])
@@ -99,14 +111,13 @@ class TileGram(Gram):
         sparse = lanes * (1 + min(self.sparse_width, lanes * self.left.longest))
         memory = aligned(dense + sparse + (4 * tiles.HEIGHT + 1) * lanes, dtype)
         memory[dense : dense + lanes] = 0
-        lines, members = np.zeros(self.sparse_width, np.int32), np.empty(lanes, np.intp)
         return Panel(
-            memory[:dense],
-            memory[dense : dense + sparse],
-            lines,
-            members,
-            memory[dense + sparse :].reshape(-1, lanes),
-            self.left.rows(dtype) if self.can_cancel else None,
+            dense=memory[:dense],
+            sparse=memory[dense : dense + sparse],
+            column_offsets=np.zeros(self.sparse_width, np.int32),
+            lane_rows=np.empty(lanes, np.intp),
+            tiles=memory[dense + sparse :].reshape(-1, lanes),
+            packed=self.left.rows(dtype) if self.can_cancel else None,
         )
 
     def sweep(
@@ -115,16 +126,18 @@ class TileGram(Gram):
         dtype: np.dtype,
         lefts: np.ndarray,
         rights: np.ndarray,
-        *rest: Any,
+        *rest: object,
         threads: int,
     ) -> None:
         """Run a loop over panels, such as `tiles.fill`, on as many threads as the work repays."""
-        counter, (leaves, left, right) = np.zeros(1, np.intp), self.operands(dtype)
+        counter = np.zeros(1, np.intp)  # The next panel that no thread has taken.
+        leaves, left, right = self.operands(dtype)
         work = len(lefts) * len(rights) * self.cost * dtype.itemsize / 4
         threads = min(threads, 1 + int(work / WORK_FOR_A_THREAD), -(-len(lefts) // lanes_of(dtype)))
         together(threads, lambda: loop(self.panel(dtype), counter, leaves, left, lefts, right, rights, *rest))
 
     def _slices(self, lefts: np.ndarray, rights: np.ndarray) -> list[slice]:
+        """Slices of `rights` that fit in the cache, and bound the wait for Ctrl-C."""
         tiles_at_once = WORK_BETWEEN_SIGNALS / (1 + len(lefts) * self.cost * tiles.HEIGHT)
         step = tiles.HEIGHT * int(min(max(tiles_at_once, 4), STREAMED_ROWS // tiles.HEIGHT))
         return [slice(start, start + step) for start in range(0, len(rights), step)]
@@ -134,9 +147,10 @@ class TileGram(Gram):
             self.sweep(tiles.fill, out.dtype, lefts, rights[some], out[some], -len(rights), threads=threads)
 
     def fill_square(self, rows: np.ndarray, first: int, last: int, out: np.ndarray, threads: int = 1) -> None:
-        if self.cost * out.itemsize < 250:  # Computing is then as quick as copying.
+        if self.cost * out.itemsize < LEAST_COST_TO_MIRROR:
             return super().fill_square(rows, first, last, out, threads)
-        rights, new = rows[first:last], out[first:last]
+        rights = rows[first:last]
+        new = out[first:last]
         for some in self._slices(rows, rights):
             self.sweep(
                 tiles.fill, out.dtype, rows, rights[some], new[some], first + some.start, threads=threads
@@ -151,7 +165,8 @@ class TileGram(Gram):
         dtype: np.dtype = DOUBLE,
         threads: int = 1,
     ) -> np.ndarray:
-        out, weights = np.zeros(whole_vectors(len(lefts), dtype)), weights.astype(dtype)
+        out = np.zeros(whole_vectors(len(lefts), dtype))
+        weights = weights.astype(dtype)
         for some in self._slices(lefts, rights):
             self.sweep(tiles.expand, dtype, lefts, rights[some], weights[some], out, threads=threads)
         return out[: len(lefts)]
@@ -160,18 +175,21 @@ class TileGram(Gram):
 class KernelGram(TileGram):
     """The matrix of a kernel that is lowered to terms."""
 
-    def __init__(self, terms: list[Term], X: Any, sparse_cost: float = SPARSE_COST) -> None:
+    def __init__(self, terms: list[Term], X: Matrix, sparse_cost: float = SPARSE_COST) -> None:
         self.layout = layout = Layout(terms, X, sparse_cost)
         self.left = self.right = Side(layout.own_rows, layout)
         rows = layout.own_rows
-        self.sparse_width, self.width = layout.sparse_width, rows.dense.shape[1] + layout.sparse_width
+        self.sparse_width = layout.sparse_width
+        self.width = rows.dense.shape[1] + layout.sparse_width
         stored = rows.dense.shape[1] + SPARSE_COST * len(rows.values) / max(1, X.shape[0])
         self.cost = stored + FORMULA_COST * len(layout.leaves)
-        self.least_fill = int(self.least_fill + 72 * (stored - rows.dense.shape[1]) / self.cost)
+        self.least_fill = int(
+            self.least_fill + SPARSE_LEAST_FILL * (stored - rows.dense.shape[1]) / self.cost
+        )
         self.programs = layout.programs
         self.can_cancel = any(map(can_cancel, layout.leaves, rows.norms[:, :, tiles.SPARSE_PART]))
 
-    def against(self, X: Any) -> "KernelGram":
+    def against(self, X: Matrix) -> "KernelGram":
         """K(X, right)."""
         other = copy(self)
         other.left = Side(self.layout.rows(X), self.layout)
@@ -181,10 +199,12 @@ class KernelGram(TileGram):
     def suits_float32(self) -> bool:  # type: ignore[override]
         scales = [self.sizes().max() ** 2, self.right.double.norms.max()]
         scales += [leaf.gamma for leaf in self.layout.leaves] + [term.factor for term in self.layout.terms]
-        if not all(1e-12 < scale < 1e12 for scale in scales):
+        least, most = FLOAT32_RANGE
+        if not all(least < scale < most for scale in scales):
             return False
         # The bound adds up every rounding; in practice they grow as the root of their number.
-        return bool(np.all(self.right.rounding**2 <= 1e-3 * np.sqrt(self.right.terms) * self.sizes() ** 2))
+        allowed = MOST_FLOAT32_ERROR * np.sqrt(self.right.terms) * self.sizes() ** 2
+        return bool(np.all(self.right.rounding**2 <= allowed))
 
     def sizes(self) -> np.ndarray:
         return self.right.sizes

@@ -5,7 +5,7 @@ past it. Since a row's sums stay in its own lane and run in a fixed order, its v
 neighbours or on the number of threads.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from widemargin.runtime.simd.memory import (
     strip_starts,
     transpose,
 )
-from widemargin.runtime.simd.vector import DEPTH, lanes
+from widemargin.runtime.simd.vector import DEPTH, VectorValue, lanes
 
 HEIGHT = 8 * DEPTH  # Streamed rows in a tile, which stays in the first-level cache.
 RUN = 128  # Columns summed in registers at a time. Short sums also round less.
@@ -33,7 +33,8 @@ RUN = 128  # Columns summed in registers at a time. Short sums also round less.
 PRODUCTS, SQUARES, ABSOLUTES, LOOKUP = range(4)
 WHOLE, SPARSE_PART = range(2)
 
-# A kernel as plain data: one record for each leaf of its sum of products.
+# A kernel as plain data: one record for each leaf of its sum of products. `first` and `last` bound its
+# dense columns. `opens` and `closes` say whether it is the first and the last leaf of its product.
 LEAF = np.dtype(
     [(name, np.intp) for name in ("formula", "degree", "measure", "first", "last", "opens", "closes")]
     + [(name, np.float64) for name in ("gamma", "coef0", "factor")]
@@ -56,8 +57,8 @@ class Panel(NamedTuple):
 
     dense: np.ndarray  # One vector for each dense column, then one of norms for each leaf.
     sparse: np.ndarray  # A vector of zeros, then one for each sparse column that these rows use.
-    line_of: np.ndarray  # Where each sparse column's vector starts; zero between panels.
-    members: np.ndarray  # The row in each lane.
+    column_offsets: np.ndarray  # Where each sparse column's vector starts; zero between panels.
+    lane_rows: np.ndarray  # The row in each lane.
     # Four of [streamed row, lane]: the kernel, one leaf, a term so far, and shared sums. Then a spare vector.
     tiles: np.ndarray
     # The rows that are packed, if their distances can cancel. With None, `redo_cancelled` is not compiled.
@@ -65,7 +66,7 @@ class Panel(NamedTuple):
 
 
 @inner
-def norm_column(leaf: Any) -> int:
+def norm_column(leaf: np.record) -> int:
     """Which of a row's norms the sum over dense columns leaves out."""
     return WHOLE if leaf.measure == PRODUCTS else SPARSE_PART
 
@@ -73,44 +74,47 @@ def norm_column(leaf: Any) -> int:
 @inner
 def pack(panel: Panel, leaves: np.ndarray, rows: Rows, index: np.ndarray, first: int) -> None:
     """Put rows[index[first:]] into the lanes. Spare lanes repeat the last row."""
-    width, count, members = rows.dense.shape[1], lanes(panel.dense), panel.members
+    width = rows.dense.shape[1]
+    count = lanes(panel.dense)
+    lane_rows = panel.lane_rows
     for lane in range(count):
-        members[lane] = element(index, min(first + lane, len(index) - 1))
-    if width >= 8:
+        lane_rows[lane] = element(index, min(first + lane, len(index) - 1))
+    if width >= 8:  # Transposed in squares of 8 × 8, of which the last may overlap.
         for lane in range(0, count, 8):
-            starts = square_starts(rows.dense, members, lane)
+            starts = square_starts(rows.dense, lane_rows, lane)
             for start in range(0, width, 8):
                 column = min(start, width - 8)
                 transpose(rows.dense, starts, column, panel.dense, column * count + lane, count)
     else:
         for column in range(width):
             for lane in range(count):
-                panel.dense[column * count + lane] = element(rows.dense, members[lane] * width + column)
+                panel.dense[column * count + lane] = element(rows.dense, lane_rows[lane] * width + column)
     for number in range(len(leaves)):
         norms, column = rows.norms[number], norm_column(leaves[number])
         for lane in range(count):
-            panel.dense[(width + number) * count + lane] = element(norms, 2 * members[lane] + column)
+            panel.dense[(width + number) * count + lane] = element(norms, 2 * lane_rows[lane] + column)
     if len(rows.values):
         used = 0
         for number in range(len(leaves)):
             for lane in range(min(count, len(index) - first)):
-                row = panel.members[lane]
+                row = panel.lane_rows[lane]
                 for entry in range(rows.starts[number, row], rows.starts[number, row + 1]):
                     column = element(rows.columns, entry)
-                    if not element(panel.line_of, column):
+                    if not element(panel.column_offsets, column):
                         used += count
-                        panel.line_of[column] = used
+                        panel.column_offsets[column] = used
                         store(panel.sparse, used, filled(panel.sparse, 0.0))
-                    panel.sparse[element(panel.line_of, column) + lane] = element(rows.values, entry)
+                    panel.sparse[element(panel.column_offsets, column) + lane] = element(rows.values, entry)
 
 
 @inner
 def unpack(panel: Panel, rows: Rows) -> None:
+    """Clear the offsets that `pack` set, for the next panel."""
     if len(rows.values):
         for number in range(len(rows.starts)):
-            for row in panel.members:
+            for row in panel.lane_rows:
                 for entry in range(rows.starts[number, row], rows.starts[number, row + 1]):
-                    panel.line_of[element(rows.columns, entry)] = 0
+                    panel.column_offsets[element(rows.columns, entry)] = 0
 
 
 @inner
@@ -121,15 +125,19 @@ def sum_dense_columns(
     rows: Rows,
     index: np.ndarray,
     out: np.ndarray,
-    is_alone: bool,
+    is_one_leaf: bool,
 ) -> None:
     """x·z over the dense columns or, for a lone distance kernel, −½‖x − z‖² = x·z − ½‖x‖² − ½‖z‖²."""
-    leaf, count, x, z = leaves[number], lanes(out), rows.dense, panel.dense
-    measure, norms = leaf.measure, rows.norms[number]
+    leaf = leaves[number]
+    count = lanes(out)
+    x = rows.dense
+    z = panel.dense
+    measure = leaf.measure
+    norms = rows.norms[number]
     if measure == LOOKUP:
         for r in range(len(index)):
             for lane in range(count):
-                out[r, lane] = element(x, index[r] * x.shape[1] + panel.members[lane])
+                out[r, lane] = element(x, index[r] * x.shape[1] + panel.lane_rows[lane])
         return
     for first in range(leaf.first, max(leaf.last, leaf.first + 1), RUN):
         last = min(first + RUN, leaf.last)
@@ -151,18 +159,17 @@ def sum_dense_columns(
             if first > leaf.first:
                 add_to(out, r * count, sums)
                 continue
-            if is_alone and is_distance(leaf.formula):
-                own = strip(norms, strip_starts(norms, index, r), norm_column(leaf))
-                sums = fma(own + load(z, (x.shape[1] + number) * count), -0.5, sums)
+            if is_one_leaf and is_distance(leaf.formula):
+                row_norms = strip(norms, strip_starts(norms, index, r), norm_column(leaf))
+                sums = fma(row_norms + load(z, (x.shape[1] + number) * count), -0.5, sums)
             store(out, r * count, sums)
 
 
 @inner
-def sparse_pair(panel: Panel, rows: Rows, entry: int) -> tuple[float, Any]:
+def sparse_pair(panel: Panel, rows: Rows, entry: int) -> tuple[float, VectorValue]:
     """A streamed row's stored value, and the panel's values in its column."""
-    return element(rows.values, entry), load(
-        panel.sparse, element(panel.line_of, element(rows.columns, entry))
-    )
+    value = element(rows.values, entry)
+    return value, load(panel.sparse, element(panel.column_offsets, element(rows.columns, entry)))
 
 
 @inner
@@ -171,7 +178,8 @@ def add_sparse_columns(
 ) -> None:
     """x·z over the sparse columns, or its counterpart for the L1 distance."""
     for r in range(len(index)):
-        row, sums = element(index, r), load(out, r * lanes(out))
+        row = element(index, r)
+        sums = load(out, r * lanes(out))
         entries = range(element(starts, row), element(starts, row + 1))
         if is_l1:
             for entry in entries:
@@ -185,7 +193,7 @@ def add_sparse_columns(
 
 
 @inner
-def sparse_distance(is_l1: bool, number: int, left: Rows, a: int, right: Rows, b: int, total: Any) -> Any:
+def sparse_distance(is_l1: bool, number: int, left: Rows, a: int, right: Rows, b: int, total: float) -> float:
     """`total` + ‖x − z‖² or ‖x − z‖₁ over a leaf's sparse columns, by merging the two rows."""
     s, s_end = left.starts[number, a], left.starts[number, a + 1]
     t, t_end = right.starts[number, b], right.starts[number, b + 1]
@@ -216,7 +224,9 @@ def redo_cancelled(
     """`out` holds −½ distances. Sum directly the few that cancelled against the sparse columns' norms."""
     if packed is None:
         return
-    leaf, count, spare = leaves[number], lanes(out), panel.tiles[-1]
+    leaf = leaves[number]
+    count = lanes(out)
+    spare = panel.tiles[-1]
     if leaf.measure == PRODUCTS:
         return
     nearest = load(out, 0)
@@ -230,7 +240,8 @@ def redo_cancelled(
         if spare[lane] + 2 * CANCELLED * norm <= 0:
             continue
         for r in range(len(index)):
-            a, b = panel.members[lane], index[r]
+            a = panel.lane_rows[lane]
+            b = index[r]
             if out[r, lane] + CANCELLED / 2 * (norm + rows.norms[number, b, SPARSE_PART]) > 0:
                 total = 0.0
                 for column in range(leaf.first, leaf.last):
@@ -242,32 +253,40 @@ def redo_cancelled(
 @inner
 def tile(panel: Panel, leaves: np.ndarray, rows: Rows, index: np.ndarray) -> None:
     """panel.tiles[r, lane] = K(rows[index[r]], the panel's row in that lane), for up to HEIGHT rows."""
-    count, tiles = lanes(panel.tiles), panel.tiles
-    is_alone, is_first_term = len(leaves) == 1 and leaves[0].factor == 1, True
-    own, term = tiles[0 if is_alone else HEIGHT :], tiles[2 * HEIGHT :]
-    sums = tiles[0 if is_alone else 3 * HEIGHT :]
+    tiles = panel.tiles
+    count = lanes(tiles)
+    is_one_leaf = len(leaves) == 1 and leaves[0].factor == 1
+    is_first_term = True
+    leaf_tile = tiles[0 if is_one_leaf else HEIGHT :]
+    term_tile = tiles[2 * HEIGHT :]
+    sums = tiles[0 if is_one_leaf else 3 * HEIGHT :]
     for number in range(len(leaves)):
-        leaf, before = leaves[number], leaves[number - 1]
-        if number == 0 or leaf.part != before.part or leaf.measure != before.measure:
-            sum_dense_columns(panel, leaves, number, rows, index, sums, is_alone)
+        leaf = leaves[number]
+        previous = leaves[number - 1]
+        if number == 0 or leaf.part != previous.part or leaf.measure != previous.measure:
+            sum_dense_columns(panel, leaves, number, rows, index, sums, is_one_leaf)
             if len(rows.values):
                 add_sparse_columns(panel, leaf.measure == ABSOLUTES, rows, rows.starts[number], index, sums)
-        if not is_alone:  # The next leaf may want the sums as they are.
-            norms, panel_norms = rows.norms[number], load(panel.dense, (rows.dense.shape[1] + number) * count)
-            column, has_norms = norm_column(leaf), is_distance(leaf.formula)
+        if not is_one_leaf:  # The next leaf may want the sums as they are.
+            norms = rows.norms[number]
+            panel_norms = load(panel.dense, (rows.dense.shape[1] + number) * count)
+            column = norm_column(leaf)
+            has_norms = is_distance(leaf.formula)
             for r in range(len(index)):
-                some = load(sums, r * count)
+                value = load(sums, r * count)
                 if has_norms:
-                    some = fma(panel_norms + element(norms, 2 * element(index, r) + column), -0.5, some)
-                store(own, r * count, some)
-        redo_cancelled(panel, panel.packed, leaves, number, rows, index, own)
+                    value = fma(panel_norms + element(norms, 2 * element(index, r) + column), -0.5, value)
+                store(leaf_tile, r * count, value)
+        redo_cancelled(panel, panel.packed, leaves, number, rows, index, leaf_tile)
         formula, gamma, coef0, degree = leaf.formula, leaf.gamma, leaf.coef0, leaf.degree
-        for place in range(0, len(index) * count, 2 * count):  # Two at once hide each other's latency.
-            store(own, place, kernel_value(formula, gamma, coef0, degree, load_two(own, place)))
-        if not is_alone:
+        # Two vectors at once hide each other's latency.
+        for place in range(0, len(index) * count, 2 * count):
+            store(leaf_tile, place, kernel_value(formula, gamma, coef0, degree, load_two(leaf_tile, place)))
+        if not is_one_leaf:
             for place in range(0, len(index) * count, count):
-                product = load(own, place) * (filled(own, leaf.factor) if leaf.opens else load(term, place))
-                store(term, place, product)
+                value = load(leaf_tile, place)
+                product = value * (filled(leaf_tile, leaf.factor) if leaf.opens else load(term_tile, place))
+                store(term_tile, place, product)
                 if leaf.closes:
                     store(tiles, place, product if is_first_term else product + load(tiles, place))
             is_first_term = is_first_term and not leaf.closes
@@ -286,14 +305,15 @@ def write_tiles(
 
 
 @inner
-def weighted_sum(values: np.ndarray, places: np.ndarray, weights: np.ndarray) -> Any:
+def weighted_sum(values: np.ndarray, places: np.ndarray, weights: np.ndarray) -> VectorValue:
     """Σ weights[k] · (vector places[k] of `values`), carried into float64 after every few terms."""
     result = widen(filled(values, 0.0))
     for first in range(0, len(weights), DEPTH):
-        few = filled(values, 0.0)
+        partial_sum = filled(values, 0.0)
         for k in range(first, min(first + DEPTH, len(weights))):
-            few = fma(load(values, element(places, k) * lanes(values)), element(weights, k), few)
-        result += widen(few)
+            vector = load(values, element(places, k) * lanes(values))
+            partial_sum = fma(vector, element(weights, k), partial_sum)
+        result += widen(partial_sum)
     return result
 
 
