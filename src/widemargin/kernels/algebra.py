@@ -1,7 +1,7 @@
 """Kernels made of kernels. Each rule keeps the matrix positive semi-definite."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -12,10 +12,14 @@ import numpy as np
 
 from widemargin.gram.formulas import LINEAR, Leaf, Term
 from widemargin.gram.layout import is_sparse
+from widemargin.gram.matrix import Matrix, View
 from widemargin.kernels.base import Kernel
-from widemargin.kernels.columns import plain_columns, positions, take_columns
+from widemargin.kernels.columns import MatrixLike, plain_columns, positions, take_columns
 
 MOST_LEAVES = 1024  # Each has its own copy of its columns, and a product of sums multiplies their number.
+BATCH_TOLERANCE = 1e-4  # How far g(x) may change with the rows beside x, as a share of the largest g.
+
+RowFunction = Callable[[Matrix], MatrixLike]
 
 
 def _leaf_count(terms: list[Term]) -> int:
@@ -30,13 +34,14 @@ def _refuse_beyond_limit(leaves: int) -> None:
         )
 
 
-def _checked(part: Any, whole: Kernel) -> Kernel:
+def _checked(part: object, whole: Kernel) -> Kernel:
     if not isinstance(part, Kernel):
         raise TypeError(f"{type(whole).__name__} is made of kernel objects, such as RBF(). Got {part!r}.")
     return part
 
 
 def _operand(kernel: Kernel, *looser: type) -> str:
+    """Its repr, in brackets if it is of a class whose operator binds less tightly."""
     return f"({kernel!r})" if isinstance(kernel, looser) else repr(kernel)
 
 
@@ -62,7 +67,7 @@ class Combination(Kernel):
     def _assign(self, name: str, value: Any) -> None:
         self.parts = tuple((self._parameters() | {name: value}).values())
 
-    def for_columns(self, width: int, names: Sequence[Any] | None = None) -> Kernel:
+    def for_columns(self, width: int, names: Sequence[Hashable] | None = None) -> Kernel:
         return type(self)(tuple(part.for_columns(width, names) for part in self.parts))
 
 
@@ -104,7 +109,7 @@ class Wrapper(Kernel):
 
     kernel: Kernel
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, _checked(value, self) if name == "kernel" else value)
 
 
@@ -118,7 +123,7 @@ class Scaled(Wrapper):
     def terms(self) -> list[Term]:
         return _multiply([Term(float(self.weight), ())], self.kernel.terms())
 
-    def for_columns(self, width: int, names: Sequence[Any] | None = None) -> Kernel:
+    def for_columns(self, width: int, names: Sequence[Hashable] | None = None) -> Kernel:
         return replace(self, kernel=self.kernel.for_columns(width, names))
 
     def __repr__(self) -> str:
@@ -132,12 +137,12 @@ class OnColumns(Wrapper):
     kernel: Kernel
     columns: Any
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, plain_columns(value) if name == "columns" else value)
 
     def terms(self) -> list[Term]:
         @cache  # Leaves that had the same view still do.
-        def narrowed(view: Any) -> Callable[[Any], Any]:
+        def narrowed(view: "View | None") -> View:
             chosen = partial(take_columns, self.columns)
             return chosen if view is None else lambda X: view(chosen(X))
 
@@ -146,7 +151,7 @@ class OnColumns(Wrapper):
             for factor, leaves in self.kernel.terms()
         ]
 
-    def for_columns(self, width: int, names: Sequence[Any] | None = None) -> Kernel:
+    def for_columns(self, width: int, names: Sequence[Hashable] | None = None) -> Kernel:
         chosen = positions(self.columns, width, names)
         kernel = self.kernel.for_columns(len(chosen), None if names is None else [names[i] for i in chosen])
         return OnColumns(kernel, self.columns if isinstance(self.columns, slice) else chosen)
@@ -155,9 +160,9 @@ class OnColumns(Wrapper):
         return f"{_operand(self.kernel, Sum, Product, Scaled)}.on({self.columns!r})"
 
 
-def _row_values(g: Callable[[Any], Any], X: Any) -> np.ndarray:
-    values = g(X.copy())  # g may write to its argument.
-    values = np.array(values.toarray() if is_sparse(values) else values, np.float64)
+def _row_values(g: RowFunction, X: Matrix) -> np.ndarray:
+    result = g(X.copy())  # g may write to its argument.
+    values = np.array(result.toarray() if is_sparse(result) else result, np.float64)
     if values.shape not in ((X.shape[0],), (X.shape[0], 1)):
         raise ValueError(
             f"Weighted's g takes a matrix and must return a number for each row: for shape {X.shape}, "
@@ -168,11 +173,11 @@ def _row_values(g: Callable[[Any], Any], X: Any) -> np.ndarray:
     return values.reshape(-1, 1)
 
 
-def _as_column(g: Callable[[Any], Any], X: Any) -> np.ndarray:
+def _as_column(g: RowFunction, X: Matrix) -> np.ndarray:
     """g(x) for each row. It is asked about other batches of rows later, so it must not depend on them."""
     column = _row_values(g, X)
     for row in (0, X.shape[0] - 1) if X.shape[0] > 1 else ():
-        if abs(_row_values(g, X[row : row + 1]) - column[row]).max() > 1e-4 * abs(column).max():
+        if abs(_row_values(g, X[row : row + 1]) - column[row]).max() > BATCH_TOLERANCE * abs(column).max():
             raise ValueError("Weighted's g must give a row the same value whichever rows come with it.")
     return column
 
@@ -182,9 +187,9 @@ class Weighted(Wrapper):
     """g(x) K(x, z) g(z). `g` takes a matrix of rows, and returns a number for each."""
 
     kernel: Kernel
-    g: Callable[[Any], Any]
+    g: RowFunction
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name == "g" and not callable(value):
             raise TypeError(f"Weighted's g must be a function of the rows. Got {value!r}.")
         super().__setattr__(name, value)
@@ -193,7 +198,7 @@ class Weighted(Wrapper):
         """g(x) g(z) is the linear kernel of the one column g."""
         return _multiply(self.kernel.terms(), [Term(1.0, (Leaf(LINEAR, view=partial(_as_column, self.g)),))])
 
-    def for_columns(self, width: int, names: Sequence[Any] | None = None) -> Kernel:
+    def for_columns(self, width: int, names: Sequence[Hashable] | None = None) -> Kernel:
         return Weighted(self.kernel.for_columns(width, names), deepcopy(self.g))
 
     def __repr__(self) -> str:

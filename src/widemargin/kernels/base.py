@@ -2,19 +2,21 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from copy import copy, deepcopy
 from numbers import Integral, Real
+from types import ModuleType
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from widemargin.gram.formulas import Term
 from widemargin.gram.linear import kernel_gram
-from widemargin.kernels.columns import as_rows, column_names
+from widemargin.kernels.columns import ColumnsLike, MatrixLike, as_rows, column_names
 from widemargin.runtime.threads import thread_count
 
-RULES: dict[str, tuple[Any, Callable[[Any], bool], str]] = {
+# For each parameter: its type, its test, and that test in words.
+RULES: dict[str, tuple[type, Callable[[Any], bool], str]] = {
     "gamma": (Real, lambda value: 0 <= value < math.inf, "a finite number, 0 or above"),
     "coef0": (Real, math.isfinite, "a finite number"),
     "degree": (Integral, lambda value: 0 <= value < 2**31, "an integer, 0 or above"),
@@ -23,7 +25,7 @@ RULES: dict[str, tuple[Any, Callable[[Any], bool], str]] = {
 }
 
 
-def _algebra() -> Any:
+def _algebra() -> ModuleType:
     from widemargin.kernels import algebra  # Late, since its classes derive from Kernel.
 
     return algebra
@@ -38,43 +40,45 @@ class Kernel(ABC):
     def terms(self) -> list[Term]:
         """The kernel as a sum of products of formulas, which is what compiled code reads."""
 
-    def for_columns(self, width: int, names: Sequence[Any] | None = None) -> "Kernel":
+    def for_columns(self, width: int, names: Sequence[Hashable] | None = None) -> "Kernel":
         """A copy to keep in a model of rows with these columns, each of them referred to by position."""
         return copy(self)
 
-    def __call__(self, X: Any, Z: Any = None) -> np.ndarray:
+    def __call__(self, X: MatrixLike, Z: "MatrixLike | None" = None) -> np.ndarray:
         """The float64 matrix of K(x, z), with a row for each row of X and a column for each of Z, or of X."""
-        rows, others = as_rows(X, "X"), None if Z is None else as_rows(Z, "Z")
-        names, other_names = column_names(X), column_names(Z)
+        rows = as_rows(X, "X")
+        others = None if Z is None else as_rows(Z, "Z")
+        names = column_names(X)
+        other_names = column_names(Z)
         if others is not None and others.shape[1] != rows.shape[1]:
             raise ValueError(f"X has {rows.shape[1]} columns, but Z has {others.shape[1]}.")
         if names and other_names and names != other_names:
             raise ValueError("X and Z must have the same column names, in the same order.")
         gram = kernel_gram(self.for_columns(rows.shape[1], names or other_names).terms(), rows)
         gram = gram if others is None else gram.against(others)
-        across = np.arange(len(gram.left.double.dense))
-        return gram.block(np.arange(rows.shape[0]), across, thread_count(None))
+        other_rows = np.arange(len(gram.left.double.dense))
+        return gram.block(np.arange(rows.shape[0]), other_rows, thread_count(None))
 
-    def on(self, columns: Any) -> "Kernel":
+    def on(self, columns: ColumnsLike) -> "Kernel":
         """This kernel on some columns only: positions, a slice, a mask, or a DataFrame's column names."""
         return _algebra().OnColumns(self, columns)
 
-    def __add__(self, other: Any) -> "Kernel":
+    def __add__(self, other: object) -> "Kernel":
         return _algebra().Sum.of(self, other) if isinstance(other, Kernel) else NotImplemented
 
-    def __radd__(self, other: Any) -> "Kernel":
+    def __radd__(self, other: object) -> "Kernel":
         return self if type(other) is int and other == 0 else NotImplemented  # Where `sum` starts.
 
-    def __mul__(self, other: Any) -> "Kernel":
+    def __mul__(self, other: object) -> "Kernel":
         return _algebra().Product.of(self, other) if isinstance(other, Kernel) else self.__rmul__(other)
 
-    def __rmul__(self, weight: Any) -> "Kernel":
+    def __rmul__(self, weight: object) -> "Kernel":
         return _algebra().Scaled(weight, self) if isinstance(weight, Real) else NotImplemented
 
     def __truediv__(self, divisor: float) -> "Kernel":
         return (1 / divisor) * self
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name in RULES:
             kind, holds, words = RULES[name]
             if not (isinstance(value, kind) and holds(value)):
@@ -87,7 +91,7 @@ class Kernel(ABC):
     def _parameters(self) -> dict[str, Any]:
         return dict(vars(self))
 
-    def _assign(self, name: str, value: Any) -> None:
+    def _assign(self, name: str, value: object) -> None:
         setattr(self, name, value)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -98,7 +102,7 @@ class Kernel(ABC):
                 parameters |= {f"{name}__{inner}": value for inner, value in part.get_params().items()}
         return parameters
 
-    def set_params(self, **parameters: Any) -> Self:
+    def set_params(self, **parameters: object) -> Self:
         """Change parameters that `get_params` names. After an error, none has changed."""
         changed = copy(self)
         for key in sorted(parameters, key=len):  # A part is replaced before its own parameters are set.

@@ -1,22 +1,28 @@
 """Rows as a kernel takes them, and the ways to choose among their columns."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from widemargin.gram.checks import check_sparse
 from widemargin.gram.layout import is_sparse
+from widemargin.gram.matrix import Matrix, Sparse
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+MatrixLike: TypeAlias = "ArrayLike | Sparse"  # DataFrames included.
+ColumnsLike = slice | int | str | Iterable[int | str]
 Columns = slice | list[int] | list[bool] | list[str]
 
 
-def column_names(X: Any) -> list[Any] | None:
+def column_names(X: object) -> list[Hashable] | None:
     return list(X.columns) if hasattr(X, "columns") else None
 
 
-def as_rows(X: Any, name: str) -> Any:
+def as_rows(X: Any, name: str) -> Matrix:
     """A finite, C-ordered float64 array or canonical CSR matrix. The caller's own is never changed."""
     X = X if hasattr(X, "tocsr") else np.asarray(X)
     if X.ndim != 2 or 0 in X.shape:
@@ -54,7 +60,7 @@ def plain_columns(columns: Any) -> Columns:
     )
 
 
-def positions(columns: Columns, width: int, names: Sequence[Any] | None) -> Sequence[int]:
+def positions(columns: Columns, width: int, names: Sequence[Hashable] | None) -> Sequence[int]:
     """Where the chosen columns are, counted from 0, among `width` columns with these names."""
     chosen: Any = columns
     if isinstance(columns, slice):
@@ -85,6 +91,6 @@ def positions(columns: Columns, width: int, names: Sequence[Any] | None) -> Sequ
     return chosen
 
 
-def take_columns(columns: Columns, X: Any) -> Any:
-    """These columns of rows from `as_rows`, in the same form."""
+def take_columns(columns: slice | Sequence[int], X: Matrix) -> Matrix:
+    """These columns, by position, of rows from `as_rows`, in the same form."""
     return X[:, columns].sorted_indices() if is_sparse(X) else np.ascontiguousarray(X[:, columns])

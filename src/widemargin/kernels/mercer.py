@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.gram.given import call_kernel
+from widemargin.gram.given import KernelFunction, call_kernel
 from widemargin.gram.matrix import row_count, take_rows
 
 MOST_ROWS = 10_000  # Eigenvalues take cubic time.
@@ -26,7 +26,9 @@ class MercerCheck:
         return self.is_psd
 
 
-def check_mercer(kernel: Any, X: Any, max_rows: int = 1000, random_state: Any = 0) -> MercerCheck:
+def check_mercer(
+    kernel: KernelFunction, X: Any, max_rows: int = 1000, random_state: "int | np.random.Generator | None" = 0
+) -> MercerCheck:
     """Test a kernel object, or a function k(X, Z), on X or on a random sample of `max_rows` of its rows.
 
     A negative eigenvalue proves that the function is no kernel. Passing speaks only for the rows tried.

@@ -1,16 +1,16 @@
 """The fitted expansion f(x) = Σ β K(support vector, x) + b, and prediction with it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from widemargin.gram.duplicates import find_duplicates, row_statistics
-from widemargin.gram.given import StoredGram, call_kernel
+from widemargin.gram.given import KernelFunction, StoredGram, call_kernel
 from widemargin.gram.layout import SPARSE_COST, is_sparse
 from widemargin.gram.linear import LinearGram, kernel_gram
-from widemargin.gram.matrix import DOUBLE, SINGLE, WORK_BETWEEN_SIGNALS, row_count
+from widemargin.gram.matrix import DOUBLE, SINGLE, WORK_BETWEEN_SIGNALS, Matrix, row_count
 from widemargin.gram.origin import near_zero
 from widemargin.gram.tiled import KernelGram, TileGram
 from widemargin.kernels import RBF, Kernel, Laplacian, Linear, Sigmoid
@@ -18,10 +18,14 @@ from widemargin.model.multiclass import UNDECIDED, Pairs, pair_number, vote
 from widemargin.runtime.caching import cached_property
 from widemargin.runtime.simd.vector import whole_vectors
 
-AnyKernel = Kernel | Literal["precomputed"] | Callable[[Any, Any], Any]
+AnyKernel = Kernel | Literal["precomputed"] | KernelFunction
 
-WORK_FOR_FLOAT32 = 1e7  # Less work than this does not repay the copy and the second look at close calls.
+WORK_FOR_FLOAT32 = 1e7  # Less work than this does not repay the float32 copy and the second vote in float64.
 VALUES_AT_ONCE = 2**23  # What one slice of rows may take in memory.
+BALANCE_TOLERANCE = 1e-9  # Σβ counts as 0 up to this share of Σ|β|.
+MOST_SIZE = 1e150  # Of a row's s(x). Kernel values reach s(x) s(z), which must not overflow float64.
+MOST_FLOAT32_ROUNDING = 1e6  # A row with a larger bound is far beyond the support vectors, and may overflow.
+LEAST_ERROR_BOUND = 1e-300  # Added to each function's, so that none is 0.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,15 +37,14 @@ class Model:
     """
 
     kernel: AnyKernel
-    vectors: (
-        Any  # float64 rows, dense or CSR. With a precomputed kernel, their numbers among the training rows.
-    )
+    # float64 rows, dense or CSR. With a precomputed kernel, their numbers among the training rows.
+    vectors: Matrix
     coefficients: np.ndarray  # [k − 1 or 1, support vector]
     biases: np.ndarray
     counts: np.ndarray  # Support vectors in each class. Regression and one-class have one count.
     device: ClassVar[str] = "cpu"  # Where it predicts. `backends.predictor` makes a copy on a GPU.
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
@@ -84,14 +87,14 @@ class Model:
 
 
 def is_balanced(beta: np.ndarray) -> bool:
-    return bool(len(beta) and abs(beta.sum()) <= 1e-9 * abs(beta).sum())
+    return bool(len(beta) and abs(beta.sum()) <= BALANCE_TOLERANCE * abs(beta).sum())
 
 
 def _entries(
-    coefficients: np.ndarray, own: np.ndarray, classes: int
+    coefficients: np.ndarray, labels: np.ndarray, classes: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     vector, row = np.nonzero(coefficients.T)
-    function = pair_number(own[vector], row, classes) if classes > 2 else row
+    function = pair_number(labels[vector], row, classes) if classes > 2 else row
     return function, vector, coefficients[row, vector]
 
 
@@ -99,35 +102,37 @@ class Expansion:
     """A model arranged for prediction: duplicate vectors merged, and each function's terms listed."""
 
     def __init__(self, model: Model, sparse_cost: float = SPARSE_COST) -> None:
-        self.kernel, self.classes, functions = model.kernel, max(2, len(model.counts)), len(model.biases)
-        self.vectors, coefficients = model.vectors, np.asarray(model.coefficients)
-        own = np.repeat(np.arange(len(model.counts)), model.counts)
+        self.kernel = model.kernel
+        self.classes = max(2, len(model.counts))
+        functions = len(model.biases)
+        self.vectors = model.vectors
+        coefficients = np.asarray(model.coefficients)
+        labels = np.repeat(np.arange(len(model.counts)), model.counts)
         self.gram: KernelGram | None = None
         if model.predicts_from_w:  # Each function is its own w, as a support vector.
             self.vectors = model.primal_weights()
-            sparse_cost *= not is_sparse(self.vectors)  # Columns that are full in w are not so in X.
-            function, vector, beta = np.arange(functions), np.arange(functions), np.ones(functions)
+            if is_sparse(self.vectors):  # Columns that are full in w are not so in X: keep all sparse.
+                sparse_cost = 0.0
+            function = vector = np.arange(functions)
+            beta = np.ones(functions)
         else:
-            if isinstance(model.kernel, Kernel) and len(own):
-                duplicates = find_duplicates(row_statistics(self.vectors), own, np.arange(len(own)))
-                self.vectors, own, coefficients = (
-                    self.vectors[duplicates.firsts],
-                    own[duplicates.firsts],
-                    duplicates.totals(coefficients),
-                )
-            # With the classes taking turns, partial sums stay small and keep their digits.
-            sizes = np.bincount(own)
-            turns = np.argsort(
-                (np.arange(len(own)) - (sizes.cumsum() - sizes)[own]) / sizes[own], kind="stable"
-            )
-            function, vector, beta = _entries(coefficients[:, turns], own[turns], len(model.counts))
-            vector = turns[vector]
+            if isinstance(model.kernel, Kernel) and len(labels):
+                duplicates = find_duplicates(row_statistics(self.vectors), labels, np.arange(len(labels)))
+                self.vectors = self.vectors[duplicates.firsts]
+                labels = labels[duplicates.firsts]
+                coefficients = duplicates.totals(coefficients)
+            # With the classes interleaved, partial sums stay small and keep their digits.
+            sizes = np.bincount(labels)
+            rank_in_class = np.arange(len(labels)) - (sizes.cumsum() - sizes)[labels]
+            mixed = np.argsort(rank_in_class / sizes[labels], kind="stable")
+            function, vector, beta = _entries(coefficients[:, mixed], labels[mixed], len(model.counts))
+            vector = mixed[vector]
             if isinstance(model.kernel, Linear) and is_balanced(beta):
                 self.vectors = near_zero(self.vectors)
         if isinstance(model.kernel, Kernel) and row_count(self.vectors):
             self.gram = kernel_gram(model.kernel.terms(), self.vectors, sparse_cost)
             self.can_overflow = not isinstance(model.kernel, Linear | RBF | Laplacian | Sigmoid)
-        self.everyone = np.arange(row_count(self.vectors))
+        self.everyone = np.arange(row_count(self.vectors))  # The numbers of all the vectors.
         order = np.argsort(function.astype(np.min_scalar_type(functions)), kind="stable")
         self.function = function[order]
         offsets = np.searchsorted(self.function, np.arange(functions + 1))
@@ -140,7 +145,7 @@ class Expansion:
         terms = abs(pairs.weights) * self.gram.rounding(SINGLE)[pairs.places]
         return pairs._replace(
             weights=pairs.weights.astype(SINGLE),
-            error_bounds=np.bincount(self.function, terms, len(pairs.biases)) + 1e-300,
+            error_bounds=np.bincount(self.function, terms, len(pairs.biases)) + LEAST_ERROR_BOUND,
         )
 
     @cached_property
@@ -153,18 +158,17 @@ class Expansion:
 
     def grams(self, X: Any, outputs: int, threads: int) -> Iterator[TileGram]:
         """K(X, support vectors), in slices that bound both memory and the wait for Ctrl-C."""
-        n, vectors = row_count(X), len(self.everyone)
-        held, work = (vectors, vectors) if self.gram is None else (self.gram.cost, self.gram.cost * vectors)
+        n = row_count(X)
+        vectors = len(self.everyone)
+        held = vectors if self.gram is None else self.gram.cost  # Numbers in memory, for each row.
+        work = vectors if self.gram is None else self.gram.cost * vectors
         if isinstance(self.gram, LinearGram) and self.classes == 2:
             work = held
-        step = min(
-            VALUES_AT_ONCE / (1 + held + outputs),
-            threads * 4 * WORK_BETWEEN_SIGNALS / (1 + work + 4 * len(self.function)),
-        )
-        step = whole_vectors(int(step) + 1, SINGLE)
-        step = min(
-            step, max(1, VALUES_AT_ONCE // outputs)
-        )  # A vector of rows may have too many pairs' values.
+        by_memory = VALUES_AT_ONCE / (1 + held + outputs)
+        by_time = threads * 4 * WORK_BETWEEN_SIGNALS / (1 + work + 4 * len(self.function))
+        step = whole_vectors(int(min(by_memory, by_time)) + 1, SINGLE)
+        # With very many pairs, the values of even one whole vector of rows take too much memory.
+        step = min(step, max(1, VALUES_AT_ONCE // outputs))
         for start in range(0, max(n, 1), step):
             some = X if step >= n else X[start : start + step]
             if self.gram is not None:
@@ -176,10 +180,10 @@ class Expansion:
             else:
                 yield StoredGram(some[:, self.vectors].T)
 
-    def _against(self, X: Any) -> KernelGram:
+    def _against(self, X: Matrix) -> KernelGram:
         assert self.gram is not None
         gram = self.gram.against(X)
-        if self.can_overflow and not gram.left.sizes.max() < 1e150:
+        if self.can_overflow and not gram.left.sizes.max() < MOST_SIZE:
             raise ValueError(
                 "X has rows so far beyond the training rows that the kernel's values overflow float64. "
                 "Scale X as the training rows were scaled."
@@ -195,19 +199,16 @@ class Expansion:
     def values(self, gram: TileGram, rows: np.ndarray, dtype: np.dtype, threads: int) -> np.ndarray:
         if self.classes > 2:
             return self._vote(gram, rows, dtype, threads, len(self.double.biases))[1]
-        return (
-            gram.matvec(rows, self.double.places, self.double.weights, dtype, threads)[:, None]
-            + self.double.biases
-        )
+        pairs = self.double
+        return gram.matvec(rows, pairs.places, pairs.weights, dtype, threads)[:, None] + pairs.biases
 
     def _winners(self, gram: TileGram, rows: np.ndarray, dtype: np.dtype, threads: int) -> np.ndarray:
         if self.classes > 2:
-            winners = self._vote(gram, rows, dtype, threads, 0)[0]
-        else:
-            values = self.values(gram, rows, dtype, threads)[:, 0]
-            winners = (values <= 0).astype(np.intp)
-            if dtype == SINGLE:
-                winners[~(abs(values) > gram.left.rounding * self.single.error_bounds)] = UNDECIDED
+            return self._vote(gram, rows, dtype, threads, 0)[0]
+        values = self.values(gram, rows, dtype, threads)[:, 0]
+        winners = (values <= 0).astype(np.intp)
+        if dtype == SINGLE:
+            winners[~(abs(values) > gram.left.rounding * self.single.error_bounds)] = UNDECIDED
         return winners
 
     def winners(self, gram: TileGram, threads: int) -> np.ndarray:
@@ -217,7 +218,6 @@ class Expansion:
         if not (is_large and self.suits_float32):
             return self._winners(gram, rows, DOUBLE, threads)
         winners = self._winners(gram, rows, SINGLE, threads)
-        # A row far beyond the support vectors may have overflowed.
-        undecided = np.flatnonzero((winners == UNDECIDED) | ~(gram.left.rounding < 1e6))
+        undecided = np.flatnonzero((winners == UNDECIDED) | ~(gram.left.rounding < MOST_FLOAT32_ROUNDING))
         winners[undecided] = self._winners(gram, undecided, DOUBLE, threads)
         return winners

@@ -1,41 +1,41 @@
 """A linear model that keeps its w.
 
-w = Σβx cancels: beside a column of prices its terms are 10¹⁰ times the sum. So it is summed once, by the
-routine that the solver verified it with, and prediction reads nothing else.
+w = Σβx cancels: with a column of large values, such as prices, its terms can be 10¹⁰ times the sum. So it is
+summed once, by the routine that the solver verified it with, and prediction reads nothing else.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from widemargin.gram.layout import is_sparse
 from widemargin.gram.linear import row_sums
-from widemargin.gram.matrix import DOUBLE, UNIT_ROUNDOFF
+from widemargin.gram.matrix import DOUBLE, UNIT_ROUNDOFF, Matrix
 from widemargin.gram.origin import far_origin, moved
 from widemargin.kernels import Linear
 from widemargin.model.expansion import Model, is_balanced
 
 # With many classes, w is far larger than the support vectors. It is then kept only if sums of kernel values
 # would round by more than this, and up to this many numbers.
-HARMLESS_ROUNDING, MOST_WEIGHTS = 1e-8, 2**27
+HARMLESS_ROUNDING = 1e-8
+MOST_WEIGHTS = 2**27
 
 
 @dataclass(frozen=True, eq=False)
 class LinearModel(Model):
-    w: Any  # [function, column]; sparse if the support vectors are.
+    w: Matrix  # [function, column]; sparse if the support vectors are.
 
     @property
     def predicts_from_w(self) -> bool:
         return True
 
-    def primal_weights(self) -> Any:
+    def primal_weights(self) -> Matrix:
         return self.w
 
 
 def with_weights(
     model: Model,
-    X: Any,
+    X: Matrix,
     entries: tuple[np.ndarray, np.ndarray, np.ndarray],
     origin: np.ndarray | None,
     margins: np.ndarray,
@@ -43,13 +43,14 @@ def with_weights(
     """`model` with w = Σ β (x − origin) / margin, for `entries` that are (function, row of X, β)."""
     function, row, beta = entries
     used, row = np.unique(row, return_inverse=True)
-    vectors, functions = X[used], len(model.biases)
+    vectors = X[used]
+    functions = len(model.biases)
     width = len(np.unique(vectors.indices)) if is_sparse(vectors) else vectors.shape[1]
     if functions * width > vectors.size + len(beta):
         squares = vectors.multiply(vectors) if is_sparse(vectors) else vectors**2
-        sizes = np.sqrt(np.asarray(squares.sum(axis=1)).ravel())
-        masses = np.bincount(function, abs(beta) * sizes[row], functions) / margins
-        rounding = UNIT_ROUNDOFF[DOUBLE] * sizes.max(initial=0) * masses.max(initial=0)
+        norms = np.sqrt(np.asarray(squares.sum(axis=1)).ravel())
+        weighted_norms = np.bincount(function, abs(beta) * norms[row], functions) / margins
+        rounding = UNIT_ROUNDOFF[DOUBLE] * norms.max(initial=0) * weighted_norms.max(initial=0)
         if rounding < HARMLESS_ROUNDING or functions * width > MOST_WEIGHTS:
             return model
 
@@ -67,6 +68,7 @@ def with_own_weights(model: Model) -> Model:
     """For a model from a file that holds only β."""
     if not (isinstance(model.kernel, Linear) and model.counts.any()):
         return model
-    entries, everyone = model.entries(), np.arange(model.counts.sum())
-    origin = far_origin(model.vectors, everyone) if is_balanced(entries[2]) else None
+    entries = model.entries()
+    all_rows = np.arange(model.counts.sum())
+    origin = far_origin(model.vectors, all_rows) if is_balanced(entries[2]) else None
     return with_weights(model, model.vectors, entries, origin, np.ones(len(model.biases)))

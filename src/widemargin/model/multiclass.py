@@ -1,7 +1,7 @@
 """One against one: the order of the class pairs, where their coefficients are kept, and their vote."""
 
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,8 +43,8 @@ def vote_on_values(values: np.ndarray, classes: int) -> np.ndarray:
 
 def one_vs_rest(values: np.ndarray, classes: int) -> np.ndarray:
     """A score for each class from its pairs' values: its votes, plus less than a third for its confidence."""
-    scores, start = np.zeros((2, classes, len(values))), 0
-    votes, sums = scores
+    votes, sums = np.zeros((2, classes, len(values)))
+    start = 0
     for first in range(classes - 1):
         own = values[:, start : start + classes - 1 - first].T
         start += len(own)
@@ -86,8 +86,12 @@ def _vote_on_panels(
 
     Every kernel value is computed once and serves all pairs. A tie goes to the earliest class.
     """
-    count, (sure, possible, spare) = lanes(kernel), (tally[0], tally[1], tally[2])
-    classes, zero = len(sure), widen(filled(kernel, 0.0))
+    count = lanes(kernel)
+    sure = tally[0]  # [class, lane]: the votes that it gets whatever the rounding.
+    possible = tally[1]  # The most votes that it could get.
+    spare = tally[2]
+    classes = len(sure)
+    zero = widen(filled(kernel, 0.0))
     while True:
         start = fetch_and_increment(counter) * count
         if start >= len(lefts):
@@ -97,11 +101,12 @@ def _vote_on_panels(
         unpack(panel, left)
         for c in range(2 * classes):
             store(tally, c * count, zero)
-        own_rounding, p = load_like(zero, rounding, start), 0
+        own_rounding = load_like(zero, rounding, start)
+        p = 0
         for first in range(classes):
             for second in range(first + 1, classes):
-                own = slice(pairs.offsets[p], pairs.offsets[p + 1])
-                value = weighted_sum(kernel, pairs.places[own], pairs.weights[own]) + pairs.biases[p]
+                terms = slice(pairs.offsets[p], pairs.offsets[p + 1])
+                value = weighted_sum(kernel, pairs.places[terms], pairs.weights[terms]) + pairs.biases[p]
                 if len(values) and start + count <= len(lefts):
                     store(values, p * len(lefts) + start, value)
                 elif len(values):  # The last rows may not fill a vector.
@@ -109,10 +114,8 @@ def _vote_on_panels(
                     for lane in range(len(lefts) - start):
                         values[p, start + lane] = spare[0, lane]
                 error_bound = own_rounding * pairs.error_bounds[p]
-                surely, possibly = (
-                    if_above(value, error_bound, 1.0, 0.0),
-                    if_above(value + error_bound, 0.0, 1.0, 0.0),
-                )
+                surely = if_above(value, error_bound, 1.0, 0.0)
+                possibly = if_above(value + error_bound, 0.0, 1.0, 0.0)
                 add_to(sure, first * count, surely)
                 add_to(possible, first * count, possibly)
                 add_to(sure, second * count, 1.0 - possibly)
@@ -139,12 +142,15 @@ def vote(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The vote, in the weights' precision: the winners, and values[row, pair] unless `functions` is 0."""
     dtype = pairs.weights.dtype
-    length, count = whole_vectors(len(lefts), dtype), lanes_of(dtype)
-    rounding, values, winners = np.zeros(length), np.empty((functions, len(lefts))), np.empty(length, np.intp)
+    length = whole_vectors(len(lefts), dtype)
+    count = lanes_of(dtype)
+    rounding = np.zeros(length)
+    values = np.empty((functions, len(lefts)))
+    winners = np.empty(length, np.intp)
     if dtype == SINGLE:
         rounding[: len(lefts)] = gram.left.rounding[lefts]
 
-    def loop(*arguments: Any) -> None:
+    def loop(*arguments: object) -> None:
         kernel = aligned(len(rights) * count, dtype).reshape(-1, count)
         tally = aligned(3 * classes * count, DOUBLE).reshape(3, -1, count)
         _vote_on_panels(*arguments, pairs, rounding, values, winners, kernel, tally)

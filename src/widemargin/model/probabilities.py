@@ -16,6 +16,11 @@ from widemargin.runtime.threads import parallel_map
 
 LEAST_PROBABILITY = 1e-7  # Of a class within a pair, when pairs are coupled.
 LEAD = 1e-9  # By which the winner of a vote leads classes that it ties with.
+# LIBSVM's rule for ending the coupling, so that its models give its probabilities.
+COUPLING_TOLERANCE = 0.005
+COUPLING_ITERATIONS = 100  # At most, or one for each class if that is more.
+LARGEST_EXPONENT = 700  # exp overflows float64 a little above it.
+VALUES_FOR_A_TASK = 2**16  # What a thread takes at a time.
 
 
 def own_sigmoids(loss: str, pairs: int) -> np.ndarray | None:
@@ -29,7 +34,8 @@ def _couple(pairwise: np.ndarray, out: np.ndarray, Q: np.ndarray, Qp: np.ndarray
     """For each row, minimise pᵀQp = Σ (r_ji p_i − r_ij p_j)² with Σp = 1, one coordinate at a time."""
     classes = len(Q)
     for row in range(len(out)):
-        p, pair = out[row], 0
+        p = out[row]
+        pair = 0
         for i in range(classes):
             p[i], Q[i, i] = 1 / classes, 0.0
         for i in range(classes):
@@ -37,7 +43,7 @@ def _couple(pairwise: np.ndarray, out: np.ndarray, Q: np.ndarray, Qp: np.ndarray
                 r = min(max(pairwise[row, pair], LEAST_PROBABILITY), 1 - LEAST_PROBABILITY)
                 Q[i, i], Q[j, j], pair = Q[i, i] + (1 - r) ** 2, Q[j, j] + r**2, pair + 1
                 Q[i, j] = Q[j, i] = -r * (1 - r)
-        for _ in range(max(100, classes)):
+        for _ in range(max(COUPLING_ITERATIONS, classes)):
             pQp = error = 0.0
             for i in range(classes):
                 Qp[i] = 0.0
@@ -48,28 +54,29 @@ def _couple(pairwise: np.ndarray, out: np.ndarray, Q: np.ndarray, Qp: np.ndarray
                 pQp += p[i] * Qp[i]
             for i in range(classes):
                 error = max(error, abs(Qp[i] - pQp))
-            if error < 0.005 / classes:  # LIBSVM's rule, so that its models give its probabilities.
+            if error < COUPLING_TOLERANCE / classes:
                 break
             for i in range(classes):
                 step = (pQp - Qp[i]) / Q[i, i]
-                p[i], shrink = p[i] + step, 1 / (1 + step)
-                pQp = (pQp + step * (step * Q[i, i] + 2 * Qp[i])) * shrink**2
+                p[i], rescale = p[i] + step, 1 / (1 + step)
+                pQp = (pQp + step * (step * Q[i, i] + 2 * Qp[i])) * rescale**2
                 for j in range(classes):
-                    p[j], Qp[j] = p[j] * shrink, (Qp[j] + step * Q[i, j]) * shrink
+                    p[j], Qp[j] = p[j] * rescale, (Qp[j] + step * Q[i, j]) * rescale
 
 
 def coupled(values: np.ndarray, sigmoids: np.ndarray, classes: int, threads: int = 1) -> np.ndarray:
     """[row, class] probabilities from [row, pair] decision values."""
-    out, step = np.empty((len(values), classes)), 1 + 2**16 // len(sigmoids)
+    out = np.empty((len(values), classes))
+    step = 1 + VALUES_FOR_A_TASK // len(sigmoids)
 
     def part(first: int) -> None:
-        own = slice(first, first + step)
-        z = np.multiply(values[own], sigmoids[:, 0], order="C") + sigmoids[:, 1]
+        rows = slice(first, first + step)
+        z = np.multiply(values[rows], sigmoids[:, 0], order="C") + sigmoids[:, 1]
         if classes == 2:
-            out[own] = 1 / (1 + np.exp(np.minimum(z * [1, -1], 700)))
+            out[rows] = 1 / (1 + np.exp(np.minimum(z * [1, -1], LARGEST_EXPONENT)))
         else:
-            pairwise = 1 / (1 + np.exp(np.minimum(z, 700)))
-            _couple(pairwise, out[own], np.empty((classes, classes)), np.empty(classes))
+            pairwise = 1 / (1 + np.exp(np.minimum(z, LARGEST_EXPONENT)))
+            _couple(pairwise, out[rows], np.empty((classes, classes)), np.empty(classes))
 
     parallel_map(threads, part, range(0, len(values), step))
     return out
@@ -80,7 +87,7 @@ class Odds(NamedTuple):
 
     sigmoids: np.ndarray
     class_weights: np.ndarray | None = None
-    follows_vote: bool = False  # Whether the pairs' vote decides the label, and probabilities give way to it.
+    follows_vote: bool = False  # Whether the pairs' vote decides the label, and probabilities are adjusted.
 
     @staticmethod
     def of(fitted: Mapping[str, Any]) -> "Odds":
@@ -98,11 +105,15 @@ class Odds(NamedTuple):
         return self.conceded(chances, vote_on_values(values, classes)) if self.follows_vote else chances
 
     def conceded(self, chances: np.ndarray, winners: np.ndarray) -> np.ndarray:
-        """Each row's winner meets the highest weighted probability halfway, and no class stays above."""
+        """Probabilities changed so that the vote's winner has the highest weight × probability.
+
+        The winner's is raised halfway to the highest, and any above that midpoint are lowered to it.
+        """
         weights = 1.0 if self.class_weights is None else self.class_weights
-        stakes, is_winner = chances * weights, winners[:, None] == np.arange(chances.shape[1])
-        level = (stakes[is_winner] + stakes.max(axis=1))[:, None] / 2
-        chances = np.where(is_winner, level * (1 + LEAD), np.minimum(stakes, level)) / weights
+        weighted = chances * weights
+        is_winner = winners[:, None] == np.arange(chances.shape[1])
+        midpoint = (weighted[is_winner] + weighted.max(axis=1))[:, None] / 2
+        chances = np.where(is_winner, midpoint * (1 + LEAD), np.minimum(weighted, midpoint)) / weights
         return chances / chances.sum(axis=1, keepdims=True)
 
     def labels(self, chances: np.ndarray) -> np.ndarray:
