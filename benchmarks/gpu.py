@@ -1,6 +1,6 @@
-"""Checks and times `device="cuda"` on a card: python benchmarks/gpu.py [--no-tests] [LIBSVM files]
+"""Checks and times `device="cuda"` on a GPU: python benchmarks/gpu.py [--no-tests] [LIBSVM files]
 
-It runs the estimator tests on the card. It then fits each workload there and on the CPU, transfers included,
+It runs the estimator tests on the device. It then fits each workload there and on the CPU, transfers included,
 and has the CPU recompute each model's KKT gap in float64. It fails if a test does, or a gap exceeds `tol`.
 """
 
@@ -17,15 +17,23 @@ import numpy as np
 from sklearn.datasets import load_svmlight_file, make_classification
 
 from widemargin import SVC
-from widemargin.backends.cuda import placed, what_is_missing
+from widemargin.backends.cuda import what_is_missing
 from widemargin.gram.linear import kernel_gram
 from widemargin.gram.matrix import DOUBLE, SINGLE
 from widemargin.kernels import RBF
 from widemargin.runtime.threads import thread_count
-from widemargin.solvers.control import Options
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Where Debian's dataset-fashion-mnist puts it.
-TESTS = "optimum hard_margin hard_problems losses weights probability scikit_learn tuning cuda_interfaces"
+TESTS = [
+    "backends/test_cuda.py",
+    "backends/test_cuda_interfaces.py",
+    "kernels/test_kernels.py",
+    "problem",
+    "solvers/test_hard_problems.py",
+    "solvers/test_optimum.py",
+    "training/test_probability.py",
+    "training/test_weights.py",
+]
 
 
 def timed(call, *arguments):
@@ -50,7 +58,8 @@ def workloads(arguments):
 
 def kkt_gap(model, X, y):
     """The worst pair's, from the CPU's float64 decision values."""
-    codes, gaps = np.searchsorted(model.classes_, y), []
+    codes = np.searchsorted(model.classes_, y)
+    gaps = []
     values = model.model_.decision_values(X, threads=thread_count(None))
     alpha = np.zeros((len(model.classes_) - 1, len(y)))
     alpha[:, model.support_] = abs(model.model_.coefficients)
@@ -59,8 +68,10 @@ def kkt_gap(model, X, y):
         is_first = codes[rows] == first
         own = np.where(is_first, alpha[second - 1, rows], alpha[first, rows])
         slopes = np.where(is_first, 1, -1) - values[rows, pair]
-        can_grow, can_shrink = own < model.C * (1 - 1e-12), own > 0
-        rising, falling = np.where(is_first, can_grow, can_shrink), np.where(is_first, can_shrink, can_grow)
+        can_grow = own < model.C * (1 - 1e-12)
+        can_shrink = own > 0
+        rising = np.where(is_first, can_grow, can_shrink)
+        falling = np.where(is_first, can_shrink, can_grow)
         gaps.append(slopes[rising].max(initial=-np.inf) - slopes[falling].min(initial=np.inf))
     return max(gaps)
 
@@ -73,13 +84,15 @@ def peers():
 
 def fits(arguments):
     """Returns whether every fit met its tolerance."""
-    small, all_met = make_classification(5000, 50, random_state=0), True
+    small = make_classification(5000, 50, random_state=0)
+    all_met = True
     for device in "cpu", "cuda":  # Compilation is not timed.
         for rows in 500, 5000:
             SVC(device=device).fit(small[0][:rows], small[1][:rows])
     for name, X, y, C in workloads(arguments):
         model = SVC(C=C, device="cuda")
-        seconds, gap = min(timed(model.fit, X, y) for _ in range(2)), kkt_gap(model, X, y)
+        seconds = min(timed(model.fit, X, y) for _ in range(2))
+        gap = kkt_gap(model, X, y)
         all_met &= gap <= model.tol
         print(f"{name}, {X.shape[0]:,} × {X.shape[1]:,}: {len(model.support_):,} vectors, gap {gap:.2e}")
         print(f"  cuda: fit {seconds:.2f} s, predict {timed(model.predict, X):.2f} s", flush=True)
@@ -93,6 +106,7 @@ def fits(arguments):
 
 def rates(cupy, rows=65536, terms=8192):
     """The tiles' multiply-adds, formula and transfers included, as a share of cuBLAS's bare product."""
+    from widemargin.backends.cuda.gram import device_gram
 
     def product(square):
         square @ square
@@ -103,7 +117,7 @@ def rates(cupy, rows=65536, terms=8192):
         best = terms**3 / min(timed(product, square) for _ in range(3))
         for width in 50, 784:
             X = np.random.default_rng(0).normal(size=(rows, width))
-            gram = placed(kernel_gram(RBF(1 / width).terms(), X), Options(device="cuda"))
+            gram = device_gram(kernel_gram(RBF(1 / width).terms(), X))
             operands = np.arange(rows), np.arange(terms), np.ones(terms), dtype
             ours = rows * terms * width / min(timed(gram.matvec, *operands) for _ in range(3))
             print(f"{dtype}, {width} columns: {2e-12 * ours:.1f} TFLOP/s, {ours / best:.0%} of a product's")
@@ -121,7 +135,7 @@ def main():
     import cupy
 
     print(cupy.cuda.runtime.getDeviceProperties(0)["name"].decode(), flush=True)
-    files = [f"tests/test_{name}.py" for name in TESTS.split()]
+    files = [f"tests/{name}" for name in TESTS]
     command = [sys.executable, "-m", "pytest", "-q", "--device=cuda", *files]
     have_passed = arguments.no_tests or not subprocess.run(command, cwd=Path(__file__).parents[1]).returncode
     rates(cupy)

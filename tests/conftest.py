@@ -1,18 +1,23 @@
-import os
-import sys
 from pathlib import Path
 
 import pytest
+from backends.cuda_support import simulate
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", choices=["cpu", "cuda"], default="cpu", help="where the estimators fit")
+    parser.addoption(
+        "--device",
+        choices=["cpu", "cuda", "simulated"],
+        default="cpu",
+        help="where the estimators fit; simulated is the cuda back end with NumPy in place of CuPy",
+    )
 
 
 def pytest_configure(config):
     if config.getoption("--device") == "cpu":
-        os.environ["NUMBA_ENABLE_CUDASIM"] = "1"  # Numba reads it on import.
         return
+    if config.getoption("--device") == "simulated":
+        simulate(pytest.MonkeyPatch())
     import widemargin
     from widemargin.backends.cuda import what_is_missing
 
@@ -27,7 +32,7 @@ def pytest_runtest_call(item):
     try:
         return (yield)
     except ValueError as error:
-        if item.config.getoption("--device") == "cuda" and 'device="cpu"' in str(error):
+        if item.config.getoption("--device") != "cpu" and 'device="cpu"' in str(error):
             pytest.skip("only the CPU offers this")
         raise
 
@@ -46,19 +51,12 @@ def public_file():
 
 
 @pytest.fixture
-def full_size(monkeypatch, pytestconfig):
-    """A simulated card, whose kernels run in blocks as large as a real one's."""
-    if pytestconfig.getoption("--device") == "cuda":
-        pytest.skip("this test is for the simulator")
-    from cuda_support import Card
-
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)  # The simulator polls its threads, and would hold each barrier for 5 ms.
-    yield Card(monkeypatch)
-    sys.setswitchinterval(interval)
+def gpu(monkeypatch, pytestconfig):
+    """Makes `device="cuda"` work: on the real device under --device=cuda, and otherwise on NumPy."""
+    return None if pytestconfig.getoption("--device") == "cuda" else simulate(monkeypatch)
 
 
 @pytest.fixture
-def gpu(full_size):
-    full_size.shrink_geometry()
-    return full_size
+def simulated_gpu(gpu):
+    """For tests that set the device's memory, or count what it does."""
+    return gpu or pytest.skip("this test needs the simulated device")

@@ -1,162 +1,172 @@
-"""What Numba's simulator and NumPy forgive and a card does not: mixed-up memories, and races."""
+"""CuPy's stand-in, on NumPy and SciPy.
 
+It has only what CuPy has, and fails where NumPy would forgive: if a host array meets a device array, or the
+host reads a device array without asking for a copy.
+"""
+
+import operator
 import sys
-import threading
-from collections import Counter
-from functools import wraps
+import weakref
+from contextlib import nullcontext
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
+from scipy import sparse
 
-from widemargin.backends.cuda import block, card, gram, matrix, state, tiles
-
-SMALL_GEOMETRY = {
-    tiles: {"SIDE": 2, "TALL": 3, "WIDE": 2, "LEFTS": 6, "RIGHTS": 4, "PADDED_LEFTS": 8, "PADDED_RIGHTS": 6},
-    block: {"FAN": 2, "THREADS": 4, "OFFERS": 6, "LARGEST": 16},
-}
+FUNCTIONS = "arange exp2 maximum nonzero ones_like sqrt unique where zeros"
 
 
-def _on_card(value):
-    """CuPy computes only with its own arrays, and with numbers."""
-    if isinstance(value, tuple | list):
-        return type(value)(map(_on_card, value))
-    assert type(value) is not np.ndarray, "a host array met the card's"
-    return value.view(np.ndarray) if isinstance(value, CardArray) else value
+class Device:
+    """The simulated device's memory and settings, and a count of what it does."""
+
+    def __init__(self):
+        self.allocated = 0
+        self.reset()
+
+    def reset(self, memory=2**27):
+        self.memory = self.allocated + memory
+        self.uses_tf32 = False
+        self.products = []  # The type of each matrix product.
+        self.uploads = []  # The shape of each array that the host has sent.
+
+    def allocate(self, array):
+        if array.flags.owndata:
+            self.allocated += array.nbytes
+            weakref.finalize(array, self.free, array.nbytes)
+            assert self.allocated <= self.memory, "the device's memory is overdrawn"
+
+    def free(self, size):
+        self.allocated -= size
 
 
-def _as_card(result):
-    return np.asarray(result).view(CardArray) if isinstance(result, np.ndarray | np.generic) else result
+DEVICE = Device()
 
 
-def _carried(function):
-    @wraps(function)
-    def on_card(*arguments, **named):
-        return _as_card(function(*_on_card(arguments), **{key: _on_card(named[key]) for key in named}))
-
-    return on_card
-
-
-class CardArray(np.ndarray):
-    """Stands for a CuPy array. The host cannot read it, except by `download`."""
-
-    def __array_ufunc__(self, ufunc, method, *inputs, **named):
-        return _carried(getattr(ufunc, method))(*inputs, **named)
-
-    def __array_function__(self, function, *_):
-        raise AssertionError(f"numpy.{function.__name__} was handed the card's array")
-
-    def _refuse(self, *_):
-        raise AssertionError("the host waited for a value on the card")
-
-    __bool__ = __int__ = __float__ = __index__ = tolist = item = _refuse
-    __getitem__, __setitem__ = _carried(np.ndarray.__getitem__), _carried(np.ndarray.__setitem__)
-    take, argmax = _carried(np.ndarray.take), _carried(np.ndarray.argmax)
+def unwrapped(value):
+    if isinstance(value, tuple):
+        return tuple(map(unwrapped, value))
+    assert not (isinstance(value, np.ndarray | list) or sparse.issparse(value)), "a host array met the device"
+    return value._held if isinstance(value, OnDevice) else value
 
 
-class CardModule:
-    """Stands for CuPy."""
-
-    def __getattr__(self, name):
-        return _carried(getattr(np, name))
-
-    def array(self, array, order):
-        return _as_card(np.array(array, order=order))
-
-    def empty(self, shape, dtype=float):
-        return _as_card(np.full(shape, np.nan, dtype))
-
-    def argsort(self, array, axis):
-        return _carried(np.argsort)(array, axis=axis, kind="stable")  # As CuPy's always is.
+def wrapped(value):
+    if isinstance(value, tuple):
+        return tuple(map(wrapped, value))
+    if sparse.issparse(value):
+        return CSR(value)
+    return Array(np.asarray(value)) if isinstance(value, np.ndarray | np.generic) else value
 
 
-class Watched:
-    """Memory that fails if two threads touch a place with no barrier between them, and one of them writes."""
+def on_device(function):
+    def call(*arguments, **named):
+        with np.errstate(all="ignore"):  # A device raises no floating-point warnings.
+            return wrapped(function(*unwrapped(arguments), **named))
 
-    def __init__(self, data, places=None, history=None):
-        self.data, self.shape, self.dtype = data, data.shape, data.dtype
-        self.places = np.arange(data.size).reshape(data.shape) if places is None else places
-        self.history = {} if history is None else history
-
-    def __len__(self):
-        return len(self.data)
-
-    def _touch(self, index, writes):
-        assert all(isinstance(k, slice) or k >= 0 for k in (index if isinstance(index, tuple) else [index]))
-        thread = threading.current_thread()
-        now = thread.blockIdx.x, getattr(thread, "barriers", 0)
-        touches = self.history.setdefault(int(self.places[index]), ({}, {}))  # Reads, and writes.
-        for earlier in touches if writes else touches[1:]:
-            for other, then in list(earlier.items()):
-                assert other is thread or (then[0] == now[0] and then[1] < now[1]), f"a race at {index}"
-        touches[writes][thread] = now
-
-    def __getitem__(self, index):
-        if isinstance(value := self.data[index], np.ndarray):
-            return Watched(value, self.places[index], self.history)
-        self._touch(index, False)
-        return value
-
-    def __setitem__(self, index, value):
-        self._touch(index, True)
-        self.data[index] = value
+    return call
 
 
-class Card:
-    """Puts the stand-ins in place, and records the launches and downloads."""
+def method(name):
+    return on_device(lambda held, *arguments, **named: getattr(held, name)(*arguments, **named))
 
-    def __init__(self, monkeypatch):
-        self.monkeypatch, self.launches, self.downloads, self.wrap = monkeypatch, [], 0, lambda array: array
-        launch, stand_ins = card.launch, {"xp": CardModule(), "download": self._download}
-        stand_ins["launch"] = lambda *arguments: self._launch(launch, *arguments)
-        for module in card, gram, matrix, state:
-            for name in stand_ins.keys() & vars(module).keys():
-                monkeypatch.setattr(module, name, stand_ins[name])
 
-    def shrink_geometry(self):
-        """Four threads to a block, and sixteen variables, so that a few dozen rows take many of each."""
-        for module, constants in SMALL_GEOMETRY.items():
-            for name, value in constants.items():
-                self.monkeypatch.setattr(module, name, value)
+def attribute(name):
+    return property(on_device(operator.attrgetter(name)))
 
-    def watch_for_races(self):
-        from numba.cuda.simulator.kernel import BlockThread
-        from numba.cuda.simulator.kernelapi import FakeCUDAShared
 
-        wait, shared = BlockThread.syncthreads, {}
+def product(a, b):
+    """Like cuBLAS, it sums in an order of its own, and may round its operands to TF32."""
+    assert a.dtype == b.dtype
+    DEVICE.products.append(a.dtype)
+    if DEVICE.uses_tf32 and a.dtype == np.float32:
+        a, b = ((each.view(np.int32) & ~0x1FFF).view(np.float32) for each in (a, b))
+    order = np.random.default_rng(len(DEVICE.products)).permutation(len(b))
+    return a[:, order] @ b[order]
 
-        def array(memory, shape, dtype):
-            thread, caller = threading.current_thread(), sys._getframe(1)
-            key = memory, thread.blockIdx.x, caller.f_code, caller.f_lineno
-            return shared.get(key) or shared.setdefault(key, Watched(np.full(shape, np.nan, dtype)))
 
-        def syncthreads(thread):
-            thread.barriers = getattr(thread, "barriers", 0) + 1
-            self.barriers[len(self.launches), thread.blockIdx.x, thread.threadIdx.x] = thread.barriers
-            wait(thread)
+class OnDevice:
+    __array_ufunc__ = None  # NumPy's operators then leave the work to ours, which refuse its arrays.
+    shape = attribute("shape")
+    dtype = attribute("dtype")
+    sum = method("sum")
+    __getitem__ = method("__getitem__")
+    __sub__ = method("__sub__")
 
-        self.wrap, self.barriers = Watched, {}
-        self.monkeypatch.setattr(FakeCUDAShared, "array", array)
-        self.monkeypatch.setattr(BlockThread, "syncthreads", syncthreads)
+    def __array__(self, *_, **__):
+        raise AssertionError("the host read a device array")
 
-    def _download(self, array):
-        self.downloads += 1
-        return np.array(_on_card(array))
+    __bool__ = __iter__ = __array__
 
-    def _arguments(self, value, wrap):
-        if isinstance(value, tuple):
-            parts = (self._arguments(each, wrap) for each in value)
-            return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
-        if not isinstance(value, np.ndarray):
-            return value
-        assert value.size and value.flags.c_contiguous
-        return wrap(_on_card(value))
 
-    def _launch(self, launch, kernel, blocks, threads, *arguments):
-        self.launches.append((kernel.__name__, self._arguments(arguments, lambda array: array)))
-        launch(kernel, blocks, threads, *self._arguments(arguments, self.wrap))
-        if self.wrap is Watched:  # All of a block's threads must meet the same barriers, or none.
-            for count in Counter((key[1], met) for key, met in self.barriers.items()).values():
-                assert count == threads
-            self.barriers.clear()
+class Array(OnDevice):
+    __module__ = "cupy"
+    T = attribute("T")
+    __matmul__ = on_device(product)
 
-    def count(self, kernel):
-        return sum(name == kernel for name, _ in self.launches)
+    def __init__(self, held):
+        self._held = held
+        if not any(each.__callback__ for each in weakref.getweakrefs(held)):  # Not counted yet.
+            DEVICE.allocate(held)
+
+    def get(self, out=None):
+        if out is None:
+            return self._held.copy()
+        assert (out.shape, out.dtype) == (self.shape, self.dtype)
+        assert out.flags.c_contiguous
+        out[...] = self._held
+        return out
+
+
+for name in "abs add gt iadd imul invert isub le len mul radd rmul rsub setitem truediv".split():  # noqa: SIM905
+    setattr(Array, f"__{name}__", method(f"__{name}__"))
+for name in "astype", "ravel":
+    setattr(Array, name, method(name))
+
+
+class CSR(OnDevice):
+    nnz = attribute("nnz")
+    indices = attribute("indices")
+    indptr = attribute("indptr")
+    data = attribute("data").setter(lambda self, data: setattr(self._held, "data", unwrapped(data)))
+    toarray = method("toarray")
+    __matmul__ = method("__matmul__")
+
+    def __init__(self, source, shape=None):
+        source = source if sparse.issparse(source) else unwrapped(source)
+        self._held = sparse.csr_matrix(source, shape, copy=True)
+        self._held.sum_duplicates()  # As CuPy does before most operations.
+        DEVICE.allocate(self._held.data)
+
+
+def asarray(array):
+    assert isinstance(array, np.ndarray)
+    DEVICE.uploads.append(array.shape)
+    return Array(array.copy())
+
+
+def module(name, **members):
+    result = ModuleType(name)
+    vars(result).update(members)
+    return result
+
+
+RUNTIME = SimpleNamespace(
+    getDeviceCount=lambda: 1, memGetInfo=lambda: (DEVICE.memory - DEVICE.allocated, DEVICE.memory)
+)
+CUPY = module(
+    "cupy",
+    ndarray=Array,
+    asarray=asarray,
+    cuda=SimpleNamespace(runtime=RUNTIME, Device=nullcontext, Stream=SimpleNamespace(null=nullcontext())),
+    get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0),
+    **{name: on_device(getattr(np, name)) for name in FUNCTIONS.split()},
+)
+SPARSE = module("cupyx.scipy.sparse", csr_matrix=CSR)
+SCIPY = module("cupyx.scipy", sparse=SPARSE)
+
+
+def simulate(monkeypatch):
+    """Put the stand-in where `import cupy` finds it."""
+    for each in CUPY, module("cupyx", scipy=SCIPY), SCIPY, SPARSE:
+        monkeypatch.setitem(sys.modules, each.__name__, each)
+    DEVICE.reset()
+    return DEVICE

@@ -1,222 +1,211 @@
-"""The device kernels under Numba's simulator, against the CPU and the KKT conditions in float64."""
+"""The GPU back end, against kernels and KKT conditions in plain NumPy."""
 
+import gc
 import pickle
-import threading
 
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
-from truth import kkt_gap, noisy_classes
+from truth import kernel_matrix, kkt_gap, noisy_classes, pair_functions
 
 from widemargin import SVC, SVCCV, SVR, NuSVC, NuSVR, OneClassSVM
-from widemargin.backends.cuda import batches, block, card, convoy, state
-from widemargin.backends.cuda.gram import DeviceGram
+from widemargin.backends import cuda
 from widemargin.gram.given import StoredGram
 from widemargin.gram.linear import kernel_gram
 from widemargin.gram.matrix import DOUBLE, SINGLE
 from widemargin.kernels import RBF, Laplacian, Linear, Polynomial, Sigmoid
-from widemargin.solvers import solve
+
+pytestmark = pytest.mark.usefixtures("gpu")
 
 
-@pytest.fixture
-def unaided(gpu, monkeypatch):
-    """A fit on the card fails if it leaves a problem for the host to finish."""
-    State = solve.State
-    monkeypatch.setattr(
-        solve,
-        "State",
-        lambda gram, *rest: pytest.fail() if isinstance(gram, DeviceGram) else State(gram, *rest),
-    )
-    return gpu
+def device_gram(host):
+    from widemargin.backends.cuda.gram import device_gram  # It imports CuPy, which the fixture provides.
+
+    return device_gram(host)
 
 
-def half_sparse(seed, rows):
-    rng = np.random.default_rng(seed)
-    X = rng.normal(size=(rows, 9))
-    X[:, 3:] *= rng.random((rows, 6)) < 0.25
+def half_sparse(rows, columns):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(rows, columns))
+    X[:, columns // 2 :] *= rng.random((rows, columns - columns // 2)) < 0.02
     return X
 
 
+def distances(X, power):
+    return (abs(X[:, None] - X) ** power).sum(axis=2)
+
+
 KERNELS = {
-    "linear": Linear(),
-    "poly": Polynomial(3, 0.3, 1),
-    "rbf": RBF(0.3),
-    "l1": Laplacian(0.3),
-    "l2": Laplacian(0.3, norm=2),
-    "sigmoid": Sigmoid(0.2, -0.5),
-    "algebra": 2 * RBF(0.2).on([7, 0, 4, 3]) * Polynomial(2, 0.1, 1) + Linear() + Laplacian(0.1).on([8, 1]),
+    "linear": (Linear(), lambda X: X @ X.T),
+    "poly": (Polynomial(3, 0.01, 1), lambda X: (0.01 * (X @ X.T) + 1) ** 3),
+    "constant": (Polynomial(0), lambda X: np.ones((len(X), len(X)))),
+    "sigmoid": (Sigmoid(0.01, -0.5), lambda X: np.tanh(0.01 * (X @ X.T) - 0.5)),
+    "rbf": (RBF(0.01), lambda X: np.exp(-0.01 * distances(X, 2))),
+    "l1": (Laplacian(0.01), lambda X: np.exp(-0.01 * distances(X, 1))),
+    "l2": (Laplacian(0.1, norm=2), lambda X: np.exp(-0.1 * np.sqrt(distances(X, 2)))),
+    "algebra": (
+        2 * RBF(0.01) * Linear() + Linear(),
+        lambda X: (2 * np.exp(-0.01 * distances(X, 2)) + 1) * (X @ X.T),
+    ),
 }
 
 
+@pytest.mark.parametrize("offset", [0, 30, 1e6])
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("name", KERNELS)
-def test_kernel_values_are_the_cpus(gpu, name, container):
-    X, Z = container(half_sparse(0, 7)), container(half_sparse(1, 8))
-    host = kernel_gram(KERNELS[name].for_columns(9, None).terms(), X).against(Z)
-    assert bool(len(host.right.double.values)) == (container is not np.asarray)
-    rights, lefts, weights = np.array([6, 0, 3, 2, 5]), np.arange(8)[::-1].copy(), np.arange(5) - 1.5
-    K = host.block(rights, lefts)
-    np.testing.assert_allclose(DeviceGram(host).block(rights, lefts), K, rtol=1e-12, atol=1e-14)
-    sums = DeviceGram(host).matvec(lefts, rights, weights, SINGLE)
-    np.testing.assert_allclose(sums, weights @ K, atol=1e-5 * abs(K).max())
+def test_rounding_bounds_the_errors_of_values_and_sums(name, container, offset):
+    kernel, formula = KERNELS[name]
+    X = half_sparse(48, 300)
+    X[:, :5] += offset
+    X[40:] = X[:8] * (1 + 1e-9)
+    truth = formula(X.astype(np.longdouble))
+    gram = device_gram(kernel_gram(kernel.terms(), container(X)))
+    rows = np.arange(len(X))
+    weights = np.cos(rows)
+    for dtype in (DOUBLE, SINGLE) if gram.suits_float32 else (DOUBLE,):
+        errors = gram.rounding(dtype)
+        K = np.empty((len(X), 64), dtype)
+        gram.fill(rows, rows, K)
+        assert np.all(abs(K[:, rows] - truth) <= np.outer(errors, errors))
+        sums = gram.matvec(rows, rows, weights, dtype)
+        assert np.all(abs(sums - truth @ weights) <= errors * (errors @ abs(weights)))
 
 
-def test_rows_far_from_the_origin_keep_their_digits(gpu):
-    X, everyone = half_sparse(0, 5), np.arange(5)
-    K = DeviceGram(kernel_gram(RBF(0.3).terms(), X + 1e6)).block(everyone, everyone)
-    np.testing.assert_allclose(K, RBF(0.3)(X, X), rtol=1e-8)
+def test_rounding_allows_for_a_sum_of_all_columns_in_any_order():
+    X = half_sparse(10, 3000)
+    gram = device_gram(kernel_gram(Polynomial(1, 1, 0).terms(), X))
+    assert np.all(gram.rounding(SINGLE) ** 2 >= 3000 * 2.0**-24 * (X**2).sum(axis=1))
 
 
-def test_a_precomputed_matrix_is_looked_up(gpu):
-    K, rights, lefts = half_sparse(0, 7), np.array([4, 1]), np.array([8, 0, 2])
-    np.testing.assert_array_equal(DeviceGram(StoredGram(K)).block(rights, lefts), K[rights][:, lefts])
+def test_rows_far_from_the_origin_keep_their_digits_without_direct_sums(monkeypatch):
+    from widemargin.backends.cuda import tiles
+
+    X = half_sparse(40, 20) + 1e9
+    monkeypatch.delattr(tiles, "_distances")
+    K = device_gram(kernel_gram(RBF(0.1).terms(), X)).block(np.arange(24, 40), np.arange(24))
+    np.testing.assert_allclose(K, np.exp(-0.1 * cdist(X[24:], X[:24], "sqeuclidean")), rtol=1e-13)
 
 
-def agrees_with_the_cpu(estimator, X, y):
-    ours = clone(estimator).set_params(device="cuda").fit(X, y)
-    exact = clone(estimator).set_params(tol=1e-8).fit(X, y)
-    assert ours.convergence_.reason == "optimal"
-    assert ours.convergence_.gap <= estimator.tol
-    assert ours.convergence_.objective == pytest.approx(exact.convergence_.objective, rel=5e-3)
-    method = "decision_function" if hasattr(exact, "decision_function") else "predict"
-    ours.set_params(device="cpu")
-    np.testing.assert_allclose(getattr(ours, method)(X), getattr(exact, method)(X), atol=5 * estimator.tol)
-    return ours
+def test_a_precomputed_matrix_is_looked_up():
+    K = half_sparse(7, 9)
+    rights = np.array([4, 1])
+    lefts = np.array([8, 0, 2])
+    np.testing.assert_array_equal(device_gram(StoredGram(K)).block(rights, lefts), K[rights][:, lefts])
 
 
 @pytest.mark.parametrize(
     "estimator",
-    [SVC(), NuSVC(), SVR(epsilon=0.3), NuSVR(nu=0.3, C=0.2), OneClassSVM(nu=0.3), SVC(C=np.inf, gamma=3)],
+    [
+        SVC(),
+        SVC(tol=1e-9),
+        SVC(kernel="linear"),
+        SVC(kernel="laplacian"),
+        SVC(kernel="poly"),
+        SVC(C=1e4),
+        SVR(epsilon=0.3),
+        OneClassSVM(nu=0.3),
+    ],
     ids=repr,
 )
-def test_problems_larger_than_a_block_reach_the_optimum(unaided, estimator):
-    X, y = noisy_classes(0, 21, 2)
-    model = agrees_with_the_cpu(estimator.set_params(tol=0.01), X, y)
-    assert {arguments[1].dtype for name, arguments in unaided.launches if name == "solve_blocks"} == {SINGLE}
-    if type(model) in (SVC, SVR, OneClassSVM) and getattr(model, "C", 1) < np.inf:
-        gap = kkt_gap(model, X, None if isinstance(model, OneClassSVM) else y)
-        assert gap == pytest.approx(model.convergence_.gap, abs=1e-12)
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_fits_meet_the_kkt_conditions(estimator, container):
+    X = half_sparse(900, 12)
+    y = (X[:, 0] * X[:, 1] + np.sin(100 * X[:, 2]) / 4 > 0).astype(int)
+    model = clone(estimator).set_params(device="cuda").fit(container(X), y)
+    assert kkt_gap(model, X, None if isinstance(model, OneClassSVM) else y) <= model.tol
 
 
-@pytest.mark.parametrize("loss", ["squared_hinge", "logistic", "exponential"])
-def test_smooth_losses(unaided, loss):
-    agrees_with_the_cpu(SVC(loss=loss, tol=0.01), *noisy_classes(0, 10, 2))
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        NuSVC(),
+        NuSVR(nu=0.3, C=0.2),
+        SVC(C=np.inf, gamma=3),
+        SVC(loss="squared_hinge"),
+        SVC(loss="logistic"),
+        SVC(loss="exponential"),
+        SVC(kernel=lambda A, B: np.exp(-0.2 * cdist(A, B, "sqeuclidean"))),
+    ],
+    ids=["nu-svc", "nu-svr", "hard", "squared", "logistic", "exponential", "function"],
+)
+def test_other_problems_reach_the_optimum_of_the_cpu(estimator):
+    X, y = noisy_classes(0, 120, 4)
+    ours = clone(estimator).set_params(device="cuda").fit(X, y)
+    exact = clone(estimator).set_params(tol=1e-8, device="cpu").fit(X, y)
+    assert ours.convergence_.reason == "optimal"
+    method = "decision_function" if hasattr(exact, "decision_function") else "predict"
+    np.testing.assert_allclose(getattr(ours, method)(X), getattr(exact, method)(X), atol=5 * ours.tol)
 
 
-def test_sleepers_are_woken_and_a_round_makes_one_transfer(unaided, monkeypatch):
-    monkeypatch.setattr(state, "SHRINK_EVERY", 1)
-    X, y = noisy_classes(3, 40, 2, spread=1.5)
-    model = SVC(device="cuda", tol=1e-4).fit(X, y)
-    assert kkt_gap(model, X, y) <= 1e-4
-    assert min(arguments[2].counts[0] for name, arguments in unaided.launches if name == "expand") < 30
-    # Two wakes and the last check ask for the gap again, and the solution takes five.
-    assert unaided.count("solve_blocks") > 5
-    assert unaided.downloads <= unaided.count("solve_blocks") + 10
-
-
-def test_float32_gives_way_to_float64(unaided, monkeypatch):
-    monkeypatch.setattr(state, "WAKES_IN_FLOAT32", 0)
-    X, y = noisy_classes(3, 18, 2, spread=2)
-    assert kkt_gap(SVC(device="cuda", tol=1e-9).fit(X, y), X, y) <= 1e-9
-    precisions = [arguments[1].dtype for name, arguments in unaided.launches if name == "solve_blocks"]
-    assert (precisions[0], precisions[-1]) == (SINGLE, DOUBLE)
-
-
-def test_class_pairs_are_one_batch_and_prediction_is_the_cpus(unaided):
-    X, y = noisy_classes(0, 16, 2, classes=3, spread=2)
-    model = SVC(device="cuda", decision_function_shape="ovo").fit(X, y)
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_class_pairs_and_their_prediction(kernel, container):
+    X, y = noisy_classes(0, 200, 3, classes=4)
+    model = SVC(kernel=kernel, device="cuda", decision_function_shape="ovo", n_jobs=2).fit(container(X), y)
     assert kkt_gap(model, X, y) <= model.tol
-    assert {len(arguments[1]) for name, arguments in unaided.launches if name == "solve_blocks"} == {3}
-    before = unaided.count("expand")
-    values, classes = model.decision_function(X), model.predict(X)
-    assert unaided.count("expand") == before + 2
-    model = pickle.loads(pickle.dumps(model)).set_params(device="cpu")
-    np.testing.assert_allclose(values, model.decision_function(X), atol=1e-13)
-    np.testing.assert_array_equal(classes, model.predict(X))
+    K = kernel_matrix(model, X, X)
+    truth = np.column_stack([K @ beta + bias for _, _, beta, bias in pair_functions(model, y)])
+    np.testing.assert_allclose(model.decision_function(container(X)), truth, atol=1e-11)
+    on_cpu = pickle.loads(pickle.dumps(model)).set_params(device="cpu")
+    np.testing.assert_array_equal(model.predict(container(X)), on_cpu.predict(X))
 
 
-def test_folds_and_search_points_are_one_batch(unaided):
-    X, y = noisy_classes(1, 12, 2, classes=3, spread=2)
-    search = SVCCV(Cs=[0.5, 2], gammas=[0.1, 1], cv=2, refit=False, tol=1e-4)
-    ours = clone(search).set_params(device="cuda").fit(X, y)
-    assert (
-        len(next(arguments[1] for name, arguments in unaided.launches if name == "solve_blocks")) == 2 * 2 * 3
+def test_the_copy_that_predicts_on_the_device_pickles_without_it():
+    X, y = noisy_classes(0, 30)
+    model = SVC().fit(X, y).model_
+    copy = cuda.on_device(model)
+    values = copy.decision_values(X)
+    assert (model.device, copy.device) == ("cpu", "cuda")
+    for each in model, copy:
+        loaded = pickle.loads(pickle.dumps(each))
+        assert loaded.device == "cpu"
+        np.testing.assert_allclose(loaded.decision_values(X), values, atol=1e-13)
+
+
+def test_rows_are_sent_once_for_a_search_and_support_vectors_once_for_a_model(simulated_gpu):
+    X, y = noisy_classes(1, 90, 7, classes=3)
+    search = SVCCV(Cs=[0.5, 2], gammas=[0.1, 1], cv=2, refit=False, tol=1e-6, n_jobs=1)
+    scores = clone(search).set_params(device="cuda").fit(X, y).cv_results_["mean_test_score"]
+    assert simulated_gpu.uploads.count(X.shape) == 1
+    np.testing.assert_array_equal(
+        scores, search.set_params(device="cpu").fit(X, y).cv_results_["mean_test_score"]
     )
-    np.testing.assert_array_equal(*(each.cv_results_["mean_test_score"] for each in (ours, search.fit(X, y))))
+    model = SVC(device="cuda").fit(X, y)
+    for _ in range(2):
+        model.predict(X[:3])
+    assert simulated_gpu.uploads.count(model.support_vectors_.shape) == 1
 
 
-def test_a_scorer_may_fit_on_the_card_while_it_holds_a_lock(gpu):
-    lock = threading.Lock()
-
-    def scorer(estimator, X, y):
-        assert lock.acquire(blocking=False)
-        steps = SVC(device="cuda").fit([[0], [1]], [0, 1]).n_iter_[0]
-        lock.release()
-        return steps
-
-    search = SVCCV(Cs=[1], gammas=[1], cv=2, scoring=scorer, refit=False, device="cuda")
-    assert search.fit(*noisy_classes(0, 4, 1)).best_score_ == 1
-
-
-def test_a_failed_task_ends_its_convoy():
-    def task(number):
-        try:
-            return 1 / convoy.ask("key", list, [number])[0]
-        finally:
-            ended.release()
-
-    ended = threading.Semaphore(0)
-    with pytest.raises(ZeroDivisionError):
-        convoy.in_convoys(task, [1, 0, 2])
-    assert all(ended.acquire(timeout=10) for _ in range(3))
-
-
-def test_a_slow_problem_is_finished_by_the_host(gpu, monkeypatch):
-    monkeypatch.setattr(state, "LEAST_PATIENCE", 3)
-    monkeypatch.setattr(state, "PATIENCE", 0)
-    X, y = noisy_classes(0, 12, 2)
-    model = SVC(device="cuda", C=1e4).fit(X, y)
-    assert model.n_iter_[0] > 3
-    assert kkt_gap(model, X, y) <= model.tol
-
-
-def test_max_iter_holds_for_each_pair(gpu):
-    with pytest.warns(ConvergenceWarning):
-        model = SVC(device="cuda", max_iter=2).fit(*noisy_classes(0, 12, 2, classes=3))
-    assert model.n_iter_.tolist() == [2, 2, 2]
-
-
-def test_batches_fit_the_free_memory(unaided, monkeypatch):
-    X, y = noisy_classes(0, 9, 2, classes=3, spread=2)
-    for module in card, batches:
-        monkeypatch.setattr(module, "free_bytes", lambda: 6000)
+@pytest.mark.parametrize("setting", [None, "variable", "library"])
+def test_float32_is_used_unless_products_may_be_rounded_to_tf32(simulated_gpu, monkeypatch, setting):
+    monkeypatch.setenv("CUPY_TF32", "1" if setting == "variable" else "0")
+    simulated_gpu.uses_tf32 = setting is not None
+    X, y = noisy_classes(0, 300)
     assert kkt_gap(SVC(device="cuda").fit(X, y), X, y) <= 1e-3
-    assert {len(arguments[1]) for name, arguments in unaided.launches if name == "solve_blocks"} == {1, 2}
-    with pytest.raises(MemoryError, match="CUDA device has too little memory for a problem of 30 rows"):
-        SVC(device="cuda").fit(*noisy_classes(0, 30, 2))
-    with pytest.raises(MemoryError, match="CUDA device has too little memory for the rows"):
-        SVC(device="cuda").fit(*noisy_classes(0, 10, 200))
+    probes = 1 if setting == "library" else 0
+    assert (simulated_gpu.products.count(SINGLE) > probes) == (setting is None)
 
 
-def test_no_kernel_has_a_race(unaided):
-    unaided.watch_for_races()
-    X, y = noisy_classes(0, 9, 3, classes=3)
-    assert NuSVC(kernel=RBF(0.3) + Linear(), device="cuda", tol=0.1).fit(X, y).fit_status_ == 0
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("name", ["sigmoid", "l1", "l2", "algebra"])
+def test_tiles_fit_the_free_memory(simulated_gpu, name, container):
+    kernel, formula = KERNELS[name]
+    X = half_sparse(150, 20)
+    rows = np.arange(len(X))
+    gc.collect()
+    simulated_gpu.reset(memory=200_000)  # Less than the rows and one whole matrix.
+    gram = device_gram(kernel_gram(kernel.terms(), container(X)))
+    np.testing.assert_allclose(gram.block(rows, rows), formula(X), atol=1e-12)
+    np.testing.assert_allclose(gram.matvec(rows, rows, X[:, 0]), formula(X) @ X[:, 0], atol=1e-11)
 
 
-def test_a_missing_barrier_would_be_found(gpu, monkeypatch):
-    gpu.watch_for_races()
-    monkeypatch.setattr(block, "agree", lambda shared, *offer: (shared.__setitem__((0, 0), 0), *offer)[1:])
-    with pytest.raises(AssertionError, match="a race"):
-        SVC(device="cuda").fit(*noisy_classes(0, 4, 1))
-
-
-def test_the_geometry_of_a_real_card(full_size):
-    X, rights, lefts = np.random.default_rng(0).normal(size=(130, 2)), np.arange(65), np.arange(130)
-    host = kernel_gram(Polynomial(degree=1).terms(), X)
-    sums = DeviceGram(host).matvec(lefts, rights[:20], X[:20, 0])
-    np.testing.assert_allclose(sums, X @ X[:20].T @ X[:20, 0])
-    model = SVC(kernel="linear", C=10, device="cuda").fit([[0.0], [2.0]], [0, 1])
-    assert (model.coef_[0, 0], model.intercept_[0]) == pytest.approx((1, -1))
+def test_too_little_memory_is_an_error_that_says_how_much(simulated_gpu):
+    X, y = noisy_classes(0, 1024, 256)
+    gc.collect()
+    simulated_gpu.reset(memory=2**20)
+    with pytest.raises(MemoryError, match=r"for the rows: 2\.0 MB are needed and 0\.8 MB can be used"):
+        SVC(device="cuda").fit(X, y)
+    with pytest.raises(MemoryError, match=r"for the kernel matrix: 8\.0 MB are needed"):
+        SVC(kernel="precomputed", device="cuda").fit(X @ X.T, y)

@@ -1,14 +1,10 @@
-"""`device` and `--device`, CuPy's arrays, machines with no card, and the kernels' compilation."""
+"""`device` and `--device`, CuPy's arrays, and machines with no GPU."""
 
 import json
 import os
-import pickle
 import re
 import subprocess
 import sys
-from collections import Counter
-from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,21 +13,22 @@ from sklearn.datasets import dump_svmlight_file
 from truth import noisy_classes
 
 import widemargin
-from widemargin import SVC, SVCCV, SVR, SVRCV, NuSVC, NuSVR, OneClassSVM, TableSVM, cuda
-from widemargin.cli import main, wm_predict, wm_train
+from widemargin import SVC, SVCCV, SVR, SVRCV, NuSVC, NuSVR, OneClassSVM, TableSVM
+from widemargin.backends import cuda
+from widemargin.cli import main
+from widemargin.cli.libsvm import wm_predict, wm_train
 
 X, y = noisy_classes(0, 8, 2, spread=3)
-UNSIMULATED = {name: value for name, value in os.environ.items() if name != "NUMBA_ENABLE_CUDASIM"}
 
 
 @pytest.fixture
-def remove_card(monkeypatch):
+def remove_device(monkeypatch):
     return lambda: monkeypatch.setattr(cuda, "what_is_missing", lambda: "no NVIDIA GPU was found")
 
 
 @pytest.mark.parametrize("kind", [SVC, NuSVC, SVR, NuSVR, OneClassSVM, SVCCV, SVRCV, TableSVM])
-def test_no_fit_falls_back(remove_card, kind):
-    remove_card()
+def test_no_fit_falls_back(remove_device, kind):
+    remove_device()
     frame = pd.DataFrame(X, columns=["a", "b"])
     with pytest.raises(ValueError, match="needs CUDA, but no NVIDIA GPU"):
         kind(device="cuda").fit(frame, y)
@@ -41,12 +38,22 @@ def test_no_fit_falls_back(remove_card, kind):
 
 def test_what_is_missing_is_named_and_the_cpu_imports_no_cuda():
     code = (
-        "import sys, widemargin.training.train, widemargin.backends.cuda as cuda;"
-        "assert not {'cupy', 'numba.cuda', 'widemargin.backends.cuda.card'} & set(sys.modules); cuda.require('cuda')"
+        "import sys, widemargin.backends.cuda;"
+        "assert 'cupy' not in sys.modules;"
+        "widemargin.backends.backend_for('cuda')"
     )
-    hidden = UNSIMULATED | {"CUDA_VISIBLE_DEVICES": ""}
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     errors = subprocess.run([sys.executable, "-c", code], env=hidden, capture_output=True, text=True).stderr
     assert re.search(r"needs CUDA, but .*(widemargin\[cuda\]|no NVIDIA GPU)", errors), errors
+
+
+def test_a_missing_driver_is_named(simulated_gpu, monkeypatch):
+    def fail():
+        raise RuntimeError("cudaErrorInsufficientDriver")
+
+    monkeypatch.setattr(sys.modules["cupy"].cuda.runtime, "getDeviceCount", fail)
+    with pytest.raises(ValueError, match=r"no NVIDIA GPU .*cudaErrorInsufficientDriver"):
+        SVC(device="cuda").fit(X, y)
 
 
 def test_what_only_the_cpu_offers_is_refused(gpu):
@@ -57,10 +64,10 @@ def test_what_only_the_cpu_offers_is_refused(gpu):
 
 
 @pytest.mark.parametrize("model", [SVR(), SVCCV(Cs=[1], gammas=[1], cv=2)], ids=["plain", "tuned"])
-def test_a_model_from_a_card_works_without_one(gpu, remove_card, tmp_path, recwarn, model):
+def test_a_model_from_a_gpu_works_without_one(gpu, remove_device, tmp_path, recwarn, model):
     expected = model.set_params(device="cuda").fit(X, y).predict(X)
     widemargin.save(model, tmp_path / "model")
-    remove_card()
+    remove_device()
     loaded = widemargin.load(tmp_path / "model")
     with pytest.warns(UserWarning, match="Predicting on the CPU, since CUDA"):
         np.testing.assert_allclose(loaded.predict(X), expected, atol=1e-13)
@@ -69,19 +76,7 @@ def test_a_model_from_a_card_works_without_one(gpu, remove_card, tmp_path, recwa
     assert not recwarn
 
 
-class Array:
-    """As much of a CuPy array as an estimator uses."""
-
-    __module__ = "cupy"
-
-    def __init__(self, values):
-        self.get = lambda: values
-
-
-def test_cupy_in_gives_cupy_out(monkeypatch, pytestconfig):
-    if pytestconfig.getoption("--device") == "cpu":
-        monkeypatch.setitem(sys.modules, "cupy", type(sys)("cupy"))
-        sys.modules["cupy"].asarray, sys.modules["cupy"].ndarray = Array, Array
+def test_cupy_in_gives_cupy_out(gpu):
     import cupy
 
     rows = cupy.asarray(X)
@@ -95,22 +90,22 @@ def test_cupy_in_gives_cupy_out(monkeypatch, pytestconfig):
     assert SVC().fit(rows, np.array(["no", "yes"])[y]).predict(rows).dtype.kind == "U"
 
 
-def test_libsvm_commands(gpu, remove_card, tmp_path, capsys):
+def test_libsvm_commands(simulated_gpu, remove_device, tmp_path, capsys):
     data, model, out = (str(tmp_path / name) for name in ("data", "model", "out"))
     dump_svmlight_file(X, y, data, zero_based=False)
     assert wm_train.main(["--device", "cuda", "-q", data, model]) == 0
-    assert gpu.count("solve_blocks")
-    gpu.launches.clear()
+    assert simulated_gpu.products
+    simulated_gpu.products.clear()
     assert wm_predict.main(["--device", "cuda", data, model, out]) == 0
-    assert gpu.count("expand")
+    assert simulated_gpu.products
     np.testing.assert_array_equal(np.loadtxt(out), SVC(gamma=0.5).fit(X, y).predict(X))
-    remove_card()
+    remove_device()
     assert wm_train.main(["--device", "cuda", data, model]) == 1
     assert wm_predict.main(["--device", "cuda", data, model, out]) == 1
     assert capsys.readouterr().err.count("needs CUDA") == 2
 
 
-def test_table_commands(gpu, remove_card, tmp_path, capsys):
+def test_table_commands(simulated_gpu, remove_device, tmp_path, capsys):
     table, model = str(tmp_path / "table.csv"), str(tmp_path / "model")
     rows, labels = noisy_classes(0, 12, 2, spread=3)
     pd.DataFrame({"a": rows[:, 0], "b": rows[:, 1], "kind": np.array(["p", "q"])[labels]}).to_csv(
@@ -118,32 +113,17 @@ def test_table_commands(gpu, remove_card, tmp_path, capsys):
     )
     fit = ["fit", table, "-t", "kind", "-C", "0.1", "--gamma", "1", "-q", "-o", model, "--device", "cuda"]
     assert main.main(fit) == 0
-    assert gpu.count("solve_blocks")
+    assert simulated_gpu.products
     for command in ["predict", model, table], ["evaluate", model, table, "--json"]:
-        capsys.readouterr(), gpu.launches.clear()
+        capsys.readouterr()
+        simulated_gpu.products.clear()
         assert main.main(command) == 0
-        assert not gpu.launches
+        assert not simulated_gpu.products
         on_cpu = capsys.readouterr().out
         assert main.main([*command, "--device", "cuda"]) == 0
-        assert gpu.count("expand")
+        assert simulated_gpu.products
         read = str if command[0] == "predict" else lambda text: json.loads(text)["scores"]["accuracy"]
         assert read(capsys.readouterr().out) == read(on_cpu)
-    remove_card()
+    remove_device()
     assert main.main(fit) == main.main(["predict", model, table, "--device", "cuda"]) == 1
     assert capsys.readouterr().err.count("needs CUDA") == 2
-
-
-@pytest.mark.skipif(not find_spec("numba_cuda"), reason="needs numba-cuda")
-def test_every_kernel_compiles_for_sm_90(gpu, tmp_path):
-    """With the very types that fits launch them with."""
-    SVC(device="cuda", tol=0.5).fit(*noisy_classes(0, 18, 2)).predict(X)
-    SVR(device="cuda", tol=0.5).fit(X, y)
-    (tmp_path / "launches").write_bytes(pickle.dumps(gpu.launches))
-    script = Path(__file__).with_name("cuda_compile.py")
-    subprocess.run([sys.executable, script, tmp_path / "launches", tmp_path], env=UNSIMULATED, check=True)
-    listings = {path.stem: path.read_text() for path in tmp_path.glob("*.ptx")}
-    kernels = Counter(name.partition("-")[0] for name in listings)
-    assert kernels == {"fill": 2, "expand": 2, "solve_blocks": 2, "judge": 1}  # One for each precision.
-    for ptx in listings.values():
-        assert ".target sm_90" in ptx
-        assert sum(map(int, re.findall(r"\.shared .*\.b8 .*\[(\d+)\];", ptx))) <= 48 * 1024

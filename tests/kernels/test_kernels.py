@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,6 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from truth import noisy_classes
 
 from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM
-from widemargin.backends.cuda.gram import DeviceGram
 from widemargin.gram.given import StoredGram
 from widemargin.gram.linear import kernel_gram
 from widemargin.kernels import RBF, Laplacian, Linear, Polynomial, Sigmoid, Sum, Weighted, check_mercer
@@ -63,12 +63,17 @@ def patchy(rng, rows, width):
     return X
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_any_expression_gives_its_matrix_in_any_container(seed):
+def random_case(seed):
     rng = np.random.default_rng(seed)
     width = rng.choice([1, 3, 9, 40, 90])
     kernel, truth = random_kernel(rng, width, seed % 5)
     X, Z = patchy(rng, rng.choice([1, 17, 300]), width), patchy(rng, rng.choice([1, 70]), width)
+    return kernel, truth, X, Z
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_any_expression_gives_its_matrix_in_any_container(seed):
+    kernel, truth, X, Z = random_case(seed)
     for left in np.asfortranarray, sparse.csr_matrix:
         for right in np.array, sparse.coo_array:
             np.testing.assert_allclose(kernel(left(X), right(Z)), truth(X, Z), rtol=1e-10, atol=1e-11)
@@ -95,32 +100,57 @@ def large_counts(rng, scale):
     return X, near
 
 
+def spread(rows, stride):
+    """As a sparse matrix whose columns are `stride` apart."""
+    rows = sparse.csr_array(rows)
+    shape = rows.shape[0], rows.shape[1] * stride
+    return sparse.csr_array((rows.data, rows.indices * stride, rows.indptr), shape)
+
+
 @pytest.mark.parametrize(("kernel", "metric"), DISTANCES, ids=["rbf", "l1", "l2"])
 @pytest.mark.parametrize("scale", [1, 1e4, 1e9, 1e40])
 @pytest.mark.parametrize("stride", [1, 10**6], ids=["narrow", "hashed"])
 def test_large_counts_stay_sparse_and_keep_their_digits(kernel, metric, scale, stride):
-    def spread(rows):
-        rows = sparse.csr_array(rows)
-        return sparse.csr_array((rows.data, rows.indices * stride, rows.indptr), (len(X), 400 * stride))
-
     X, near = large_counts(np.random.default_rng(0), scale)
-    assert kernel_gram(kernel.terms(), spread(X)).right.double.dense.shape[1] == 1
+    assert kernel_gram(kernel.terms(), spread(X, stride)).right.double.dense.shape[1] == 1
     for Z in X, near:
-        K, truth = kernel(spread(X), spread(Z)), np.exp(-0.3 * cdist(X, Z, metric))
+        K, truth = kernel(spread(X, stride), spread(Z, stride)), np.exp(-0.3 * cdist(X, Z, metric))
         np.testing.assert_allclose(K, truth, rtol=0, atol=1e-12)
         np.testing.assert_allclose(
-            (kernel * kernel + kernel)(spread(X), spread(Z)), K * K + K, rtol=0, atol=1e-12
+            (kernel * kernel + kernel)(spread(X, stride), spread(Z, stride)), K * K + K, rtol=0, atol=1e-12
         )
         for row in 0, 33:  # Whichever rows come with it.
-            np.testing.assert_array_equal(kernel(spread(X), spread(Z)[[row]])[:, 0], K[:, row])
+            np.testing.assert_array_equal(
+                kernel(spread(X, stride), spread(Z, stride)[[row]])[:, 0], K[:, row]
+            )
+
+
+def matrix_on_device(kernel, X, Z):
+    from widemargin.backends.cuda.gram import device_gram
+
+    host = kernel_gram(kernel.for_columns(X.shape[1]).terms(), X).against(Z)
+    return device_gram(host).block(np.arange(X.shape[0]), np.arange(Z.shape[0]))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_any_expression_gives_its_matrix_on_the_gpu(gpu, seed):
+    kernel, truth, X, Z = random_case(seed)
+    for left, right in product([np.array, sparse.csr_matrix], repeat=2):
+        K = matrix_on_device(kernel, left(X), right(Z))
+        np.testing.assert_allclose(K, truth(X, Z), rtol=1e-10, atol=1e-11)
 
 
 @pytest.mark.parametrize(("kernel", "metric"), DISTANCES, ids=["rbf", "l1", "l2"])
-def test_large_counts_keep_their_digits_on_a_card(gpu, kernel, metric):
-    (X, Z), rows = large_counts(np.random.default_rng(0), 1e9), np.arange(6)
-    host = kernel_gram(kernel.terms(), sparse.csr_array(X)).against(sparse.csr_array(Z))
-    truth = np.exp(-0.3 * cdist(X[rows], Z[rows], metric))
-    np.testing.assert_allclose(DeviceGram(host).block(rows, rows), truth, rtol=0, atol=1e-12)
+@pytest.mark.parametrize("scale", [1, 1e4, 1e9, 1e40])
+@pytest.mark.parametrize("stride", [1, 10**6, None], ids=["narrow", "hashed", "dense"])
+def test_large_counts_keep_their_digits_on_the_gpu(gpu, kernel, metric, scale, stride):
+    X, near = large_counts(np.random.default_rng(0), scale)
+    X[:, -2:] = 0
+    near[:, -2:] = 0.01, -0.02  # In columns that X never uses.
+    for Z in X, near:
+        rows = (X, Z) if stride is None else (spread(X, stride), spread(Z, stride))
+        truth = np.exp(-0.3 * cdist(X, Z, metric))
+        np.testing.assert_allclose(matrix_on_device(kernel, *rows), truth, rtol=0, atol=1e-12)
 
 
 def test_a_large_column_that_many_sparse_rows_share_is_stored_densely():

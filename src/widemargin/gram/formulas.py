@@ -45,7 +45,7 @@ def is_distance(formula: int) -> bool:
 def kernel_value(formula: int, gamma: float, coef0: float, degree: int, product: Any) -> Any:
     """K(x, z) from x·z. The distance kernels take −½‖x − z‖² in its place, or −½‖x − z‖₁.
 
-    `product` is a vector or, on a card, one number, which `filled` keeps in its precision.
+    `product` is a vector, which `filled` keeps in its precision. The GPU runs this same code on arrays.
     """
     if is_distance(formula):
         if formula == LAPLACIAN_L2:

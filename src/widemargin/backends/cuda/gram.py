@@ -1,45 +1,100 @@
-"""`DeviceGram`: a `Gram` whose values are computed on the card. It takes and returns the host's arrays."""
+"""`DeviceGram`: a `Gram` whose values are computed on the device. It takes and returns the host's arrays."""
 
-from functools import partial
+import itertools
+from abc import abstractmethod
+from copy import copy
+from functools import reduce
+from operator import add, mul
 
+import cupy
 import numpy as np
+from scipy import sparse
 
-from widemargin.backends.cuda.batches import solve_problems
-from widemargin.backends.cuda.card import download, free_bytes, in_use, need, upload, xp
-from widemargin.backends.cuda.convoy import ask
-from widemargin.backends.cuda.matrix import DeviceMatrix, DeviceSide
-from widemargin.backends.cuda.state import Problem
-from widemargin.backends.cuda.tiles import Lists
+from widemargin.backends.cuda import device
+from widemargin.backends.cuda.device import DeviceArray, download, in_use, require, slices, upload
+from widemargin.backends.cuda.tiles import ROW_COPIES, LeafRows, leaf_tile, upload_rows
+from widemargin.gram.given import StoredGram
 from widemargin.gram.linear import LinearGram
-from widemargin.gram.matrix import DOUBLE
-from widemargin.gram.tiled import TileGram
-from widemargin.model.multiclass import Pairs, elect
-from widemargin.problem.dual import Dual, Solution
-from widemargin.solvers.control import Monitor, Options
-from widemargin.solvers.solve import RemoteGram
+from widemargin.gram.matrix import DOUBLE, Gram
+from widemargin.gram.tiled import KernelGram, Side, TileGram
+from widemargin.gram.tiles import PRODUCTS, SPARSE_PART, WHOLE
+from widemargin.runtime.caching import cached_property
+
+MOST_RIGHTS = 4096  # In a tile, so that sums in and across tiles keep within DOUBLE_SUM_ERROR's additions.
+TILE_COPIES = 10  # Arrays of a tile's size that exist at once, for the sigmoid in a sum of products.
+CENTRING_ROUNDINGS = 4  # What centring and rounding two rows adds to the roundings of their product.
 
 
-def _one_list(rows: np.ndarray) -> Lists:
-    return Lists(upload(rows[None].astype(np.int32)), upload(np.array([len(rows)], np.int64)))
+class DeviceGram(Gram):
+    """The matrix `host`, computed in tiles that fit in the device's free memory."""
 
+    cost = 100.0  # An estimate. Whatever the rows' width, what the host waits for is a value's transfer.
+    least_fill = 1024  # On Fashion-MNIST, half as many calls as with 64, for at most three times the bytes.
+    is_repeatable = False  # cuBLAS orders a sum by the tile's shape, so a value's rounding error can change.
 
-def _slices(count: int, bytes_for_each: int, purpose: str) -> list[slice]:
-    """Runs of `count` things that fit in half of the free memory: the last run's may not be returned yet."""
-    need(2 * bytes_for_each, purpose)
-    step = max(1, free_bytes() // (2 * bytes_for_each))
-    return [slice(first, first + step) for first in range(0, count, step)]
+    def __init__(self, host: TileGram) -> None:
+        self.host = host
+        self.width = host.width
+        self.rank = host.rank
 
+    @abstractmethod
+    def _tile(self, rights: DeviceArray, lefts: DeviceArray, dtype: np.dtype) -> DeviceArray:
+        """K[right, left], in at least this precision."""
 
-class DeviceGram(RemoteGram):
-    """`host` lays the rows out and bounds their errors. `right` is its right side, if that is on the card."""
+    def _numbers_held(self, height: int, width: int) -> int:
+        """The most numbers that are on the device for a tile of this shape."""
+        return TILE_COPIES * height * width
 
-    def __init__(self, host: TileGram, right: DeviceSide | None = None) -> None:
-        self.host, self.cost, self.rank, self.width = host, host.cost, host.rank, host.width
-        self.right = right or DeviceSide(host.right)
-        self.left = self.right if host.left is host.right else DeviceSide(host.left)
+    def _tiling(self, rights: int, lefts: int, functions: int = 0) -> tuple[list[slice], list[slice]]:
+        """Runs of the right and of the left rows. The tile's longer side is halved until it fits."""
+        capacity = device.tile_capacity()
+        height = max(1, min(rights, MOST_RIGHTS))
+        width = max(1, lefts)
+        while (held := self._numbers_held(height, width) + 2 * functions * (height + width)) > capacity:
+            if height == width == 1:
+                require(held * DOUBLE.itemsize, "one kernel value")
+                break
+            if height > width:
+                height = (height + 1) // 2
+            else:
+                width = (width + 1) // 2
+        return slices(rights, height), slices(lefts, width)
 
-    def rounding(self, dtype: np.dtype) -> np.ndarray:
-        return self.host.rounding(dtype)
+    def fill(self, rights: np.ndarray, lefts: np.ndarray, out: np.ndarray, threads: int = 1) -> None:
+        lefts = np.resize(lefts, out.shape[1])  # With the padding filled too, `out` takes one transfer.
+        with in_use():
+            for down, across in itertools.product(*self._tiling(len(rights), len(lefts))):
+                tile = self._tile(upload(rights[down]), upload(lefts[across]), out.dtype)
+                download(tile, out[down, across])
+
+    def matvec(
+        self,
+        lefts: np.ndarray,
+        rights: np.ndarray,
+        weights: np.ndarray,
+        dtype: np.dtype = DOUBLE,
+        threads: int = 1,
+    ) -> np.ndarray:
+        if isinstance(self.host, LinearGram):  # Through w, which is quicker and keeps more digits.
+            return self.host.matvec(lefts, rights, weights, dtype, threads)
+        return self.weighted_sums(lefts, rights, weights[None], dtype)[0]
+
+    def weighted_sums(
+        self, lefts: np.ndarray, rights: np.ndarray, weights: np.ndarray | sparse.csc_matrix, dtype: np.dtype
+    ) -> np.ndarray:
+        """weights[function, right] @ K[right, left]. The sums are in float64, whatever the values' type."""
+        functions = weights.shape[0]
+        out = np.empty((functions, len(lefts)))
+        with in_use():
+            right_runs, left_runs = self._tiling(len(rights), len(lefts), functions)
+            for across in left_runs:
+                columns = upload(lefts[across])
+                sums = cupy.zeros((functions, len(columns)))
+                for down in right_runs:
+                    tile = self._tile(upload(rights[down]), columns, dtype)
+                    sums += upload(weights[:, down]) @ tile.astype(DOUBLE, copy=False)
+                download(sums, out[:, across])
+        return out
 
     def sizes(self) -> np.ndarray:
         return self.host.sizes()
@@ -50,63 +105,85 @@ class DeviceGram(RemoteGram):
     def matvec_cost(self, size: int) -> float:
         return self.host.matvec_cost(size)
 
-    def _matrix(self, dtype: np.dtype, problems: int = 1) -> DeviceMatrix:
-        return DeviceMatrix.of(
-            np.tile(self.host.programs[dtype], (problems, 1)), self.left, self.right, dtype
+
+class DeviceStoredGram(DeviceGram):
+    """A precomputed matrix, or that of a kernel function."""
+
+    def __init__(self, host: StoredGram) -> None:
+        super().__init__(host)
+        require(host.matrix.nbytes, "the kernel matrix")
+        self.matrix = upload(host.matrix)
+
+    def _tile(self, rights: DeviceArray, lefts: DeviceArray, dtype: np.dtype) -> DeviceArray:
+        return self.matrix[rights[:, None], lefts]
+
+
+class DeviceKernelGram(DeviceGram):
+    """A sum of products of leaves. If `earlier` has the right rows on the device, they are shared."""
+
+    host: KernelGram
+    right: list[LeafRows]
+
+    def __init__(self, host: KernelGram, earlier: Gram | None = None) -> None:
+        super().__init__(host)
+        if isinstance(earlier, DeviceKernelGram):
+            self.right = earlier.right
+        else:
+            self.right = upload_rows(host.layout, host.right.double)
+        self.left = self.right if host.left is host.right else upload_rows(host.layout, host.left.double)
+
+    def _tile(self, rights: DeviceArray, lefts: DeviceArray, dtype: np.dtype) -> DeviceArray:
+        layout = self.host.layout
+        can_cancel = layout.programs[dtype]["measure"] != PRODUCTS  # Where the host sums differences.
+        # Each leaf's tile is computed only when its term asks for it.
+        leaves = (
+            leaf_tile(leaf, self.right[number], rights, self.left[number], lefts, dtype, can_cancel[number])
+            for number, leaf in enumerate(layout.leaves)
         )
 
-    def fill(self, rights: np.ndarray, lefts: np.ndarray, out: np.ndarray, threads: int = 1) -> None:
-        out[:, len(lefts) :] = 0
-        if len(lefts) and len(rights):
-            with in_use():
-                matrix, columns = self._matrix(out.dtype), _one_list(lefts)
-                for some in _slices(len(rights), len(lefts) * out.itemsize, "one row of the kernel matrix"):
-                    out[some, : len(lefts)] = download(matrix.fill(columns, _one_list(rights[some])))[0]
+        def term_tile(factor: float, length: int) -> DeviceArray:
+            product = reduce(mul, itertools.islice(leaves, length))
+            return product if factor == 1 else product * factor
 
-    def matvec(
-        self,
-        lefts: np.ndarray,
-        rights: np.ndarray,
-        weights: np.ndarray,
-        dtype: np.dtype = DOUBLE,
-        threads: int = 1,
-    ) -> np.ndarray:
-        if isinstance(self.host, LinearGram):  # Two passes over the rows cost less than any matrix.
-            return self.host.matvec(lefts, rights, weights)
-        return self._expand(lefts, rights, weights, np.array([len(rights)]), dtype)[0]
+        return reduce(add, (term_tile(float(term.factor), len(term.leaves)) for term in layout.terms))
 
-    def _expand(
-        self, lefts: np.ndarray, rights: np.ndarray, weights: np.ndarray, counts: np.ndarray, dtype: np.dtype
-    ) -> np.ndarray:
-        """[function, left]. The functions' terms lie end to end, and `counts` says how many each has."""
-        out = np.zeros((len(counts), len(lefts)))
-        if not (len(lefts) and len(rights)):
-            return out
-        is_term = np.arange(counts.max()) < counts[:, None]
-        rows, factors = np.zeros(is_term.shape, np.int32), np.zeros(is_term.shape, dtype)
-        rows[is_term], factors[is_term] = rights, weights
+    def _numbers_held(self, height: int, width: int) -> int:
+        longest = max(self.host.left.longest, self.host.right.longest)
+        row = ROW_COPIES * (self.host.right.double.dense.shape[1] + 2 * longest)
+        used_columns = min(self.host.sparse_width, height * longest)
+        differences = height * width * row if any(leaf.is_l1 for leaf in self.right) else 0
+        others = (height + width) * row + ROW_COPIES * height * used_columns + differences
+        return super()._numbers_held(height, width) + others
+
+    @cached_property
+    def _error_model(self) -> KernelGram:
+        """The host's error bounds, for the norms that the device expands and for sums in any order."""
+        rows = self.host.right.double
+        norms = rows.norms.copy()
         with in_use():
-            need(rows.nbytes + factors.nbytes, "the coefficients")
-            terms, factors = Lists(upload(rows), upload(counts.astype(np.int64))), upload(factors)
-            matrix = self._matrix(dtype, len(counts))
-            for some in _slices(len(lefts), 16 * len(counts), "one row's decision values"):
-                columns = Lists(*(xp.repeat(each, len(counts), axis=0) for each in _one_list(lefts[some])))
-                out[:, some] = download(matrix.expand(columns, terms, factors))
-        return out
+            for own, leaf in zip(norms, self.right, strict=True):
+                if not leaf.is_l1:
+                    own[:, WHOLE] = own[:, SPARSE_PART] = leaf.norms.get()
+        side = Side(rows._replace(norms=norms), self.host.layout)
+        side.single = side.double  # The bounds read only the norms.
+        # A distance has the roundings of a product and those of the norms.
+        side.terms = 2 * (rows.dense.shape[1] + side.longest) + CENTRING_ROUNDINGS
+        model = copy(self.host)
+        model.right = side
+        return model
 
-    def poll(
-        self, lefts: np.ndarray, rights: np.ndarray, pairs: Pairs, classes: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """As `multiclass.poll`: each row's class, and values[row, pair]. All in float64."""
-        sums = self._expand(lefts, rights[pairs.places], pairs.weights, np.diff(pairs.edges), DOUBLE)
-        values = sums.T + pairs.biases
-        return elect(values, classes), values
+    def rounding(self, dtype: np.dtype) -> np.ndarray:
+        return self._error_model.rounding(dtype)
 
-    def solve(self, dual: Dual, tol: float, most_steps: int, options: Options, monitor: Monitor) -> Solution:
-        sides = self.left, self.right
-        serve = partial(
-            solve_problems, sides=sides, tol=tol, most_steps=most_steps, options=options, monitor=monitor
-        )
-        problems = [Problem(self.host, dual.problem(p)) for p in range(len(dual))]
-        solutions = ask((self.right, dual.rules, tol, most_steps), serve, problems)
-        return Solution(*map(np.concatenate, zip(*solutions, strict=True)))
+    @cached_property
+    def suits_float32(self) -> bool:  # type: ignore[override]
+        with in_use():
+            return self._error_model.suits_float32 and device.has_true_float32()
+
+
+def device_gram(host: TileGram, earlier: Gram | None = None) -> DeviceGram:
+    with in_use():
+        if isinstance(host, StoredGram):
+            return DeviceStoredGram(host)
+        assert isinstance(host, KernelGram)
+        return DeviceKernelGram(host, earlier)

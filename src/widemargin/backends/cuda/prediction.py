@@ -1,43 +1,38 @@
-"""A model's twin that predicts on the card. The model itself never holds anything of the card's."""
+"""Prediction on the device, all in float64."""
 
 from collections.abc import Iterator
-from copy import copy
-from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from widemargin.backends.cuda import SPARSE_COSTS
-from widemargin.backends.cuda.gram import DeviceGram
-from widemargin.backends.cuda.matrix import DeviceSide
+from widemargin.backends.cuda import SPARSE_COST
+from widemargin.backends.cuda.gram import device_gram
+from widemargin.gram.matrix import DOUBLE
 from widemargin.gram.tiled import TileGram
 from widemargin.model.expansion import Expansion, Model
+from widemargin.model.multiclass import elect
 
 THREADS_WORTH = 256  # A slice of rows holds as much work as it would for this many of the host's threads.
 
 
 class DeviceExpansion(Expansion):
-    """The support vectors stay on the card between calls."""
+    """The support vectors stay on the device between calls."""
 
     def __init__(self, model: Model) -> None:
-        super().__init__(model, SPARSE_COSTS["cuda"])
-        self.right = None if self.gram is None else DeviceSide(self.gram.right)
+        super().__init__(model, SPARSE_COST)
+        self.on_device = None if self.gram is None else device_gram(self.gram)
+        pairs = self.double
+        shape = len(pairs.biases), len(self.everyone)
+        weights = sparse.csc_matrix((pairs.weights, (self.function, pairs.places)), shape)
+        self.weights = weights if self.classes > 2 else weights.toarray()
 
-    def grams(self, X: Any, outputs: int, threads: int) -> Iterator[TileGram]:
+    def grams(self, X: np.ndarray | sparse.csr_matrix, outputs: int, threads: int) -> Iterator[TileGram]:
         return super().grams(X, len(self.double.biases), THREADS_WORTH)
 
-    def _poll(self, gram: TileGram, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return DeviceGram(gram, self.right).poll(rows, self.everyone, self.double, self.classes)
-
     def values(self, gram: TileGram, rows: np.ndarray, dtype: np.dtype, threads: int) -> np.ndarray:
-        return self._poll(gram, rows)[1]
+        sums = device_gram(gram, self.on_device).weighted_sums(rows, self.everyone, self.weights, DOUBLE)
+        return sums.T + self.double.biases
 
     def winners(self, gram: TileGram, threads: int) -> np.ndarray:
-        return self._poll(gram, np.arange(len(gram.left.double.dense)))[0]
-
-
-def on_card(model: Model) -> Model:
-    if "_twin" not in vars(model):
-        twin = copy(model)
-        vars(twin).update(device="cuda", _expansion=DeviceExpansion(model))
-        vars(model)["_twin"] = twin
-    return vars(model)["_twin"]  # type: ignore[no-any-return]
+        rows = np.arange(len(gram.left.double.dense))
+        return elect(self.values(gram, rows, DOUBLE, threads), self.classes)
