@@ -1,6 +1,6 @@
 """Checks and times `device="cuda"` on a GPU: python benchmarks/gpu.py [--no-tests] [LIBSVM files]
 
-It runs the estimator tests on the device. It then fits each workload there and on the CPU, transfers included,
+It runs the estimator tests on the GPU. It then fits each workload there and on the CPU, transfers included,
 and has the CPU recompute each model's KKT gap in float64. It fails if a test does, or a gap exceeds `tol`.
 """
 

@@ -74,12 +74,12 @@ def attribute(name):
 
 
 def product(a, b):
-    """Like cuBLAS, it sums in an order of its own, and may round its operands to TF32."""
+    """Like cuBLAS, it sums in an order that depends on the shapes, and may round its operands to TF32."""
     assert a.dtype == b.dtype
     DEVICE.products.append(a.dtype)
     if DEVICE.uses_tf32 and a.dtype == np.float32:
         a, b = ((each.view(np.int32) & ~0x1FFF).view(np.float32) for each in (a, b))
-    order = np.random.default_rng(len(DEVICE.products)).permutation(len(b))
+    order = np.random.default_rng([*a.shape, *b.shape]).permutation(len(b))
     return a[:, order] @ b[order]
 
 

@@ -20,6 +20,11 @@ from widemargin.kernels import RBF, Laplacian, Linear, Polynomial, Sigmoid
 pytestmark = pytest.mark.usefixtures("gpu")
 
 
+@pytest.fixture
+def float32_at_any_size(gpu, monkeypatch):
+    monkeypatch.setattr("widemargin.backends.cuda.gram.SMALL_ROWS", 0)
+
+
 def device_gram(host):
     from widemargin.backends.cuda.gram import device_gram  # It imports CuPy, which the fixture provides.
 
@@ -55,6 +60,7 @@ KERNELS = {
 @pytest.mark.parametrize("offset", [0, 30, 1e6])
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.usefixtures("float32_at_any_size")
 def test_rounding_bounds_the_errors_of_values_and_sums(name, container, offset):
     kernel, formula = KERNELS[name]
     X = half_sparse(48, 300)
@@ -88,6 +94,11 @@ def test_rows_far_from_the_origin_keep_their_digits_without_direct_sums(monkeypa
     np.testing.assert_allclose(K, np.exp(-0.1 * cdist(X[24:], X[:24], "sqeuclidean")), rtol=1e-13)
 
 
+def test_a_small_problem_has_the_digits_of_float64():
+    model = SVC(C=np.inf, gamma=1e-8, device="cuda").fit([[0], [2]], [0, 1])
+    np.testing.assert_allclose(abs(model.dual_coef_), -1 / np.expm1(-4e-8), rtol=1e-6)
+
+
 def test_a_precomputed_matrix_is_looked_up():
     K = half_sparse(7, 9)
     rights = np.array([4, 1])
@@ -110,6 +121,7 @@ def test_a_precomputed_matrix_is_looked_up():
     ids=repr,
 )
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.usefixtures("float32_at_any_size")
 def test_fits_meet_the_kkt_conditions(estimator, container):
     X = half_sparse(900, 12)
     y = (X[:, 0] * X[:, 1] + np.sin(100 * X[:, 2]) / 4 > 0).astype(int)
@@ -141,6 +153,7 @@ def test_other_problems_reach_the_optimum_of_the_cpu(estimator):
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.usefixtures("float32_at_any_size")
 def test_class_pairs_and_their_prediction(kernel, container):
     X, y = noisy_classes(0, 200, 3, classes=4)
     model = SVC(kernel=kernel, device="cuda", decision_function_shape="ovo", n_jobs=2).fit(container(X), y)
@@ -179,6 +192,7 @@ def test_rows_are_sent_once_for_a_search_and_support_vectors_once_for_a_model(si
 
 
 @pytest.mark.parametrize("setting", [None, "variable", "library"])
+@pytest.mark.usefixtures("float32_at_any_size")
 def test_float32_is_used_unless_products_may_be_rounded_to_tf32(simulated_gpu, monkeypatch, setting):
     monkeypatch.setenv("CUPY_TF32", "1" if setting == "variable" else "0")
     simulated_gpu.uses_tf32 = setting is not None

@@ -19,6 +19,7 @@ from widemargin.gram.matrix import DOUBLE, Gram
 from widemargin.gram.tiled import KernelGram, Side, TileGram
 from widemargin.gram.tiles import PRODUCTS, SPARSE_PART, WHOLE
 from widemargin.runtime.caching import cached_property
+from widemargin.solvers.solve import SMALL_ROWS
 
 MOST_RIGHTS = 4096  # In a tile, so that sums in and across tiles keep within DOUBLE_SUM_ERROR's additions.
 TILE_COPIES = 10  # Arrays of a tile's size that exist at once, for the sigmoid in a sum of products.
@@ -177,8 +178,9 @@ class DeviceKernelGram(DeviceGram):
 
     @cached_property
     def suits_float32(self) -> bool:  # type: ignore[override]
+        is_large = len(self.sizes()) > SMALL_ROWS  # A small problem is in float64, as it is on the CPU.
         with in_use():
-            return self._error_model.suits_float32 and device.has_true_float32()
+            return is_large and self._error_model.suits_float32 and device.has_true_float32()
 
 
 def device_gram(host: TileGram, earlier: Gram | None = None) -> DeviceGram:
