@@ -10,7 +10,7 @@ from widemargin.backends.cuda.gram import device_gram
 from widemargin.gram.matrix import DOUBLE
 from widemargin.gram.tiled import TileGram
 from widemargin.model.expansion import Expansion, Model
-from widemargin.model.multiclass import elect
+from widemargin.model.multiclass import vote_on_values
 
 THREADS_WORTH = 256  # A slice of rows holds as much work as it would for this many of the host's threads.
 
@@ -35,4 +35,4 @@ class DeviceExpansion(Expansion):
 
     def winners(self, gram: TileGram, threads: int) -> np.ndarray:
         rows = np.arange(len(gram.left.double.dense))
-        return elect(self.values(gram, rows, DOUBLE, threads), self.classes)
+        return vote_on_values(self.values(gram, rows, DOUBLE, threads), self.classes)

@@ -12,7 +12,7 @@ from widemargin.gram.formulas import CANCELLED, LAPLACIAN_L1, Leaf, is_distance
 from widemargin.gram.layout import Layout
 from widemargin.gram.matrix import DOUBLE
 from widemargin.gram.tiles import SPARSE_PART, Rows
-from widemargin.runtime.simd import EXP2_FLOOR
+from widemargin.runtime.simd.arithmetic import EXP2_FLOOR
 
 # The host's `kernel_value`, with operations on arrays in place of those on vector registers.
 ARRAY_OPERATIONS = {
