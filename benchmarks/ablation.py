@@ -1,4 +1,4 @@
-"""What each of the solver's accelerators and thresholds is worth: the time of a fit without it, over that with it.
+"""What each of the solver's accelerators and thresholds is worth: a fit's time without it, over with it.
 
 python benchmarks/ablation.py [NAME ...]
 """

@@ -187,7 +187,7 @@ K = rbf_kernel(X)
         (SVC(), (X, y + 0.5), "continuous"),
         (SVC(), (X, spoiled(y, 4, np.nan)), "y contains NaN, first at row 4"),
         (SVC(), (X, ["a", "b", None] * 20), "None at row 2"),
-        (SVC(), (X, pd.Series(["a", "b", None] * 20)), "nan at row 2"),
+        (SVC(), (X, pd.Series(["a", "b", np.nan] * 20)), "nan at row 2"),
         (SVC(), (X, np.eye(3)[y]), "1d array"),
         (SVR(), (X, spoiled(y, 4, np.inf)), "y contains infinity, first at row 4"),
         (SVR(), (X, ["a"] * 60), "could not convert"),

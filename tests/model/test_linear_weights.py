@@ -51,7 +51,7 @@ def test_its_own_values_meet_the_kkt_conditions_with_copies_and_many_classes(mod
     X, y = np.vstack([X, X[::3]]), np.append(y, y[::3])
     model.set_params(kernel="linear", decision_function_shape="ovo").fit(container(X), y)
     values = model.decision_function(container(X)).reshape(len(X), -1) * (-1 if classes == 2 else 1)
-    _, same_row = np.unique(X, axis=0, return_inverse=True)
+    same_row = np.unique(X, axis=0, return_inverse=True)[1].ravel()
     for f, (members, signs, beta, _) in zip(values.T, pair_functions(model, y), strict=True):
         margins, supports = signs * f[members], np.bincount(same_row, abs(beta))[same_row[members]] > 0
         assert (margins[supports] < 1 + 1e-3).all()

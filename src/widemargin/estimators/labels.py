@@ -18,7 +18,8 @@ EXACT_INTEGERS = 2**53  # float64 holds every integer below this.
 def _python_values(y: Any) -> list[object]:
     """Python's numbers compare exactly, where NumPy's would first be rounded to one type."""
     # A Polars series converts its values on the way to NumPy, even when asked for objects.
-    objects = np.array(y.to_list() if hasattr(type(y), "to_list") else y, object)
+    is_polars = hasattr(type(y), "to_list") and not hasattr(y, "tolist")
+    objects = np.array(y.to_list() if is_polars else y, object)
     return [item.item() if isinstance(item, np.number) else item for item in objects.flat]
 
 

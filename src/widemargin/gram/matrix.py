@@ -37,6 +37,7 @@ class Gram(ABC):
     width = 0  # Columns, if it has any.
     rank: float = np.inf  # An upper bound.
     suits_float32 = False
+    is_repeatable = True  # Whether a value has the same rounding error each time that it is computed.
     most_callers = 2**16  # Threads that may ask it for values at once.
     least_fill = 36  # Fewer right rows than this do not repay packing the left ones.
 

@@ -6,6 +6,8 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.estimators.aliases import Samples
+from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.classifiers import BaseSVC
 from widemargin.estimators.inputs import checked_labels
 from widemargin.gram.matrix import row_count, take_rows
@@ -16,25 +18,32 @@ from widemargin.runtime.caching import cached_property
 OUTSIDE, ON_MARGIN, INSIDE, MISCLASSIFIED = range(4)
 
 
-def classifier_in(model: BaseEstimator, X: ArrayLike) -> tuple[BaseSVC, ArrayLike]:
-    """The SVC inside any searches and pipelines, and X as it reaches that SVC."""
+def svm_in(model: BaseEstimator, X: Samples) -> tuple[BaseSVM, Samples]:
+    """The SVM inside any searches and pipelines, and X as it reaches that SVM."""
     check_is_fitted(model)
-    if isinstance(model, BaseSVC):
+    if isinstance(model, BaseSVM):
         return model, X
     if isinstance(model, Pipeline):
-        return classifier_in(model[-1], model[:-1].transform(X) if len(model) > 1 else X)
+        return svm_in(model[-1], model[:-1].transform(X) if len(model) > 1 else X)
     if hasattr(model, "best_estimator_"):
-        return classifier_in(model.best_estimator_, X)
+        return svm_in(model.best_estimator_, X)
     raise TypeError(
-        "Roles belong to widemargin's SVC and NuSVC, alone or in a pipeline or a refitted search. "
+        "Expected one of widemargin's five SVMs, alone or in a pipeline or a refitted search. "
         f"Got {type(model).__module__.partition('.')[0]}'s {type(model).__name__}."
     )
+
+
+def classifier_in(model: BaseEstimator, X: Samples) -> tuple[BaseSVC, Samples]:
+    svm, rows = svm_in(model, X)
+    if not isinstance(svm, BaseSVC):
+        raise TypeError(f"Roles belong to SVC and NuSVC. Got widemargin's {type(svm).__name__}.")
+    return svm, rows
 
 
 class Margins:
     """z = y f(x) for each row against each other class, laid out as `dual_coef_` is, transposed."""
 
-    def __init__(self, svc: BaseSVC, X: ArrayLike, y: ArrayLike) -> None:
+    def __init__(self, svc: BaseSVC, X: ArrayLike, y: ArrayLike | None) -> None:
         self.svc = svc
         self.X, self.threads = svc._query(X)
         labels, codes = checked_labels(svc, y, row_count(self.X))

@@ -42,7 +42,7 @@ class Model:
     coefficients: np.ndarray  # [k − 1 or 1, support vector]
     biases: np.ndarray
     counts: np.ndarray  # Support vectors in each class. Regression and one-class have one count.
-    device: ClassVar[str] = "cpu"  # Where it predicts. `backends.predictor` makes a copy on a GPU.
+    device: ClassVar[str] = "cpu"  # Where it predicts. `cuda.on_device` makes a copy for the GPU.
 
     def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -7,35 +7,18 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
-from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
 
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.classifiers import SVC, BaseSVC
 from widemargin.estimators.inputs import checked_targets
 from widemargin.estimators.regressors import SVR, BaseSVR
-from widemargin.inspection.margins import Margins, classifier_in, roles_of
+from widemargin.inspection.margins import Margins, classifier_in, roles_of, svm_in
 from widemargin.kernels import Kernel
 from widemargin.model.multiclass import class_pairs
 from widemargin.plot.plane import ONE_CLASS, TUBE, Matrix, Plane, legend_handles
 from widemargin.plot.style import GREY, legend_below, literal, short, tidied
 
 MOST_PANELS = 100
-
-
-def _svm_in(model: BaseEstimator, X: Matrix) -> tuple[BaseSVM, Matrix]:
-    """The SVM inside any searches and pipelines, and X as it reaches that SVM."""
-    check_is_fitted(model)
-    if isinstance(model, BaseSVM):
-        return model, X
-    if isinstance(model, Pipeline):
-        return _svm_in(model[-1], model[:-1].transform(X) if len(model) > 1 else X)
-    if hasattr(model, "best_estimator_"):
-        return _svm_in(model.best_estimator_, X)
-    raise TypeError(
-        "Expected one of widemargin's five SVMs, alone or in a pipeline or a refitted search. "
-        f"Got {type(model).__module__.partition('.')[0]}'s {type(model).__name__}."
-    )
 
 
 def _leads(svc: BaseSVC, X: Matrix) -> np.ndarray:
@@ -131,7 +114,7 @@ def boundary(
     Any other regression is drawn as y against f(x). The rows are marked by class and role. Except with a
     NuSVR, they need not be those of the fit. `resolution` is the number of grid points along each axis.
     """
-    svm, inner_rows = _svm_in(model, X)
+    svm, inner_rows = svm_in(model, X)
     columns = 1 if isinstance(svm, BaseSVR) else 2
     if np.shape(X)[1:] != (columns,):
         model, X = svm, inner_rows

@@ -16,10 +16,12 @@ from widemargin.problem.losses import HINGE
 from widemargin.solvers.primal.objective import Candidate, Primal
 
 STRIDE = 3  # Rows are in hash order within each class, so every third one is a fair sample.
+TALL_ROWS, TALL_ROWS_FOR_A_COLUMN = 6000, 30  # Below either, a sample's boundary is too rough to pay.
 
 
 def is_tall(gram: Gram, dual: Dual) -> bool:
-    if dual.is_warm or dual.parameters.loss != HINGE or len(dual.rows) < max(6000, 30 * gram.rank):
+    has_few_rows = len(dual.rows) < max(TALL_ROWS, TALL_ROWS_FOR_A_COLUMN * gram.rank)
+    if dual.is_warm or dual.parameters.loss != HINGE or has_few_rows:
         return False
     return bool(np.isfinite(dual.multipliers[:, :, MU]).all())
 

@@ -8,6 +8,11 @@ from widemargin.solvers.optimality import FALL, RISE, reach, sign_of
 from widemargin.solvers.smo.working_set import FETCHED, LOW, SCORES, UP, WANTED, WorkingSet, load_cached
 from widemargin.solvers.step import move
 
+# Easy subproblems are solved before the first push, which waits for this many steps, and so many for each row.
+FIRST_WAIT, FIRST_WAIT_FOR_A_ROW = 1000, 4
+LEAST_WAIT = 100  # Steps between two pushes, besides one for each free variable.
+MOST_MOMENTUM = 0.9
+
 
 @compiled
 def push(work: WorkingSet, parameters: Parameters, before: np.ndarray, momentum: float) -> None:
@@ -43,13 +48,14 @@ class Momentum:
         self.before, self.streak, self.gain, self.due = np.zeros((len(work.rows), 2)), 0, 0.0, 0
 
     def push_if_due(self, steps: int, free: int) -> int:
-        """Returns the step at which to ask again. Easy subproblems are solved before the first push."""
-        self.due = max(self.due, 4 * int(self.work.counters[WANTED]) + 1000)
+        """Returns the step at which to ask again."""
+        self.due = max(self.due, FIRST_WAIT + FIRST_WAIT_FOR_A_ROW * int(self.work.counters[WANTED]))
         if steps >= self.due:
-            self.streak, self.gain = (
-                self.streak + 1 if self.work.gain[0] > self.gain else 0,
-                self.work.gain[0],
-            )
-            push(self.work, self.parameters, self.before, min(0.9, self.streak / (self.streak + 1.5)))
-            self.due = steps + free + 100
+            self.streak = self.streak + 1 if self.work.gain[0] > self.gain else 0
+            self.gain = self.work.gain[0]
+            momentum = min(
+                MOST_MOMENTUM, self.streak / (self.streak + 1.5)
+            )  # Nesterov's k / (k + 3), faster.
+            push(self.work, self.parameters, self.before, momentum)
+            self.due = steps + free + LEAST_WAIT
         return self.due

@@ -70,10 +70,10 @@ def sample_violators(
 ) -> int:
     """Fill `out`, or most of it, with variables that are not barred in scratch[0]. Returns how many.
 
-    While violators outnumber its places, the worst are outliers that all push one way, and few can move before
-    they overshoot. An even sample of the violators balances itself, so most of it moves, and for good. Once
-    violators are few, it takes them all, and then the variables closest to violating. Violations
-    below `severity` times the gap do not count.
+    While violators outnumber its places, the worst are outliers that all push one way, and few can move
+    before they overshoot. An even sample of the violators balances itself, so most of it moves, and for good.
+    Once violators are few, it takes them all, and then the variables closest to violating. Violations below
+    `severity` times the gap do not count.
     """
     residual, barred, rising, falling = variables.residual, scratch[0], scratch[1], scratch[2]
     found, groups = 0, len(variables.up)

@@ -231,9 +231,8 @@ class State:
 
     def noise_floor(self, of_typical_row: bool = False) -> float:
         """About the smallest gap that the precision in use can tell from zero, at the largest row."""
-        if (
-            self.dtype == SINGLE
-        ):  # Errors add up like a random walk, and each is typically a tenth of its bound.
+        if self.dtype == SINGLE:
+            # Errors add up like a random walk, and each is typically a tenth of its bound.
             errors = self.gram.rounding(SINGLE)[self.dual.rows]
             noise = float(errors.mean() * np.sqrt(((errors * self.beta) ** 2).sum()) / 10)
             return noise + 1e-6 * float(abs(self.variables.residual[self.free]).max(initial=0))
@@ -260,6 +259,9 @@ class State:
         errors = self.gram.rounding(self.dtype)[self.dual.rows]
         of_values = errors * (errors * np.maximum(self.largest_beta, abs(self.beta))).sum()
         of_sums = SUM_ROUNDINGS * UNIT_ROUNDOFF[self.dtype] * self.movement * self.sizes
+        if not self.gram.is_repeatable:  # Then the values' errors pile up with every step too.
+            has_size = self.sizes > 0
+            of_values += errors * self.movement * (errors[has_size] / self.sizes[has_size]).max(initial=0)
         return of_values + of_sums + self.inherited_error
 
     def verify(self, tol: float) -> None:

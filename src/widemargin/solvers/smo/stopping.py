@@ -45,7 +45,9 @@ class Stopping:
         """Why to stop now, if at all."""
         state = self.state
         if self._is_optimal():
-            return Reason.OPTIMAL
+            if state.dtype == DOUBLE or not self._lacks_margin():
+                return Reason.OPTIMAL
+            self.failures = MOST_FAILURES  # Only float64 may say that there is no margin.
         self._note_progress()
         is_failing = self.failures > FEW_FAILURES
         if state.dtype == SINGLE and (is_failing or self.gap < max(self.noise_floor, LEAST_SINGLE_GAP)):
@@ -88,6 +90,15 @@ class Stopping:
         self.failures += 1
         return False
 
+    def _lacks_margin(self, is_gap_open: bool = False) -> bool:
+        """Whether a problem that must have a margin has none that rounding could not explain."""
+        if not self.state.parameters.margin_cap > 0:
+            return False
+        (outcome,) = self.state.solution().outcomes
+        margin = (outcome["minus_bias"] - outcome["plus_bias"]) / 2
+        error = max(outcome["gap"] * is_gap_open, self.state.noise_floor(of_typical_row=True))
+        return not margin > NEAR_NOISE * error
+
     def _note_progress(self) -> None:
         self.rounds += 1
         if self.rounds % 4 == 0:  # It is costly, and changes slowly.
@@ -125,13 +136,10 @@ class Stopping:
         if reason == Reason.PRECISION:
             state.unshrink()
             state.verify(self.gap)
+        if reason <= Reason.PRECISION and self._lacks_margin(is_gap_open=reason == Reason.PRECISION):
+            reason = Reason.NO_MARGIN
         solution = state.solution()
-        outcome = solution.outcomes[0]
-        if reason <= Reason.PRECISION and state.parameters.margin_cap > 0:
-            margin = (outcome["minus_bias"] - outcome["plus_bias"]) / 2
-            error = max(outcome["gap"] * (reason == Reason.PRECISION), state.noise_floor(of_typical_row=True))
-            reason = reason if margin > NEAR_NOISE * error else Reason.NO_MARGIN
-        if not math.isfinite(outcome["objective"]):
+        if not math.isfinite(solution.outcomes[0]["objective"]):
             reason = Reason.UNBOUNDED
         solution.outcomes["steps"], solution.outcomes["reason"] = self.steps, reason
         return solution

@@ -74,7 +74,7 @@ def update_and_find_first(work: WorkingSet, group: int, i: int, j: int, step: fl
 
 @inner
 def find_second(work: WorkingSet, group: int, i: int, m: float) -> tuple[int, float]:
-    """The partner whose step gains most, slope²/η (Fan, Chen and Lin, 2005), and the cached variables' gap."""
+    """The partner whose step gains most, slope²/η (Fan, Chen and Lin, 2005), and the cached rows' gap."""
     g, low, diagonal, K_i = (
         work.rounded[RESIDUAL],
         work.rounded[LOW + group],
