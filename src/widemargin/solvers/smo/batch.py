@@ -31,7 +31,7 @@ from widemargin.solvers.smo.working_set import (
 
 UNFINISHED = -1
 AIM = 0.99
-STEPS, STEPS_FOR_A_ROW = 3000, 8  # A problem that needs more pair steps than this is not an easy one.
+BUDGET, BUDGET_FOR_A_ROW = 3000, 8  # Of pair steps. A problem that needs more goes to the full solver.
 ROUNDING = 8 * UNIT_ROUNDOFF[DOUBLE]
 # People compare a small problem's α digit by digit, with a textbook or across kernels. So a problem with
 # fewer free variables than this ends with a Newton step on them, which is exact and takes microseconds.
@@ -72,7 +72,7 @@ def _solve_each(
             own[t] = rows[first + t]
         begin(work, parameters, size <= 2 * at_least)
 
-        status, step_budget = NEEDS_ROWS, min(most_steps, STEPS + STEPS_FOR_A_ROW * size)
+        status, step_budget = NEEDS_ROWS, min(most_steps, BUDGET + BUDGET_FOR_A_ROW * size)
         is_step_due = parameters.loss == HINGE
         while status == NEEDS_ROWS:
             fetched, wanted, counter[0] = counters[FETCHED], counters[WANTED], 0

@@ -16,7 +16,7 @@ from widemargin.problem.losses import HINGE
 from widemargin.solvers.primal.objective import Candidate, Primal
 
 STRIDE = 3  # Rows are in hash order within each class, so every third one is a fair sample.
-TALL_ROWS, TALL_ROWS_FOR_A_COLUMN = 6000, 30  # Below either, a sample's boundary is too rough to pay.
+TALL_ROWS, TALL_ROWS_FOR_A_COLUMN = 6000, 30  # A problem with fewer starts from zero.
 
 
 def is_tall(gram: Gram, dual: Dual) -> bool:

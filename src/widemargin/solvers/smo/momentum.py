@@ -8,7 +8,7 @@ from widemargin.solvers.optimality import FALL, RISE, reach, sign_of
 from widemargin.solvers.smo.working_set import FETCHED, LOW, SCORES, UP, WANTED, WorkingSet, load_cached
 from widemargin.solvers.step import move
 
-# Easy subproblems are solved before the first push, which waits for this many steps, and so many for each row.
+# In steps. Easy subproblems are solved before the first push.
 FIRST_WAIT, FIRST_WAIT_FOR_A_ROW = 1000, 4
 LEAST_WAIT = 100  # Steps between two pushes, besides one for each free variable.
 MOST_MOMENTUM = 0.9
@@ -53,9 +53,7 @@ class Momentum:
         if steps >= self.due:
             self.streak = self.streak + 1 if self.work.gain[0] > self.gain else 0
             self.gain = self.work.gain[0]
-            momentum = min(
-                MOST_MOMENTUM, self.streak / (self.streak + 1.5)
-            )  # Nesterov's k / (k + 3), faster.
+            momentum = min(MOST_MOMENTUM, self.streak / (self.streak + 1.5))
             push(self.work, self.parameters, self.before, momentum)
             self.due = steps + free + LEAST_WAIT
         return self.due
