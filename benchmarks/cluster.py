@@ -15,18 +15,15 @@ from contextlib import contextmanager
 import dask.array as da
 import numpy as np
 from distributed import Client, LocalCluster, get_worker, wait
-from widemargin.backends.dask.crew import Crew, Hand, Post
-from widemargin.backends.dask.state import ClusterState
 
 from widemargin import SVC
+from widemargin.backends.dask.workers import ShardActor, Worker, Workers
 from widemargin.gram.tiled import TileGram
 from widemargin.solvers.smo.subproblem import Subproblem
 
 COLUMNS, PARTITION = 16, 25_000
-NETWORK_BYTES_A_SECOND, NETWORK_LATENCY = (
-    1.25e9,
-    5e-4,
-)  # Assumed: 10 Gbit/s, and a round trip in a data centre.
+# Assumed: 10 Gbit/s, and a round trip in a data centre.
+NETWORK_BYTES_A_SECOND, NETWORK_LATENCY = 1.25e9, 5e-4
 
 
 def label(X):
@@ -121,7 +118,7 @@ def tally(owner, name, counts, amounts=lambda *_: {}):
 
 def count_kernel_values():
     counts = get_worker().counts = Counter()
-    tally(Post, "call", counts)
+    tally(ShardActor, "call", counts)
     tally(TileGram, "matvec", counts, lambda _, lefts, rights, *rest: {"values": len(lefts) * len(rights)})
 
 
@@ -135,10 +132,9 @@ def model():
     runs, counts = [], Counter()
     with two_workers() as client:
         wait([client.submit(count_kernel_values, workers=[w], pure=False) for w in client.nthreads()])
-        tally(Hand, "send", counts, lambda _, method, own, common: {"bytes": len(common)})
-        tally(Crew, "ask", counts)
+        tally(Worker, "send", counts, lambda _, method, own, common: {"bytes": len(common)})
+        tally(Workers, "_ask", counts)
         tally(Subproblem, "solve", counts)
-        tally(ClusterState, "apply", counts)
         for rows in 25_000, 100_000, 200_000, 400_000:
             counts.clear()
             seconds, fitted = timed(*collection(rows))
@@ -149,27 +145,23 @@ def model():
 
 def project(runs):
     """Each constant is a ratio of totals over the runs, but for the line through the numbers of rounds."""
-    n, S, rounds, seconds = runs["rows"], runs["support"], runs["apply"], runs["seconds"]
+    n, S, rounds, seconds = runs["rows"], runs["support"], runs["solve"], runs["seconds"]
     total = {name: values.sum() for name, values in runs.items()}
     passes, value = total["values"] / (n @ S), total["matvec seconds"] / total["values"]
     per_support, least = np.polyfit(S, rounds, 1)
-    block, sweep = (
-        total["solve seconds"] / rounds.sum(),
-        (total["call seconds"] - total["matvec seconds"]) / (n @ rounds),
-    )
-    calls, message = total["ask"] / rounds.sum(), total["bytes"] / rounds.sum() / 2
-    call = (total["ask seconds"] - total["call seconds"] / 2) / total["send"]
-    rest = (seconds.sum() - total["ask seconds"] - total["solve seconds"]) / n.sum()
+    block = total["solve seconds"] / rounds.sum()
+    sweep = (seconds.sum() - total["_ask seconds"] - total["solve seconds"]) / (n @ rounds)
+    calls, message = total["_ask"] / rounds.sum(), total["bytes"] / rounds.sum() / 2
+    call = (total["_ask seconds"] - total["matvec seconds"] / 2) / total["send"]
     print(f"{passes:.2f} n S values at {value * 1e9:.2f} ns; {least:.0f} + S/{1 / per_support:.0f} rounds")
-    print(f"a round: a block of {block * 1e3:.1f} ms, and a sweep of {sweep * 1e9:.0f} ns a row")
+    print(f"a round: a working set of {block * 1e3:.1f} ms, and a sweep of {sweep * 1e9:.0f} ns a row")
     print(f"for each worker: {calls:.1f} calls of {call * 1e3:.1f} ms, and {message / 1e3:.0f} kB")
-    print(f"besides: {rest * 1e6:.1f} us a row")
 
     def predicted(n, S, workers, threads=1, is_remote=False):
-        network = calls * NETWORK_LATENCY + workers * message / NETWORK_BYTES_A_SECOND
-        a_round = block + sweep * n / workers + workers * calls * call + is_remote * network
+        network = calls * NETWORK_LATENCY + (workers * message + 8 * n) / NETWORK_BYTES_A_SECOND
+        a_round = block + sweep * n + workers * calls * call + is_remote * network
         count = least + per_support * S
-        return count, passes * n * S * value / workers / threads, count * a_round, rest * n
+        return count, passes * n * S * value / workers / threads, count * a_round
 
     for k in range(len(n)):
         modelled = sum(predicted(n[k], S[k], 2)[1:])

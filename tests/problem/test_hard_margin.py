@@ -125,3 +125,11 @@ def test_equal_rows_of_a_precomputed_matrix():
     X, y = np.vstack([X, X[:1]]), np.append(y, ~y[0])
     with pytest.raises(ValueError, match="not separable"):
         hard(kernel="precomputed").fit((1 + X @ X.T) ** 3, y)
+
+
+def test_a_margin_too_thin_for_float32_is_found_in_float64():
+    X = np.random.default_rng(0).normal(size=(3000, 2))
+    y = X[:, 0] > 0
+    X[:, 0] += y - 0.5
+    model = SVC(C=np.inf, gamma=1e-8).fit(X, y)
+    assert (np.where(y, 1, -1) * model.decision_function(X)).min() == pytest.approx(1, abs=2e-3)
