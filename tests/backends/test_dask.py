@@ -17,6 +17,7 @@ from truth import kkt_gap, noisy_classes
 
 from widemargin import SVC, SVCCV, SVR, SVRCV, NuSVC, NuSVR, OneClassSVM, ScaleWarning
 from widemargin.kernels import RBF, Linear
+from widemargin.solvers.control import Monitor, Options
 
 dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
 da, dd = pytest.importorskip("dask.array"), pytest.importorskip("dask.dataframe")
@@ -25,6 +26,7 @@ da, dd = pytest.importorskip("dask.array"), pytest.importorskip("dask.dataframe"
 from widemargin.backends.dask import workers  # noqa: E402
 from widemargin.backends.dask.gram import DistributedGram  # noqa: E402
 from widemargin.backends.dask.partitions import Partitions  # noqa: E402
+from widemargin.backends.dask.tasks import _deadlines  # noqa: E402
 
 LOOPBACK = "127.0.0.1:0"
 
@@ -165,6 +167,12 @@ def test_a_time_limit_holds_and_gives_a_duality_gap(client):
     assert 0 < model.convergence_.duality_gap <= 1
 
 
+def test_tasks_that_wait_for_a_thread_keep_a_share_of_the_time():
+    left = np.array(_deadlines(8, 2, Monitor(Options(max_time=8000)))) - time.time()
+    assert left == pytest.approx([5000, 5000, 6000, 6000, 7000, 7000, 8000, 8000], abs=100)
+    assert _deadlines(3, 2, Monitor(Options())) == [np.inf] * 3
+
+
 def test_too_little_memory_gets_advice_before_any_row_is_computed(client):
     huge = da.zeros((10**10, 100), chunks=(10**8, 100))
     with pytest.raises(MemoryError, match=r"8e\+03 GB.*Add workers or memory"):
@@ -266,7 +274,8 @@ def test_bad_input_is_named(client):
 def test_rows_that_change_when_computed_again_are_refused(client):
     rows = Partitions(client, uneven(X), np.asarray)
     rows.statistics.hashes[0] += 1
-    for future in rows.whole(), next(iter(rows.shares(list(client.nthreads())[:1]).values()))[0][0]:
+    (pieces,) = rows.shares(list(client.nthreads())[:1]).values()
+    for future in rows.whole(), next(piece for piece, own in pieces if own.start == 0):
         with pytest.raises(ValueError, match="came out different"):
             future.result()
 

@@ -119,7 +119,7 @@ def points(*columns):
         SVR(epsilon=0.2, tol=1e-8),
         make_pipeline(PolynomialFeatures(3), SVR(kernel="linear", epsilon=0.2, tol=1e-8)),
         SVRCV(Cs=[2], gammas=[0.5], epsilons=[0.2], tol=1e-8),
-        GridSearchCV(make_pipeline(StandardScaler(), SVR(tol=1e-8)), {"svr__epsilon": [0.2, 0.9]}),
+        GridSearchCV(make_pipeline(StandardScaler(), SVR(tol=1e-8)), {"svr__epsilon": [0.2, 0.6]}),
     ],
     ids=lambda model: type(model).__name__,
 )

@@ -22,18 +22,18 @@ def objective(model):
 
 def interrupted(monkeypatch, model, rounds, *data):
     """Stop a fit as a kill would: with the file as the last round left it."""
-    apply, left = State.apply, [rounds]
+    update, left = State.update, [rounds]
 
     def counted(*arguments):
         left[0] -= 1
         if left[0] < 0:
             raise KeyboardInterrupt
-        apply(*arguments)
+        update(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(checkpoint, "LEAST_INTERVAL", 0)
         patch.setattr(checkpoint, "WRITING_SHARE", np.inf)
-        patch.setattr(State, "apply", counted)
+        patch.setattr(State, "update", counted)
         model.fit(*data)
 
 
@@ -160,3 +160,11 @@ def test_what_cannot_work_fails_at_once(tmp_path):
 def test_a_model_with_a_checkpoint_can_be_saved(tmp_path):
     widemargin.save(SVC(checkpoint=tmp_path / "fit").fit(X[:99], Y[:99]), tmp_path / "model")
     assert widemargin.load(tmp_path / "model").checkpoint == str(tmp_path / "fit")
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_tall_linear_fit_resumes_from_before_its_first_step(tmp_path):
+    X, y = noisy_classes(1, 10_000)
+    SVC(kernel="linear", checkpoint=tmp_path / "fit", max_iter=0).fit(X, y)
+    resumed = SVC(kernel="linear", checkpoint=tmp_path / "fit").fit(X, y)
+    assert objective(resumed) == pytest.approx(objective(SVC(kernel="linear").fit(X, y)), rel=1e-5)

@@ -1,6 +1,7 @@
 """The losses, and the course of Platt's algorithm."""
 
 from collections.abc import Iterable
+from itertools import cycle
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -19,7 +20,7 @@ def losses(*, ax: Axes | None = None) -> Axes:
     z = np.linspace(-2, 3, 501)
     ax.axvspan(0, 1, color=tint(GREY, 0.14), linewidth=0)
     ax.plot([z[0], 0, 0, z[-1]], [1, 1, 0, 0], color=INK, linewidth=1.3, label="0/1", zorder=3)
-    for (name, loss), colour, dashes in zip(LOSSES.items(), PALETTE, DASHES, strict=False):
+    for (name, loss), colour, dashes in zip(LOSSES.items(), PALETTE, cycle(DASHES), strict=False):
         label = name.replace("_", " ")
         ax.plot(z, loss.of_margin(z), color=colour, linestyle=dashes, linewidth=2.2, label=label)
     for place, words in (-1, "misclassified"), (0.5, "inside"), (2, "outside"):

@@ -26,7 +26,7 @@ class Parameters(NamedTuple):
 
     loss: int = HINGE
     epsilon: float = 0.0
-    groups: int = 1  # 2 if each side has its own sum constraint.
+    groups: int = 1  # How many equality constraints there are: 2 if each side has its own sum.
     # If positive, the solution will be divided by its margin r, so the gap must reach tol·min(r, this).
     margin_cap: float = 0.0
 
@@ -76,7 +76,7 @@ class Dual:
 
     @property
     def admits_zero(self) -> bool:
-        """Whether β = 0 is feasible. Without targets, only the fixed sums keep β from it."""
+        """Whether β = 0 is feasible. Not for ν-SVC, the hard margin or one-class, where Σα is fixed."""
         return bool(self.target.any()) or self.parameters.loss != HINGE
 
     def side_sums(self) -> np.ndarray:

@@ -17,7 +17,7 @@ HINGE, SQUARED_HINGE, LOGISTIC, EXPONENTIAL = range(4)
 # With a logarithm in h, α never reaches its bounds. Within this share of C it no longer affects f.
 NEGLIGIBLE = 1e-40
 LEAST_C, MOST_C = 1e-200, 1e20  # Beyond these that share would underflow, or no longer be negligible.
-LONGEST_MARGIN = 1 - math.log(NEGLIGIBLE)
+LONGEST_MARGIN = 1 - math.log(NEGLIGIBLE)  # y f is clipped to ± this before it meets exp.
 
 
 class Loss(NamedTuple):
@@ -47,7 +47,7 @@ def log_share(amount: float, C: float) -> float:
 
 @inner
 def penalty(loss: int, epsilon: float, alpha: float, mu: float, C: float) -> float:
-    """h(α). In regression, ε is the hinge's slope."""
+    """h(α). In regression it is εα."""
     if loss == HINGE:
         return epsilon * alpha
     if loss == SQUARED_HINGE:

@@ -40,7 +40,7 @@ class TrainingSet:
 
     X is a C-ordered float64 array or a canonical float64 CSR matrix, and finite. With `is_opaque` it is only
     what a precomputed or a user's kernel reads. y holds class numbers from 0, or float targets.
-    Rows on a cluster come already `statistics`, and X fetches the few that are asked for.
+    Rows on a cluster come with their `statistics`, and X fetches the few that are asked for.
     """
 
     def __init__(

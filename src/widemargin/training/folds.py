@@ -15,7 +15,8 @@ from widemargin.training.data import TrainingSet
 FOLDS = 3  # Five cost nearly twice as much, and give no better probabilities.
 # Whole weights are counts in a table of fewer distinct rows than this, or with this share under two labels.
 FEW_ROWS, SHARE_UNDER_TWO_LABELS = 32, 0.05
-# A factor that all of a class's duplicates share is oversampling, unless it is large and the rows are few.
+# If each row of a class appears a multiple of k times, the class was oversampled k times. But few rows with a
+# large k are more likely to be a table of counts.
 MANY_ROWS, SMALL_FACTOR = 16, 4
 # Folds are solved to this share of the distance between the classes' mean values. A hundredth of it gave the
 # same log loss. A fixed gap of 0.2 gave a third more with a small C and a rare class.

@@ -17,7 +17,7 @@ from widemargin.runtime.caching import cached_property
 Result = TypeVar("Result")
 
 MESSAGE_BYTES = 2**25  # Rows pass through the client in pieces of about this size.
-MOST_LOSSES = 8  # Of workers, in one call. Then it is the call that kills them.
+MOST_DEATHS = 8  # Of workers, in one call. Then it is the call that kills them.
 
 
 class DistributedGram(Gram):
@@ -41,7 +41,7 @@ class DistributedGram(Gram):
         self.workers = None
 
     def _retried(self, call: Callable[[Workers], Result]) -> Result:
-        for _ in range(MOST_LOSSES):
+        for _ in range(MOST_DEATHS):
             try:
                 if self.workers is None or self.workers.has_newcomers():
                     self.close()
@@ -50,7 +50,7 @@ class DistributedGram(Gram):
             except WorkersChanged:
                 self.close()
         raise MemoryError(
-            f"Workers were lost {MOST_LOSSES} times before the fit could take another step. They may be "
+            f"Workers were lost {MOST_DEATHS} times before the fit could take another step. They may be "
             "running out of memory: see their logs, and add workers or memory."
         )
 

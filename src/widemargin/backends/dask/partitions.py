@@ -134,9 +134,9 @@ class Partitions(RemoteRows):
         self.blocks = [block for block, own in zip(blocks, found, strict=True) if own]
         if not self.blocks:
             raise ValueError("X has no rows.")
-        surveys, sizes, are_sparse = zip(*filter(None, found), strict=True)
-        self.offsets = np.cumsum([0, *(len(own.hashes) for own in surveys)])
-        self.statistics = RowStatistics(*map(np.concatenate, zip(*surveys, strict=True)))
+        each, sizes, are_sparse = zip(*filter(None, found), strict=True)
+        self.offsets = np.cumsum([0, *(len(own.hashes) for own in each)])
+        self.statistics = RowStatistics(*map(np.concatenate, zip(*each, strict=True)))
         self.nbytes, self.is_sparse = sum(sizes), any(are_sparse)
         self._refuse_too_little_memory(self.nbytes)
         self.shape = int(self.offsets[-1]), len(X.columns) if hasattr(X, "columns") else X.shape[1]
@@ -214,11 +214,9 @@ class Partitions(RemoteRows):
                 start = end
         return shares
 
-    def fits_each_worker(self, duplicates: float) -> bool:
+    def fits_each_worker(self, copies: float) -> bool:
         """Whether this many times all the rows would fit in the memory of every worker."""
-        return bool(
-            duplicates * (self.nbytes + 100 * self.shape[0]) < min(self._memory_limits(), default=np.inf)
-        )
+        return bool(copies * (self.nbytes + 100 * self.shape[0]) < min(self._memory_limits(), default=np.inf))
 
     def whole(self) -> Any:
         """A future of all the rows as one matrix."""

@@ -27,9 +27,11 @@ TASKS_FOR_A_THREAD = 4
 class TaskMonitor(Monitor):
     """The monitor of a task. Dask cannot interrupt one, so it looks whether anyone still waits for it."""
 
-    def __init__(self, deadline: float) -> None:
+    def __init__(self, deadline: float, problems: int = 1) -> None:
         """`deadline` is by the calendar's clock, which the machines of a cluster share."""
-        super().__init__(Options(max_time=deadline - time.time()))
+        seconds = deadline - time.time()
+        super().__init__(Options(max_time=seconds), problems)
+        self.share_time(max(seconds, 0.0))
         self.task = current_task()
 
     def is_late(self, seconds_to_finish: float = 0.0) -> bool:
@@ -58,10 +60,11 @@ def _with_rows(job: Job, X: Any) -> Job:
     return replace(job, problems=problems)
 
 
-def _solve_run(run: tuple[slice, Coefficients | None], job: Job, deadline: float) -> Solved:
-    pairs, start = run
+def _solve_run(run: tuple[slice, Coefficients | None, float], job: Job) -> Solved:
+    pairs, start, deadline = run
     gram = job.problems.data.gram(job.kernel, job.origin, job.options)
-    return replace(job, start=start).solve_all(gram, TaskMonitor(deadline), among=pairs)
+    monitor = TaskMonitor(deadline, pairs.stop - pairs.start)
+    return replace(job, start=start).solve_all(gram, monitor, among=pairs)
 
 
 def solve_as_tasks(
@@ -79,12 +82,20 @@ def solve_as_tasks(
             )
     options = replace(job.options, n_jobs=1, verbose=False, checkpoint=None, random_state=None)
     sent = X.submit(_with_rows, _with_rows(replace(job, options=options, start=None), None), X.whole())
-    for (pairs, _), solved in each_result(X, _solve_run, runs, sent, calendar_deadline(monitor)):
+    timed = [(*run, end) for run, end in zip(runs, _deadlines(len(runs), threads, monitor), strict=True)]
+    for (pairs, *_), solved in each_result(X, _solve_run, timed, sent):
         parts[pairs.start] = solved
         if checkpoint:
             checkpoint.record(pairs, solved)
         monitor.report_solved(len(solved.outcomes))
     return Solved.joined([parts[first] for first in sorted(parts)])
+
+
+def _deadlines(tasks: int, threads: int, monitor: Monitor) -> list[float]:
+    """Up to half of the time is held back for the tasks that must wait for a thread, as in `share_time`."""
+    end, turns = calendar_deadline(monitor), max(1, -(-tasks // threads))
+    reserve = 0.0 if end == np.inf else max(0.0, end - time.time()) / 2 / turns
+    return [end - reserve * (turns - 1 - task // threads) for task in range(tasks)]
 
 
 def _runs(sizes: np.ndarray, threads: int) -> list[slice]:

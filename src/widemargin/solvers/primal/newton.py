@@ -22,7 +22,7 @@ from widemargin.solvers.control import Monitor, Options
 from widemargin.solvers.primal.low_rank import LowRank
 from widemargin.solvers.primal.objective import Primal
 
-PAIR_STEPS = 150  # As many for each row cost about as much as the finish.
+PAIR_STEPS = 150  # For each row. Newton's method takes over after these, which cost about what it does.
 FIRST_RANK = 64
 FORCING = 0.1  # A step is exact enough once its error is this share of its length.
 MOST_ITERATIONS = 1000

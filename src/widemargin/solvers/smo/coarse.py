@@ -38,10 +38,9 @@ def coarse_start(
     multipliers = multipliers_at_zero(*(costs[::STRIDE] * (totals / np.where(sampled, sampled, 1))).T)
     rows, offsets = dual.rows[::STRIDE].copy(), np.array([0, len(multipliers)])
     meet_sums(multipliers, offsets, dual.side_sums())
+    target = dual.target[::STRIDE].copy()
     solution = solve(
-        replace(
-            dual, rows=rows, target=dual.target[::STRIDE].copy(), multipliers=multipliers, offsets=offsets
-        )
+        replace(dual, rows=rows, target=target, multipliers=multipliers, offsets=offsets, known=None)
     )
 
     beta, (outcome,) = np.zeros(len(dual.rows)), solution.outcomes

@@ -58,7 +58,7 @@ class State:
         self.dtype = SINGLE if _suits_float32(gram, dual, options) else DOUBLE
         self.multipliers = dual.multipliers.copy()
         self.everyone = np.arange(len(dual.rows))
-        self.sizes = gram.sizes()[dual.rows]
+        self.sizes = gram.sizes()[dual.rows]  # Bounds on √K(x, x).
         self.cache = np.empty(0, np.uint8)
         self.seconds_for_a_value = 0.0
         self.rounds = 0

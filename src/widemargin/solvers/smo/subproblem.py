@@ -29,7 +29,7 @@ from widemargin.solvers.smo.working_set import (
 )
 
 FETCH_WORK = 2e6  # Multiply-adds that repay a trip through Python.
-MOST_BURSTS = 20  # Of pair steps. Then the working set is chosen afresh.
+MOST_BURSTS = 20  # Runs of pair steps between Newton steps. Then the working set is chosen afresh.
 MOST_FREE = 2400  # In one Newton step.
 CHEAP_VALUE = 50  # Multiply-adds. A working set of costlier kernel values is solved up to ten times further.
 
