@@ -113,15 +113,17 @@ def find_duplicates(rows: RowStatistics | None, labels: np.ndarray, among: np.nd
     labels = labels[among]
     if rows is None:
         return Duplicates(among[np.argsort(labels, kind="stable")], np.arange(len(among) + 1))
-    keys = rows.hashes[among]
+    keys = rows.hashes.take(among)
     if labels.dtype.kind == "f":
         keys = (keys ^ (labels + 0.0).view(np.uint64)) * GOLDEN
     elif bits := int(labels.max(initial=0)).bit_length():
-        keys = keys >> np.uint64(bits) | labels.astype(np.uint64) << np.uint64(64 - bits)
+        keys >>= np.uint64(bits)
+        keys |= labels.astype(np.uint64) << np.uint64(64 - bits)
     sorter = np.argsort(keys)
-    order = among[sorter]
+    order = among.take(sorter)
     starts_group = np.zeros(len(among) + 1, bool)
     starts_group[0] = starts_group[-1] = True
-    for values in rows.hashes[order], rows.means[order], labels[sorter]:
+    for unsorted, places in (rows.hashes, order), (rows.means, order), (labels, sorter):
+        values = unsorted.take(places)
         starts_group[1:-1] |= values[1:] != values[:-1]
     return Duplicates(order, np.flatnonzero(starts_group))

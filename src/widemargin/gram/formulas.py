@@ -85,7 +85,7 @@ def leaf_bounds(
     `is_direct` says that the dense columns' differences are summed, and `is_rounded` that the rows
     were rounded to this precision. The bounds are to first order in u, and leave out underflow.
     """
-    norm, sparse = norms.T.astype(float)
+    norm, sparse = norms.T.astype(float, order="C")
     steps = terms + 5
     if leaf.formula == LINEAR:
         return norm, steps * norm

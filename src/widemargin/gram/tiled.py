@@ -70,7 +70,8 @@ class Side:
                     norms, measure = next(leaves)
                     is_direct = measure != tiles.PRODUCTS
                     leaf_size, leaf_error = leaf_bounds(leaf, norms, self.terms, is_direct, dtype == SINGLE)
-                    error = error * leaf_size + size * leaf_error
+                    error = error * leaf_size
+                    error += size * leaf_error
                     size = size * leaf_size
                 sizes.append(size)
                 errors.append(error)
@@ -203,8 +204,8 @@ class KernelGram(TileGram):
         if not all(least < scale < most for scale in scales):
             return False
         # The bound adds up every rounding; in practice they grow as the root of their number.
-        allowed = MOST_FLOAT32_ERROR * np.sqrt(self.right.terms) * self.sizes() ** 2
-        return bool(np.all(self.right.rounding**2 <= allowed))
+        allowed = np.sqrt(MOST_FLOAT32_ERROR * np.sqrt(self.right.terms))
+        return bool(np.all(self.right.rounding <= allowed * self.sizes()))
 
     def sizes(self) -> np.ndarray:
         return self.right.sizes
