@@ -20,6 +20,7 @@ class StoredGram(TileGram):
     """A precomputed matrix, with a row for each right row and a column for each left row."""
 
     cost = 3.0 * FORMULA_COST
+    streamed_rows = 192  # Its rows are long, so few of them stay in the cache.
 
     def __init__(self, matrix: np.ndarray) -> None:
         def side(dense: np.ndarray) -> Side:

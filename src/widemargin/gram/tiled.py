@@ -25,7 +25,6 @@ from widemargin.runtime.caching import cached_property
 from widemargin.runtime.simd.vector import aligned, lanes_of, whole_vectors
 from widemargin.runtime.threads import together
 
-STREAMED_ROWS = 2048  # As many as stay in the second-level cache while every panel meets them.
 SPARSE_LEAST_FILL = 72  # Added to `least_fill`, times the sparse columns' share of the cost.
 # Of a value's cost times its bytes. Below it, computing a value is as quick as copying its mirror image.
 LEAST_COST_TO_MIRROR = 250
@@ -101,6 +100,7 @@ class TileGram(Gram):
     right: Side
     programs: dict[np.dtype, np.ndarray]
     sparse_width = 0
+    streamed_rows = 2048  # As many as stay in the second-level cache while every panel meets them.
     can_cancel = False  # Whether a distance between sparse rows can lose digits that the kernel needs.
 
     def operands(self, dtype: np.dtype) -> tuple[np.ndarray, Rows, Rows]:
@@ -140,7 +140,7 @@ class TileGram(Gram):
     def _slices(self, lefts: np.ndarray, rights: np.ndarray) -> list[slice]:
         """Slices of `rights` that fit in the cache, and bound the wait for Ctrl-C."""
         tiles_at_once = WORK_BETWEEN_SIGNALS / (1 + len(lefts) * self.cost * tiles.HEIGHT)
-        step = tiles.HEIGHT * int(min(max(tiles_at_once, 4), STREAMED_ROWS // tiles.HEIGHT))
+        step = tiles.HEIGHT * int(min(max(tiles_at_once, 4), self.streamed_rows // tiles.HEIGHT))
         return [slice(start, start + step) for start in range(0, len(rights), step)]
 
     def fill(self, rights: np.ndarray, lefts: np.ndarray, out: np.ndarray, threads: int = 1) -> None:
