@@ -18,6 +18,7 @@ from table_support import orchard
 import widemargin
 from widemargin.cli.main import main
 from widemargin.formats.table import text as table_text
+from widemargin.problem.losses import LOSSES
 
 TABLE, NEW = orchard(), orchard(150, seed=1)
 FIXED = ["-C", "30", "--gamma", "0.03"]
@@ -250,6 +251,20 @@ def test_errors_are_one_line(command, cause, run):
 
 def test_a_mistyped_option_is_one_line_too(run):
     assert len(run("fit", "train.csv", "--kernel", "rfb", status=2).splitlines()) == 1
+
+
+def test_the_losses_are_the_solvers(run):
+    assert ", ".join(LOSSES) in run("fit", "train.csv", "--loss", "hnge", status=2)
+    fit = ["fit", "train.csv", "-t", "grade", "--drop", "price", "--json", *FIXED]
+    assert json.loads(run(*fit))["parameters"]["loss"] == widemargin.SVC().loss
+    for name, loss in LOSSES.items():
+        summary = json.loads(run(*fit, "--loss", name))
+        assert (summary["parameters"]["loss"], summary["probabilities"]) == (name, bool(loss.log_odds))
+
+
+def test_an_infinite_cost_is_valid_json(run):
+    summary = run("fit", "train.csv", "-t", "grade", "--json", "-C", "inf", "--gamma", "1")
+    assert json.loads(summary)["parameters"]["C"] == "inf"
 
 
 @pytest.mark.parametrize("cell", ["0.1 kg", "0.1.2", "1e", "inf", "0x1p-3", "-0.1-", "1e300"])

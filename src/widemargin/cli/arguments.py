@@ -25,9 +25,8 @@ class Version(argparse.Action):
 
 
 def parser() -> Parser:
-    top = Parser(
-        prog="widemargin", description="From a table to a tuned support vector machine and its predictions."
-    )
+    purpose = "From a table to a tuned support vector machine and its predictions."
+    top = Parser(prog="widemargin", description=purpose)
     top.add_argument("--version", action=Version, nargs=0, help="show the version and exit")
     commands = top.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
@@ -65,61 +64,53 @@ def parser() -> Parser:
 
 
 def _add_fit_options(fit: argparse.ArgumentParser) -> None:
+    """An option whose `dest` is a parameter of `TableSVM` is passed to it; one left out keeps its default."""
     fit.add_argument("-t", "--target", metavar="COLUMN", help="the column to predict")
     fit.add_argument("-o", "--output", metavar="MODEL", help="the model file to write (default: write none)")
     tasks = ["auto", "classification", "regression", "novelty"]
     fit.add_argument("--task", choices=tasks, default="auto", help="default: tell from the target")
-    fit.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+    fit.add_argument("-q", "--quiet", dest="verbose", action="store_false", help="show no progress")
 
     columns = fit.add_argument_group("columns (repeat an option, or separate names with commas)")
     _add_columns(columns, "--drop", "leave these out")
     _add_columns(columns, "--numbers", "use these as numbers, whatever they look like")
     _add_columns(columns, "--categories", "use these as categories, whatever they look like")
 
-    model = fit.add_argument_group("model")
-    kernels = ["rbf", "linear", "poly", "laplacian", "sigmoid"]
-    model.add_argument("--kernel", choices=kernels, default="rbf", help="default: rbf")
-    losses = ["hinge", "squared_hinge", "logistic", "exponential"]
-    model.add_argument("--loss", choices=losses, default="hinge", help="for classes (default: hinge)")
-    model.add_argument("-C", "--C", type=float, help="the cost of an error (default: tune it)")
-    model.add_argument("--gamma", type=float, help="the kernel's inverse width (default: tune it)")
-    model.add_argument(
-        "--nu", type=float, default=0.05, help="the share of rows to call novel (default: 0.05)"
-    )
-    model.add_argument(
-        "--class-weight", type=_weights, metavar="WEIGHTS", help="'balanced', or such as yes=5,no=1"
-    )
-    model.add_argument(
-        "--probability", "--probabilities", action="store_true", help="also learn class probabilities"
-    )
-    model.add_argument(
-        "--max-time", type=float, metavar="SECONDS", help="a budget for all tuning and fitting"
-    )
-    model.add_argument("--jobs", type=int, metavar="N", help="threads (default: all cores)")
-    model.add_argument("--seed", type=int, default=0, help="decides the folds and samples (default: 0)")
+    add = fit.add_argument_group("model", argument_default=argparse.SUPPRESS).add_argument
+    add("--kernel", choices=["rbf", "linear", "poly", "laplacian", "sigmoid"], help="default: rbf")
+    add("--loss", type=_loss, help="for classes: any that SVC takes, and by default the same")
+    add("-C", "--C", type=float, help="the cost of an error (default: tune it)")
+    add("--gamma", type=float, help="the kernel's inverse width (default: tune it)")
+    add("--nu", type=float, help="the share of rows to call novel (default: 0.05)")
+    add("--class-weight", type=_weights, metavar="WEIGHTS", help="'balanced', or such as yes=5,no=1")
+    add("--probability", "--probabilities", action="store_true", help="also learn class probabilities")
+    add("--max-time", type=float, metavar="SECONDS", help="a budget for all tuning and fitting")
+    add("--jobs", dest="n_jobs", type=int, metavar="N", help="threads (default: all cores)")
+    add("--seed", dest="random_state", type=int, metavar="N", help="decides folds and samples (default: 0)")
 
 
 def _add_reading_options(command: argparse.ArgumentParser) -> None:
-    reading = command.add_argument_group("reading FILE (needed only where a message asks)")
-    reading.add_argument(
-        "--separator", type=_separator, metavar="MARK", help="one character, 'tab' or 'space'"
-    )
-    reading.add_argument(
-        "--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',': the decimal mark of 1,234"
-    )
-    reading.add_argument("--dates", choices=["day-first", "month-first"], help="how to read 01/02/2024")
-    reading.add_argument(
-        "--missing", action="append", default=[], metavar="TEXT", help="also means a missing value"
-    )
-    reading.add_argument("--encoding", help="if not UTF-8, UTF-16 or Windows-1252")
-    reading.add_argument(
-        "--header", type=_line, metavar="LINE", help="the line of the column names; 0 for none"
-    )
-    reading.add_argument("--sheet", metavar="NAME", help="default: the largest that is not hidden")
+    add = command.add_argument_group("reading FILE (needed only where a message asks)").add_argument
+    add("--separator", type=_separator, metavar="MARK", help="one character, 'tab' or 'space'")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',': the decimal mark of 1,234")
+    add("--dates", choices=["day-first", "month-first"], help="how to read 01/02/2024")
+    add("--missing", action="append", default=[], metavar="TEXT", help="also means a missing value")
+    add("--encoding", help="if not UTF-8, UTF-16 or Windows-1252")
+    add("--header", type=_line, metavar="LINE", help="the line of the column names; 0 for none")
+    add("--sheet", metavar="NAME", help="default: the largest that is not hidden")
 
 
 def _add_columns(group: argparse._ActionsContainer, flag: str, purpose: str) -> None:
     group.add_argument(flag, action="append", default=[], metavar="COLUMNS", help=purpose)
+
+
+def _loss(name: str) -> str:
+    """`choices` would import Numba for every command, and for --help too."""
+    from widemargin.problem.losses import LOSSES
+
+    if name not in LOSSES:
+        raise argparse.ArgumentTypeError(f"choose from {', '.join(LOSSES)}, not {name!r}")
+    return name
 
 
 def _separator(text: str) -> str:

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from argparse import Namespace
 from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
@@ -13,14 +12,12 @@ from widemargin.cli.shell import run_command
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    command = partial(_run_subcommand, parser().parse_args(argv))
+    def command() -> None:
+        arguments = parser().parse_args(argv)
+        subcommands = import_module("widemargin.cli.subcommands")  # Only now, so that --help is instant.
+        getattr(subcommands, arguments.command)(arguments)
+
     return run_command(command, partial(complain, "warning"), _show_error, owns_process=argv is None)
-
-
-def _run_subcommand(arguments: Namespace) -> None:
-    """Its module is imported only now, so that --help is instant."""
-    module = "predict" if arguments.command == "predict" else "subcommands"
-    getattr(import_module(f"widemargin.cli.{module}"), arguments.command)(arguments)
 
 
 def _show_error(error: BaseException) -> None:

@@ -1,27 +1,32 @@
-"""widemargin fit, evaluate, report, info and demo. scikit-learn is slow to import, so it is loaded late."""
+"""The subcommands of `widemargin`. Numba and scikit-learn are slow to import, so they are loaded late."""
 
+import errno
 import json
+import os
 import sys
 import time
 import warnings
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
 
 import widemargin
-from widemargin.cli.console import say, with_flags
-from widemargin.cli.files import check_output, column_list, require_table_model, table_of
+from widemargin.cli.console import complain, say, with_flags
+from widemargin.formats.table.output import write_csv
+from widemargin.formats.table.reader import Table
 from widemargin.runtime.atomic import atomic_open
-from widemargin.tables.evaluation import evaluation_of
-from widemargin.tables.frames import counted, find_columns, listed, names_of
-from widemargin.tables.wording import JsonObject, remark_lines, score_lines, summary_lines
+from widemargin.tables.evaluation import Evaluation
+from widemargin.tables.frames import column_list, counted, find_columns, listed, names_of
+from widemargin.tables.preparation import Preparation
+from widemargin.tables.wording import JsonObject, remark_lines, score_lines, summary_lines, unseen_notes
 
-MODEL_OPTIONS = ("task", "kernel", "loss", "C", "gamma", "nu", "class_weight", "probability", "max_time")
+READING_OPTIONS = ("separator", "encoding", "sheet", "header", "decimal", "dates", "missing")
 
 
 def fit(arguments: Namespace) -> None:
-    check_output(arguments.output, arguments.file)
-    with table_of(arguments) as table:
+    _check_output(arguments.output, arguments.file)
+    with _table_of(arguments) as table:
         table.unused = [*arguments.drop, *column_list(arguments.drop, [])]
         frame = table.read()
         names = names_of(frame)
@@ -29,7 +34,7 @@ def fit(arguments: Namespace) -> None:
         target = table.column(arguments.target) if arguments.target else default
         if target is None and arguments.task != "novelty":
             raise ValueError(f"which column is to be predicted? Give --target one of {listed(names)}")
-        columns: dict[str, Any] = {
+        columns = {
             kind: [table.column(name) for name in column_list(getattr(arguments, kind), names)]
             for kind in ("drop", "numbers", "categories")
         }
@@ -37,14 +42,9 @@ def fit(arguments: Namespace) -> None:
             find_columns(wanted, names)
         # The summary says when the solver stopped early.
         warnings.filterwarnings("ignore", "Solver terminated early|.* stopped short")
-        model = widemargin.TableSVM(
-            **{name: getattr(arguments, name) for name in (*MODEL_OPTIONS, "missing", "decimal", "dates")},
-            **columns,
-            n_jobs=arguments.jobs,
-            device=arguments.device,
-            random_state=arguments.seed,
-            verbose=not arguments.quiet,
-        )
+        model = widemargin.TableSVM()
+        options = {name: value for name, value in vars(arguments).items() if name in model.get_params()}
+        model.set_params(**options | columns)
         model._fit(frame, table.spelling, target, table.notes)
     if arguments.output:
         widemargin.save(model, arguments.output)
@@ -52,11 +52,28 @@ def fit(arguments: Namespace) -> None:
     _show(arguments, model.summary_, [*summary_lines(model.summary_), "", saved])
 
 
+def predict(arguments: Namespace) -> None:
+    from widemargin.cli.predictions import predictions
+    from widemargin.formats.native.file import read_stored
+
+    _check_output(arguments.output, arguments.file, arguments.model)
+    stored = read_stored(arguments.model)
+    _require_table_model(arguments.model, stored.kind)
+    if arguments.probabilities and not stored.attributes["summary_"]["probabilities"]:
+        raise ValueError(f"{arguments.model} has no probabilities; fit a classifier with --probability")
+    output = atomic_open(arguments.output) if arguments.output else nullcontext(sys.stdout.buffer)
+    with _table_of(arguments, stored.attributes["preparation_"]) as table, output as file:
+        for position, frame in enumerate(predictions(stored, table, arguments)):
+            write_csv(frame, file, header=position == 0)
+    for note in table.notes + unseen_notes(table.spelling.unseen):
+        complain("note", note)
+
+
 def evaluate(arguments: Namespace) -> None:
     model = _table_model(arguments)
-    with table_of(arguments, model.preparation_) as table:
+    with _table_of(arguments, model.preparation_) as table:
         frame = table.read()
-        result = evaluation_of(model, frame, table.spelling, table.notes).result
+        result = Evaluation(model, frame, table.spelling, table.notes).result
     heading = f"Scores on {counted(result['rows'], 'row')} of {arguments.file}"
     _show(arguments, result, [heading, *score_lines(result["task"], result), *remark_lines(result)])
 
@@ -64,11 +81,11 @@ def evaluate(arguments: Namespace) -> None:
 def report(arguments: Namespace) -> None:
     from widemargin.inspection.report import report_page
 
-    check_output(arguments.output, arguments.file, arguments.model)
+    _check_output(arguments.output, arguments.file, arguments.model)
     model = _table_model(arguments)
-    with table_of(arguments, model.preparation_) as table:
+    with _table_of(arguments, model.preparation_) as table:
         frame = table.read()
-        evaluation = evaluation_of(model, frame, table.spelling, table.notes)
+        evaluation = Evaluation(model, frame, table.spelling, table.notes)
         page = report_page(model, evaluation, Path(arguments.file).name, with_flags)
     with atomic_open(arguments.output) as file:
         file.write(page.encode(errors="replace"))
@@ -110,12 +127,44 @@ def demo(arguments: Namespace) -> None:
     print(f"time to fit      {seconds:.3f} s")
 
 
+@contextmanager
+def _table_of(arguments: Namespace, trained: Preparation | None = None) -> Iterator[Table]:
+    """The FILE argument. Errors within the block begin with its name, and end with what was guessed."""
+    options = {name: getattr(arguments, name) for name in READING_OPTIONS}
+    table = Table(arguments.file, trained=trained, **options)
+    try:
+        yield table
+    except ValueError as error:
+        guesses = "".join(f". Note: {guess}" for guess in table.heading.guesses)
+        raise ValueError(f"{arguments.file}: {error}{guesses}") from error
+
+
+def _require_table_model(path: str, kind: str) -> None:
+    if kind != "TableSVM":
+        remedy = "`widemargin fit` makes a model that does"
+        raise ValueError(f"{path} holds a bare {kind}, which knows no columns; {remedy}")
+
+
+def _check_output(output: str | None, *inputs: str) -> None:
+    """Refuse before the work, not after it, an output that cannot be written or would replace an input."""
+    if output is None:
+        return
+    path = Path(output)
+    if path.is_dir() or not path.parent.is_dir():
+        code = errno.EISDIR if path.is_dir() else errno.ENOENT
+        raise OSError(code, os.strerror(code), output)
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES), output)
+    if path.is_file() and any(os.path.exists(each) and path.samefile(each) for each in inputs):
+        raise ValueError(f"{output} is also an input, and would be lost; choose another name for the output")
+
+
 def _table_model(arguments: Namespace) -> "widemargin.TableSVM":
     from widemargin.backends import backend_for
 
     backend_for(arguments.device)
     model = widemargin.load(arguments.model)
-    require_table_model(arguments.model, type(model).__name__)
+    _require_table_model(arguments.model, type(model).__name__)
     model.device = model.estimator_.device = arguments.device
     return model
 

@@ -180,11 +180,7 @@ class Spelling:
     def refuse(self, frame: pl.DataFrame, name: str, wrong: pl.Series, problem: str) -> NoReturn:
         """Raise an error about the first of the `wrong` cells of a column."""
         line, cell = frame.filter(wrong).sort(LINE).select(LINE, name).row(0)
-        raise CellError(f"{self.place} {line}, column {name!r}: {quoted(cell)} {problem}")
-
-
-class CellError(ValueError):
-    """A cell cannot be read."""
+        raise ValueError(f"{self.place} {line}, column {name!r}: {quoted(cell)} {problem}")
 
 
 def _proven_answers(ambiguity: Ambiguity, text: pl.Series) -> list[str]:

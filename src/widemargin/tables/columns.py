@@ -155,11 +155,13 @@ def learn(column: Column, frame: pl.DataFrame, spelling: Spelling, *, keep: bool
             return Column(column.name, "left out", "an identifier (`numbers` keeps it)")
 
     if len(distinct) == 2:  # A yes or no, which standardising would blow up where one of them is rare.
-        centre, scale = distinct[0], distinct[1] - distinct[0]
+        centre = distinct[0]
+        scale = distinct[1] - distinct[0]
         note = "scaled to 0 and 1"
     else:
         size = np.abs(distinct).max() or 1.0  # Keeps the squares of extreme values finite.
-        centre, scale = (present / size).mean() * size, (present / size).std() * size
+        centre = (present / size).mean() * size
+        scale = (present / size).std() * size
         note = "standardised"
     fill = float(np.median(present))
     if missing:

@@ -1,38 +1,30 @@
 """The whole way from a DataFrame to a tuned SVM, as one scikit-learn estimator."""
 
-import sys
 import warnings
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Self
 
 import numpy as np
 import polars as pl
 from sklearn.base import BaseEstimator
-from sklearn.utils import ClassifierTags, RegressorTags, Tags, check_random_state
+from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.backends import DEVICES, backend_for, moved
 from widemargin.estimators.labels import exact_labels
 from widemargin.model.expansion import AnyKernel
+from widemargin.problem.losses import LOSSES
+from widemargin.tables import frames
 from widemargin.tables.categories import category_codes
 from widemargin.tables.cells import ORDER, Spelling
-from widemargin.tables.evaluation import MAIN_SCORE, scores
-from widemargin.tables.frames import (
-    ColumnLike,
-    TableLike,
-    as_frame,
-    as_series,
-    counted,
-    listed,
-    names_of,
-    usable_name,
-)
-from widemargin.tables.preparation import Preparation
-from widemargin.tables.study import Study, study
+from widemargin.tables.evaluation import scores
+from widemargin.tables.frames import ColumnLike, TableLike, as_frame, as_series, listed, names_of
+from widemargin.tables.study import Study
 from widemargin.tables.summary import summarise
-from widemargin.tables.training import SMALL_TABLE, Training
+from widemargin.tables.training import LOSSES_WITH_PROBABILITIES, Training
 from widemargin.tables.wording import summary_lines
 
 CHOICES = {
@@ -41,8 +33,14 @@ CHOICES = {
     "decimal": (None, ".", ","),
     "dates": (None, *ORDER.evidence),
 }
+INAPPLICABLE = {  # The parameters that each task has no use for.
+    "classification": ("nu",),
+    "regression": ("loss", "class_weight", "probability", "nu"),
+    "novelty": ("loss", "class_weight", "probability", "C"),
+}
 
 
+@dataclass(repr=False, eq=False)
 class TableSVM(BaseEstimator):
     """Prepares a table's columns, tunes an SVM on them, and scores it on rows that neither step saw.
 
@@ -89,50 +87,26 @@ class TableSVM(BaseEstimator):
     True
     """
 
-    preparation_: Preparation
-
-    def __init__(
-        self,
-        task: str = "auto",
-        *,
-        kernel: str | AnyKernel = "rbf",
-        loss: str = "hinge",
-        C: float | None = None,
-        gamma: float | None = None,
-        nu: float = 0.05,
-        class_weight: str | dict[Hashable, float] | None = None,
-        probability: bool = False,
-        max_time: float | None = None,
-        drop: Sequence[str] = (),
-        numbers: Sequence[str] = (),
-        categories: Sequence[str] = (),
-        missing: Sequence[str] = (),
-        decimal: str | None = None,
-        dates: str | None = None,
-        n_jobs: int | None = None,
-        device: str = "cpu",
-        random_state: int | np.random.RandomState | None = 0,
-        verbose: bool = False,
-    ) -> None:
-        self.task = task
-        self.kernel = kernel
-        self.loss = loss
-        self.C = C
-        self.gamma = gamma
-        self.nu = nu
-        self.class_weight = class_weight
-        self.probability = probability
-        self.max_time = max_time
-        self.drop = drop
-        self.numbers = numbers
-        self.categories = categories
-        self.missing = missing
-        self.decimal = decimal
-        self.dates = dates
-        self.n_jobs = n_jobs
-        self.device = device
-        self.random_state = random_state
-        self.verbose = verbose
+    task: str = "auto"
+    _: KW_ONLY
+    kernel: str | AnyKernel = "rbf"
+    loss: str = next(iter(LOSSES))  # The first, which is SVC's default too.
+    C: float | None = None
+    gamma: float | None = None
+    nu: float = 0.05
+    class_weight: str | dict[Hashable, float] | None = None
+    probability: bool = False
+    max_time: float | None = None
+    drop: Sequence[str] = ()
+    numbers: Sequence[str] = ()
+    categories: Sequence[str] = ()
+    missing: Sequence[str] = ()
+    decimal: str | None = None
+    dates: str | None = None
+    n_jobs: int | None = None
+    device: str = "cpu"
+    random_state: int | np.random.RandomState | None = 0
+    verbose: bool = False
 
     def fit(self, X: TableLike, y: "str | ColumnLike | None" = None) -> Self:
         """Learn from a pandas or Polars DataFrame. `y` holds the targets, or names their column in `X`."""
@@ -148,24 +122,12 @@ class TableSVM(BaseEstimator):
     ) -> None:
         self._check_parameters(target)
         kinds = {option: _texts(getattr(self, option)) for option in ("drop", "numbers", "categories")}
-        studied = study(frame, spelling, target, self.task, **kinds)
-        task = Preparation((), studied.target).task
-        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
-        fit, held_out = Training(
-            studied,
-            task,
-            self._settings(studied, task),
-            self.C,
-            self.gamma,
-            self.probability and self.loss not in ("logistic", "exponential"),
-            self.max_time,
-            rng,
-            announce=lambda step: print(step, file=sys.stderr) if self.verbose else None,
-            progress_bars=self.verbose and len(frame) > SMALL_TABLE and sys.stderr.isatty(),
-        ).run()
+        study = Study(frame, spelling, target, self.task, **kinds)
+        training = Training(self, study, self._settings(study))
+        fit, held_out = training.run()
         self.preparation_ = fit.preparation
         self.estimator_ = fit.estimator
-        self.summary_ = summarise(studied, fit, held_out, notes, rng)
+        self.summary_ = summarise(training, fit, held_out, notes)
 
     def _check_parameters(self, target: str | None) -> None:
         for name, choices in CHOICES.items():
@@ -179,37 +141,20 @@ class TableSVM(BaseEstimator):
         if self.kernel == "precomputed":
             raise ValueError("`kernel` cannot be precomputed, since the features are made from the table")
         if target is None and self.task != "novelty":
-            raise ValueError(
-                "fit requires y to be passed, but the target y is None; or set `task` to novelty"
-            )
+            required = "fit requires y to be passed, but the target y is None"  # In scikit-learn's words.
+            raise ValueError(f"{required}; or set `task` to novelty")
 
-    def _settings(self, studied: Study, task: str) -> dict[str, object]:
-        """The parameters that the task's SVM takes as they are."""
-        unused: dict[str, object] = {}  # The parameters that this task has no use for, with their defaults.
-        if task != "classification":
-            unused = {"loss": "hinge", "class_weight": None, "probability": False}
-        unused |= {"C": None} if task == "novelty" else {"nu": 0.05}
-        for name, default in unused.items():
-            if getattr(self, name) != default:
+    def _settings(self, study: Study) -> dict[str, object]:
+        """The parameters that every SVM of the task is given."""
+        for name in INAPPLICABLE[study.task]:
+            if getattr(self, name) != getattr(TableSVM, name):  # The class holds the default.
                 hint = " (see `task`)" if self.task == "auto" else ""
-                raise ValueError(f"`{name}` does not apply to {task}{hint}")
-        settings: dict[str, object] = {"kernel": self.kernel, "n_jobs": self.n_jobs, "device": self.device}
-        if studied.target is None:
-            return settings | {"nu": self.nu}
-        if task == "regression":
-            return settings
-        weights = self.class_weight
-        if isinstance(weights, dict):
-            if not all(isinstance(each, Real) and 0 < float(each) < np.inf for each in weights.values()):
-                raise ValueError("each `class_weight` must be above 0; to omit a class, remove its rows")
-            classes = studied.target.texts
-            codes = category_codes(as_series(list(weights), "class"), classes, lambda _: False)
-            if codes.min(initial=0) < 0:
-                unknown = list(weights)[codes.argmin()]
-                raise ValueError(f"`class_weight` names {unknown!r}, but the classes are {listed(classes)}")
-            given = dict(zip(codes.tolist(), weights.values(), strict=True))
-            weights = {code: given.get(code, 1.0) for code in range(len(classes))}
-        return settings | {"loss": self.loss, "class_weight": weights}
+                raise ValueError(f"`{name}` does not apply to {study.task}{hint}")
+        names = ("kernel", "loss", "nu", "class_weight", "n_jobs", "device")
+        settings = {name: getattr(self, name) for name in names if name not in INAPPLICABLE[study.task]}
+        if study.target and isinstance(self.class_weight, dict):
+            settings["class_weight"] = _weights_by_position(self.class_weight, study.target.texts)
+        return settings
 
     @property
     def classes_(self) -> np.ndarray:
@@ -242,10 +187,7 @@ class TableSVM(BaseEstimator):
             return predicted
         return self.classes_[predicted] if target.classes else target.decode(predicted)
 
-    def _has_probabilities(self) -> bool:
-        return self.probability or self.loss in ("logistic", "exponential")
-
-    @available_if(_has_probabilities)
+    @available_if(lambda self: self.probability or self.loss in LOSSES_WITH_PROBABILITIES)
     def predict_proba(self, X: TableLike) -> np.ndarray:
         """The probability of each of `classes_`."""
         return self._apply("predict_proba", X)
@@ -263,10 +205,9 @@ class TableSVM(BaseEstimator):
         frame, name = _with_target(as_frame(X), target.name if y is None else y)
         truth = target.read(frame, self._spelling(frame), name)
         known = ~np.isnan(truth)
-        task = self.preparation_.task
         if not known.any():
             raise ValueError(f"no row has a value of {name!r}")
-        score = scores(task, truth[known], target.decode(predicted[known]))[MAIN_SCORE[task]]
+        score, *_ = scores(self._task(), truth[known], target.decode(predicted[known])).values()
         return np.nan if score is None else score
 
     def summary(self) -> str:
@@ -310,12 +251,22 @@ def _texts(values: Iterable[object] | None) -> tuple[str, ...]:
     return (values,) if isinstance(values, str) else tuple(map(str, () if values is None else values))
 
 
+def _weights_by_position(weights: dict[Hashable, float], classes: list[str]) -> dict[int, float]:
+    if not all(isinstance(each, Real) and 0 < float(each) < np.inf for each in weights.values()):
+        raise ValueError("each `class_weight` must be above 0; to omit a class, remove its rows")
+    codes = category_codes(as_series(list(weights), "class"), classes, lambda _: False)
+    if codes.min(initial=0) < 0:
+        unknown = list(weights)[codes.argmin()]
+        raise ValueError(f"`class_weight` names {unknown!r}, but the classes are {listed(classes)}")
+    return dict.fromkeys(range(len(classes)), 1.0) | dict(zip(codes.tolist(), weights.values(), strict=True))
+
+
 def _with_target(frame: pl.DataFrame, y: "str | ColumnLike | None") -> tuple[pl.DataFrame, str | None]:
     if y is None or isinstance(y, str):
         return frame, y
-    cells = as_series(y, usable_name(str(getattr(y, "name", None) or "target")))
+    cells = as_series(y, frames.usable_name(str(getattr(y, "name", None) or "target")))
     if len(cells) != len(frame):
-        raise ValueError(f"X has {counted(len(frame), 'row')}, but y has {len(cells):,}")
+        raise ValueError(f"X has {frames.counted(len(frame), 'row')}, but y has {len(cells):,}")
     # A column of the same name is the target itself if it has the same values.
     while cells.name in frame.columns and not cells.equals(frame[cells.name]):
         cells = cells.alias(f"{cells.name} (y)")

@@ -1,76 +1,62 @@
 """How good a model's predictions on labelled rows are, beside those of the commonest class or the mean."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
 from widemargin.tables.cells import Spelling
-from widemargin.tables.frames import LINE, counted, find_columns, listed, names_of
-from widemargin.tables.wording import JsonObject, unlabelled_note, unseen_notes
+from widemargin.tables.frames import counted, find_columns, listed, names_of
+from widemargin.tables.target import labelled_rows
+from widemargin.tables.wording import JsonObject, unseen_notes
 
 if TYPE_CHECKING:
     from widemargin.gram.matrix import Matrix
     from widemargin.tables.estimator import TableSVM
 
-SEEN_IN_TRAINING = (
-    "the model seems to have been fitted on these rows, so they flatter it; trust its held-out scores"
-)
-MAIN_SCORE = {"classification": "accuracy", "regression": "r2", "novelty": "share_novel"}
+FLATTERED = "the model seems to have been fitted on these rows, so they flatter it; trust its held-out scores"
+SEEN_SHARE = 0.8  # Of the support vectors that as many training rows would hold; new rows equal hardly any.
 
 
-@dataclass(frozen=True)
 class Evaluation:
-    frame: pl.DataFrame  # The rows that have a target.
-    spelling: Spelling
-    truth: np.ndarray  # A class's position is negative if the model does not know it.
-    predicted: np.ndarray
-    result: JsonObject
+    """The rows that have a target, their `truth` (negative for an unknown class), and what is `predicted`."""
 
+    def __init__(self, model: "TableSVM", frame: pl.DataFrame, spelling: Spelling, notes: list[str]) -> None:
+        target = model.preparation_.target
+        task = model.preparation_.task
+        self.spelling = spelling
+        self.frame, self.truth, left_out = labelled_rows(frame, spelling, target)
+        if self.frame.is_empty():
+            raise ValueError(f"no row has a value of {target and target.name!r}")
+        unknown = (self.truth < 0) & (task == "classification")
+        warnings = []
+        if target and unknown.any():
+            [name] = find_columns([target.name], names_of(frame))
+            labels = listed(self.frame[name].filter(unknown).unique(maintain_order=True).to_list(), most=3)
+            if unknown.all():
+                known = listed(target.classes)
+                raise ValueError(f"the classes of {name!r} are {labels}, but the model's are {known}")
+            rows = counted(unknown.sum(), "row")
+            warnings.append(f"counted as wrong: {rows} of a class new to the model ({labels})")
 
-def evaluation_of(model: "TableSVM", frame: pl.DataFrame, spelling: Spelling, notes: list[str]) -> Evaluation:
-    preparation = model.preparation_
-    estimator = model.estimator_
-    target = preparation.target
-    task = preparation.task
-    truth = target.read(frame, spelling) if target else np.zeros(len(frame))
-    unlabelled = np.isnan(truth)
-    notes, warnings = list(notes), []
-    if unlabelled.all():
-        raise ValueError(f"no row has a value of {target and target.name!r}")
-    if unlabelled.any():
-        notes.append(unlabelled_note(unlabelled.sum(), spelling.place, frame[LINE][int(unlabelled.argmax())]))
-    frame, truth = frame.filter(~unlabelled), truth[~unlabelled]
-    if target and target.classes and (unknown := truth < 0).any():
-        [name] = find_columns([target.name], names_of(frame))
-        labels = listed(frame[name].filter(unknown).unique(maintain_order=True).to_list(), most=3)
-        if unknown.all():
-            raise ValueError(
-                f"the classes of {name!r} are {labels}, but the model's are {listed(target.classes)}"
-            )
-        warnings.append(
-            f"counted as wrong: {counted(unknown.sum(), 'row')} of a class new to the model ({labels})"
-        )
+        support = _row_hashes(model.estimator_.support_vectors_)
+        pieces = []
+        seen = 0
+        for matrix in model.preparation_.matrices(self.frame, spelling):
+            pieces.append(model.estimator_.predict(matrix))
+            seen += np.isin(_row_hashes(matrix), support).sum()
+        self.predicted = target.decode(np.concatenate(pieces)) if target else np.concatenate(pieces)
+        fitted_on = bool(seen >= max(SEEN_SHARE * len(self.frame) * len(support) / model.summary_["rows"], 1))
 
-    support = _row_hashes(estimator.support_vectors_)
-    pieces = []
-    seen = 0
-    for matrix in preparation.matrices(frame, spelling):
-        pieces.append(estimator.predict(matrix))
-        seen += np.isin(_row_hashes(matrix), support).sum()
-    predicted = target.decode(np.concatenate(pieces)) if target else np.concatenate(pieces)
-    # Training rows hold support vectors in their usual share; new rows hardly equal any.
-    fitted_on = bool(seen >= max(0.8 * len(frame) * len(support) / model.summary_["rows"], 1))
-
-    trivial = trivial_prediction(task, truth[truth >= 0] if task == "classification" else truth)
-    result = {"task": task, **comparison(task, truth, predicted, np.full(len(truth), trivial))}
-    result |= {"rows_without_target": int(unlabelled.sum()), "seen_in_training": fitted_on}
-    result |= {
-        "notes": notes + unseen_notes(spelling.unseen),
-        "warnings": warnings + [SEEN_IN_TRAINING] * fitted_on,
-    }
-    return Evaluation(frame, spelling, truth, predicted, result)
+        trivial = trivial_predictions(task, self.truth[~unknown], len(self.truth))
+        self.result: JsonObject = {
+            "task": task,
+            **comparison(task, self.truth, self.predicted, trivial),
+            "rows_without_target": len(frame) - len(self.frame),
+            "seen_in_training": fitted_on,
+            "notes": notes + left_out + unseen_notes(spelling.unseen),
+            "warnings": warnings + [FLATTERED] * fitted_on,
+        }
 
 
 def _row_hashes(rows: "Matrix") -> np.ndarray:
@@ -96,11 +82,10 @@ def scores(task: str, truth: np.ndarray, predicted: np.ndarray) -> JsonObject:
     }
 
 
-def trivial_prediction(task: str, truth: np.ndarray) -> float:
-    """The commonest class, or the mean."""
-    if task == "classification":
-        return float(np.bincount(truth.astype(np.intp)).argmax())
-    return float(truth.mean())
+def trivial_predictions(task: str, truth: np.ndarray, rows: int) -> np.ndarray:
+    """The commonest class or the mean of `truth`, for each of `rows` rows."""
+    usual = np.bincount(truth.astype(np.intp)).argmax() if task == "classification" else truth.mean()
+    return np.full(rows, float(usual))
 
 
 def comparison(task: str, truth: np.ndarray, predicted: np.ndarray, trivial: np.ndarray) -> JsonObject:

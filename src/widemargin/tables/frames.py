@@ -4,7 +4,7 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import numpy as np
 import polars as pl
@@ -41,6 +41,20 @@ def usable_name(name: str) -> str:
 
 def name_key(name: str) -> str:
     return re.sub(r"[ _]+", "_", fold(usable_name(name)))
+
+
+def columns_among(frame: pl.DataFrame, wanted: Iterable[str]) -> list[str]:
+    """The frame's own spelling of those wanted columns that it has."""
+    keys = set(map(name_key, wanted))
+    return [name for name in names_of(frame) if name_key(name) in keys]
+
+
+def column_list(options: Sequence[str], names: Sequence[str]) -> list[str]:
+    """The columns that options name: each is split at commas, unless the whole is a column's name."""
+    known = set(map(name_key, names))
+    return [
+        name for text in options for name in ([text] if name_key(text) in known else text.split(",")) if name
+    ]
 
 
 def find_columns(wanted: Iterable[str], names: Sequence[str]) -> list[str]:
@@ -104,12 +118,12 @@ def _from_pandas(cells: "pd.Series", name: str, target: str | None) -> pl.Series
     return series.cast(pl.String).cast(pl.Categorical) if is_categorical else series
 
 
-def as_series(cells: Any, name: str) -> pl.Series:
+def as_series(cells: ColumnLike, name: str) -> pl.Series:
     """One column. (Polars' own conversion from pandas would need PyArrow.)"""
     if isinstance(cells, pl.Series):
         return cells.alias(name)
     if getattr(getattr(cells, "dtype", None), "tz", None):
-        cells = cells.dt.tz_convert(None)
+        cells = cast("pd.Series", cells).dt.tz_convert(None)
     array = np.asarray(cells, dtype=None if hasattr(cells, "dtype") else object)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]

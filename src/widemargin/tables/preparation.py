@@ -10,12 +10,14 @@ import polars as pl
 from widemargin.tables.cells import Spelling
 from widemargin.tables.columns import Column
 from widemargin.tables.frames import find_columns, names_of
-from widemargin.tables.target import Target
+from widemargin.tables.target import Target, task_of
 
 if TYPE_CHECKING:
     from widemargin.gram.matrix import Matrix
 
 CELLS_AT_ONCE = 2_000_000
+FEWEST_ROWS_AT_ONCE = 5000
+CELLS_IN_A_SPARSE_ROW = 100  # A guess.
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Preparation:
 
     @property
     def task(self) -> str:
-        return "novelty" if self.target is None else "classification" if self.target.classes else "regression"
+        return task_of(self.target)
 
     @property
     def used(self) -> list[Column]:
@@ -69,7 +71,8 @@ class Preparation:
 
     def pieces(self, frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
         """`frame` in at least one piece, each with a small `matrix`."""
-        rows = max(CELLS_AT_ONCE // (100 if self.is_sparse else self.width), 5000)
+        width = CELLS_IN_A_SPARSE_ROW if self.is_sparse else self.width
+        rows = max(CELLS_AT_ONCE // width, FEWEST_ROWS_AT_ONCE)
         return (frame.slice(start, rows) for start in range(0, max(len(frame), 1), rows))
 
     def matrices(self, frame: pl.DataFrame, spelling: Spelling) -> Iterator["Matrix"]:

@@ -1,28 +1,25 @@
 """The facts about a fit that its user should know, as values that JSON can hold."""
 
-import math
+import json
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from scipy.stats import rankdata
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from widemargin.tables import splits
-from widemargin.tables.study import Study
-from widemargin.tables.training import TableFit
-from widemargin.tables.wording import JsonObject, unlabelled_note
+from widemargin.tables.training import TableFit, Training
+from widemargin.tables.wording import JsonObject
 
 ROWS_TRIED_FOR_LEAKS = 3000
 LEAK_ERROR = 0.02  # A column leaks if its error is at most this share of the trivial prediction's.
 
 
-def summarise(
-    study: Study, fit: TableFit, held_out: JsonObject, notes: Sequence[str], rng: np.random.Generator
-) -> JsonObject:
+def summarise(training: Training, fit: TableFit, held_out: JsonObject, notes: Sequence[str]) -> JsonObject:
+    study = training.study
     target = study.target
     estimator = fit.estimator
-    leaks = _leaking_columns(fit, rng)
+    leaks = _leaking_columns(fit, training.rng)
     settings = estimator.get_params(deep=False)
     parameters: JsonObject = {"kernel": str(settings["kernel"])}
     parameters |= {name: settings[name] for name in ("loss", "C", "nu", "epsilon") if name in settings}
@@ -37,17 +34,14 @@ def summarise(
         warnings.append("time ran out before tuning ended; a longer `max_time` may give a better model")
     if shortfall := estimator.convergence_.shortfall(estimator.tol):
         warnings.append(shortfall)
-    if study.unlabelled:
-        notes = [*notes, unlabelled_note(len(study.unlabelled), study.spelling.place, study.unlabelled[0])]
+    columns = [{"name": each.name, "kind": each.kind, "note": each.note} for each in fit.preparation.columns]
     summary = {
         "task": fit.preparation.task,
         "target": target and target.name,
         "classes": list(target.classes) if target else [],
         "rows": len(study.y),
-        "rows_without_target": len(study.unlabelled),
-        "columns": [
-            {"name": each.name, "kind": each.kind, "note": each.note} for each in fit.preparation.columns
-        ],
+        "rows_without_target": study.unlabelled,
+        "columns": columns,
         "parameters": parameters,
         "probabilities": hasattr(estimator, "predict_proba"),
         "support_vectors": len(estimator.support_),
@@ -55,20 +49,11 @@ def summarise(
         "held_out": held_out,
         "tuning": fit.tuning,
         "leaks": leaks,
-        "notes": list(notes),
+        "notes": [*notes, *study.notes],
         "warnings": warnings,
     }
-    return _for_json(summary)
-
-
-def _for_json(value: object) -> Any:
-    if isinstance(value, dict):
-        return {key: _for_json(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_for_json(each) for each in value]
-    if isinstance(value, float):
-        return float(value) if math.isfinite(value) else str(value)  # JSON has no word for C = ∞.
-    return value.item() if hasattr(value, "item") else value
+    # NumPy's numbers become Python's, and C = ∞, for which JSON has no word, becomes "inf".
+    return json.loads(json.dumps(summary, default=float), parse_constant=lambda word: str(float(word)))
 
 
 def _leaking_columns(fit: TableFit, rng: np.random.Generator) -> list[str]:

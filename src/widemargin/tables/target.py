@@ -10,9 +10,10 @@ import polars as pl
 from widemargin.tables.categories import ABSENT, category_codes, category_key, count_categories
 from widemargin.tables.cells import USUALLY_MISSING, Spelling
 from widemargin.tables.columns import FEW_VALUES, Column, recognise
-from widemargin.tables.frames import find_columns, fold, listed, names_of, tidy
+from widemargin.tables.frames import LINE, counted, find_columns, fold, listed, names_of, tidy
 
 MOST_CLASSES = 500
+COMMON = 0.05  # A word such as "none" names a class if it has this share of the rows.
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,22 @@ class Target:
         return predicted if self.classes else predicted * self.scale + self.centre
 
 
+def task_of(target: Target | None) -> str:
+    return "novelty" if target is None else "classification" if target.classes else "regression"
+
+
+def labelled_rows(
+    frame: pl.DataFrame, spelling: Spelling, target: Target | None
+) -> tuple[pl.DataFrame, np.ndarray, list[str]]:
+    """The rows that have a target, its values (zeros in novelty detection), and a note if others lack one."""
+    y = target.read(frame, spelling) if target else np.zeros(len(frame))
+    labelled = ~np.isnan(y)
+    others = frame[LINE].filter(~labelled)
+    left_out = f"left out {counted(len(others), 'row')} with no target"
+    notes = [f"{left_out}, the first being {spelling.place} {first}" for first in others.head(1)]
+    return frame.filter(labelled), y[labelled], notes
+
+
 def recognise_target(frame: pl.DataFrame, name: str, spelling: Spelling, task: str) -> Target:
     """Tell classes from quantities, unless `task` does."""
     column = Column(name, "category") if task == "classification" else recognise(frame, name, spelling)
@@ -57,14 +74,12 @@ def recognise_target(frame: pl.DataFrame, name: str, spelling: Spelling, task: s
     if task == "regression" or column.kind == "number":
         values = replace(column, kind="number").values(frame, name, spelling)
         distinct = np.unique(values[~np.isnan(values)])
-        if len(distinct) < 2:
-            raise _too_few(name, distinct.tolist())
+        _require_two(name, distinct[:2].tolist())
         if task == "regression" or not _are_class_numbers(distinct, len(values), name):
             return Target(name, unit=column.unit)
 
     classes = _classes(frame[name], spelling)
-    if len(classes) < 2:
-        raise _too_few(name, classes)
+    _require_two(name, classes)
     if len(classes) > min(MOST_CLASSES, max(FEW_VALUES, len(frame) / 2)):
         raise ValueError(
             f"the target {name!r} has {len(classes):,} different values in {len(frame):,} rows, such as "
@@ -73,9 +88,10 @@ def recognise_target(frame: pl.DataFrame, name: str, spelling: Spelling, task: s
     return Target(name, tuple(classes))
 
 
-def _too_few(name: str, values: Sequence[Hashable]) -> ValueError:
-    found = f"only one class, {listed(values)}" if values else "no values"
-    return ValueError(f"the target {name!r} has {found}, so there is nothing to learn")
+def _require_two(name: str, values: Sequence[Hashable]) -> None:
+    if len(values) < 2:
+        found = f"only one class, {listed(values)}" if values else "no values"
+        raise ValueError(f"the target {name!r} has {found}, so there is nothing to learn")
 
 
 def _are_class_numbers(distinct: np.ndarray, rows: int, name: str) -> bool:
@@ -92,7 +108,7 @@ def _classes(cells: pl.Series, spelling: Spelling) -> Sequence[Hashable]:
     declared = set(map(fold, spelling.missing))
 
     def is_class(text: str) -> bool:
-        common_word = fold(text) in USUALLY_MISSING - declared and counts[text] >= 0.05 * len(cells)
+        common_word = fold(text) in USUALLY_MISSING - declared and counts[text] >= COMMON * len(cells)
         return common_word or not spelling.is_missing(text)
 
     texts = [text for text in counts if is_class(text)]

@@ -1,12 +1,13 @@
 """Tune, score and fit an SVM on a studied table."""
 
+import sys
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from sklearn.utils import check_random_state
 
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.classifiers import SVC
@@ -14,24 +15,30 @@ from widemargin.estimators.one_class import OneClassSVM
 from widemargin.estimators.regressors import SVR
 from widemargin.estimators.tuned import SVCCV, SVRCV
 from widemargin.gram.matrix import Matrix
+from widemargin.problem.losses import LOSSES
 from widemargin.tables import splits
-from widemargin.tables.evaluation import comparison, trivial_prediction
+from widemargin.tables.evaluation import comparison, trivial_predictions
+from widemargin.tables.frames import listed
 from widemargin.tables.preparation import Preparation
-from widemargin.tables.study import Study, check_features
+from widemargin.tables.study import Study
 from widemargin.tables.wording import JsonObject
 
+if TYPE_CHECKING:
+    from widemargin.tables.estimator import TableSVM
+
+MOST_VALUES = 500_000_000
 FOLDS = 5
 SMALL_TABLE = 2000  # Up to here every row is held out once, since a fifth of them would give a noisy score.
 MOST_HELD_OUT = 20_000
 MOST_TUNING_ROWS = 5000
 ROWS_OF_EACH_CLASS = 20
 NEAR_TIE = 0.02  # Of the best trial's error.
+LOSSES_WITH_PROBABILITIES = [name for name, loss in LOSSES.items() if loss.log_odds]
 
 Point = dict[str, float]  # Values of the parameters that are tuned, by name.
 
 
-@dataclass(frozen=True)
-class TableFit:
+class TableFit(NamedTuple):
     preparation: Preparation
     X: Matrix
     y: np.ndarray
@@ -40,32 +47,28 @@ class TableFit:
     tuning: JsonObject | None
 
 
-@dataclass
 class Training:
-    study: Study
-    task: str
-    settings: dict[str, Any]  # For every SVM: the kernel, and the loss, class weights or ν.
-    C: float | None
-    gamma: float | None
-    probability: bool
-    max_time: float | None
-    rng: np.random.Generator
-    announce: Callable[[str], None]
-    progress_bars: bool
-    started: float = field(default_factory=time.monotonic)
+    def __init__(self, model: "TableSVM", study: Study, settings: dict[str, Any]) -> None:
+        self.model = model  # Only its parameters are read.
+        self.study = study
+        self.task = study.task
+        self.settings = settings  # For every SVM: the kernel, and the loss, class weights or ν.
+        self.rng = np.random.default_rng(check_random_state(model.random_state).randint(2**31 - 1))
+        self.progress_bars = model.verbose and len(study.y) > SMALL_TABLE and sys.stderr.isatty()
+        self.started = time.monotonic()
 
     def run(self) -> tuple[TableFit, JsonObject]:
         """The model of all rows, and the scores of the same recipe on rows that it did not see."""
         y = self.study.y
         everything = self.study.prepare(slice(None))
-        check_features(everything, len(y))
+        _check_features(everything, len(y))
         small = len(y) <= SMALL_TABLE
         folds = splits.folds(y, max(FOLDS, len(y) // MOST_HELD_OUT), self.rng)[: FOLDS if small else 1]
         predicted, trivial = [], []
         for done, (train, test) in enumerate(folds):
-            self.announce(f"Holding out {len(test):,} rows" + f" (fold {done + 1} of {FOLDS})" * small)
+            self._announce(f"Holding out {len(test):,} rows" + f" (fold {done + 1} of {FOLDS})" * small)
             preparation = self.study.prepare(train)
-            guess = np.full(len(test), trivial_prediction(self.task, y[train]))
+            guess = trivial_predictions(self.task, y[train], len(test))
             trivial.append(guess)
             if preparation.used:  # A fold may lose the only rows in which the columns vary.
                 fit = self._fit(preparation, train, 1 / (len(folds) - done + 1) if small else 0.6)
@@ -74,11 +77,15 @@ class Training:
             predicted.append(guess)
         truth = np.concatenate([y[test] for _, test in folds])
         held_out = comparison(self.task, truth, np.concatenate(predicted), np.concatenate(trivial))
-        self.announce(f"Fitting all {len(y):,} rows")
+        self._announce(f"Fitting all {len(y):,} rows")
         # A large table's tuning sample would be no larger this time, so its choice stands.
         reuse = not small and bool(preparation.used) and len(folds[0][0]) >= MOST_TUNING_ROWS
         held_out["folds"] = len(folds)
         return self._fit(everything, slice(None), 1.0, fit if reuse else None), held_out
+
+    def _announce(self, step: str) -> None:
+        if self.model.verbose:
+            print(step, file=sys.stderr)
 
     def _fit(
         self, preparation: Preparation, rows: np.ndarray | slice, share: float, tuned: TableFit | None = None
@@ -87,36 +94,33 @@ class Training:
         X = preparation.matrix(self.study.frame[rows], self.study.spelling)
         y = self.study.y[rows]
         y = preparation.target.encode(y) if preparation.target else y
-        budget = self._seconds(share)
         began = time.monotonic()
+        limit = self.model.max_time
+        budget = limit and share * max(limit - (began - self.started), limit / 10)
         chosen, tuning = (tuned.chosen, tuned.tuning) if tuned else self._tune(X, y, budget and budget / 2)
         options = {"max_time": budget and max(budget - (time.monotonic() - began), budget / 4)}
-        options |= {"probability": True} if self.probability else {}
+        if self.model.probability and self.model.loss not in LOSSES_WITH_PROBABILITIES:
+            options["probability"] = True
         kind = {"classification": SVC, "regression": SVR, "novelty": OneClassSVM}[self.task]
         estimator = kind(**self.settings, **chosen, **options, verbose=self.progress_bars)
         estimator.fit(X, None if self.task == "novelty" else y)
         return TableFit(preparation, X, y, estimator, chosen, tuning)
 
-    def _seconds(self, share: float) -> float | None:
-        if self.max_time is None:
-            return None
-        return share * max(self.max_time - (time.monotonic() - self.started), self.max_time / 10)
-
     def _tune(self, X: Matrix, y: np.ndarray, seconds: float | None) -> tuple[Point, JsonObject | None]:
-        given = {name: value for name, value in [("C", self.C), ("gamma", self.gamma)] if value is not None}
-        has_width = self.settings["kernel"] != "linear"
+        model = self.model
+        given = {name: value for name, value in [("C", model.C), ("gamma", model.gamma)] if value is not None}
         if self.task == "novelty":
-            is_local = self.settings["kernel"] in ("rbf", "laplacian")
+            is_local = model.kernel in ("rbf", "laplacian")
             return given or ({"gamma": self._novelty_gamma(X)} if is_local else {}), None
-        if "C" in given and ("gamma" in given or not has_width):
+        if "C" in given and ("gamma" in given or model.kernel == "linear"):
             return given, None
         classify = self.task == "classification"
         rows = splits.sample(y, MOST_TUNING_ROWS, self.rng, each_class=ROWS_OF_EACH_CLASS * classify)
         metric, scoring = self._metric()
         search = (SVCCV if classify else SVRCV)(
             **self.settings,
-            Cs=self.C and [self.C],
-            gammas=self.gamma and [self.gamma],
+            Cs=model.C and [model.C],
+            gammas=model.gamma and [model.gamma],
             cv=splits.folds(y[rows], min(FOLDS, len(rows) // 2), self.rng),
             scoring=scoring,
             refit=False,
@@ -156,6 +160,16 @@ class Training:
             return "weighted_accuracy", lambda svm, X, y: np.average(svm.predict(X) == y, weights=each[y])
         name = "r2" if self.task == "regression" else "balanced_accuracy" if weights else "accuracy"
         return name, name
+
+
+def _check_features(preparation: Preparation, rows: int) -> None:
+    if not preparation.is_sparse and rows * preparation.width > MOST_VALUES:
+        size = f"{rows:,} rows of {preparation.width:,} features"
+        raise ValueError(f"{size} are over the limit of {MOST_VALUES:,} values; `drop` some columns")
+    if not preparation.used:
+        reasons = [f"{column.name}: {column.note}" for column in preparation.columns]
+        why = f" ({listed(reasons, most=3)})" if reasons else ""
+        raise ValueError(f"no column is left to learn from{why}")
 
 
 def _cheapest_of_the_best(trials: list[Point]) -> Point:

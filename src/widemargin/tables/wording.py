@@ -96,10 +96,6 @@ def remark_lines(result: JsonObject) -> list[str]:
     return ["", *lines] if lines else []
 
 
-def unlabelled_note(count: int, place: str, first: int) -> str:
-    return f"left out {counted(count, 'row')} with no target, the first being {place} {first}"
-
-
 def unseen_notes(unseen: dict[str, object]) -> list[str]:
     return [
         f"{name!r} has categories that training did not see, such as {quoted(first)}; they match none it did"

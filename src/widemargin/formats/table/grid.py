@@ -28,13 +28,13 @@ class Grid:
     def __init__(self, names: list[str], first_rows: Sequence[list[str]]) -> None:
         self.names = names
         # The other columns may be no more than trailing or doubled separators.
-        self.in_use = [
-            j for j in range(len(names)) if any(j < len(row) and row[j].strip() for row in first_rows)
-        ]
-        self._short: list[int] = []
+        filled = {j for row in first_rows for j, cell in enumerate(row[: len(names)]) if cell.strip()}
+        self.in_use = sorted(filled)
+        self.short_lines: list[int] = []
 
     def frame(self, records: Iterable[Record]) -> pl.DataFrame:
-        lines, rows = [], []
+        lines = []
+        rows = []
         for line, cells in records:
             lines.append(line)
             rows.append(cells if len(cells) == len(self.names) else self._fitted(line, cells))
@@ -50,16 +50,8 @@ class Grid:
                 "put quotes around a cell that holds the separator, or set `separator` or `header`"
             )
         if 1 < len(cells) <= max(self.in_use, default=0):
-            self._short.append(line)
+            self.short_lines.append(line)
         return (cells + [""] * width)[:width]
-
-    def notes(self) -> list[str]:
-        return rows_note("cells are missing from the end of", self._short)
-
-
-def rows_note(what: str, lines: Sequence[int]) -> list[str]:
-    """A note about some rows, if there are any."""
-    return [f"{what} {counted(len(lines), 'row')}, from line {lines[0]}"] if lines else []
 
 
 class SpareTabs:
@@ -69,7 +61,7 @@ class SpareTabs:
     """
 
     def __init__(self) -> None:
-        self._lines: set[int] = set()
+        self.lines: set[int] = set()  # Those that were laid out anew.
 
     def dropped_from_first(self, records: list[Record]) -> list[Record]:
         """Before the columns are known. Tabs are spare if the fullest rows differ in length."""
@@ -83,12 +75,8 @@ class SpareTabs:
         line, cells = record
         if len(cells) == len(grid.names):
             return record
-        is_overlong = len(cells) > len(grid.names)
-        if (
-            self._lines
-            and is_overlong
-            and len(filled_cells(cells)) < min(filled_width(cells), len(grid.in_use))
-        ):
+        has_a_gap = len(filled_cells(cells)) < min(filled_width(cells), len(grid.in_use))
+        if self.lines and len(cells) > len(grid.names) and has_a_gap:
             raise ValueError(
                 f"line {line} has spare tabs and a missing cell, so it is not clear which column lacks it; "
                 "put one tab between cells, or write NA in the empty one"
@@ -102,8 +90,5 @@ class SpareTabs:
         by_column = dict(zip(columns, filled, strict=True))
         laid_out = [by_column.get(j, "") for j in range(columns[-1] + 1)]
         if laid_out != cells[: len(laid_out)]:
-            self._lines.add(line)
+            self.lines.add(line)
         return line, laid_out
-
-    def notes(self) -> list[str]:
-        return rows_note("lined up the cells between unevenly doubled tabs in", sorted(self._lines))

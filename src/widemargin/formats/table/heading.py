@@ -1,12 +1,11 @@
 """Find what stands above a table's rows: titles, the column names if it has any, and units."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from statistics import median_high
 
 from widemargin.formats.table.grid import RECORDS_STUDIED, UNNAMED, Grid, Record, filled_cells
-from widemargin.formats.table.lines import Verdict, holds_units, is_value, judge_first_line
+from widemargin.formats.table.lines import IsMissing, Verdict, holds_units, is_value, judge_first_line
 from widemargin.tables.frames import LINE, counted, listed, name_key, quoted, tidy, usable_name
 from widemargin.tables.preparation import Preparation
 
@@ -14,84 +13,71 @@ MOST_COLUMNS = 20_000
 CELLS_QUOTED = 3
 
 
-@dataclass
 class Heading:
     """Reads the top of one table, and adds what it passes over or has to guess to `notes`."""
 
-    header: int | None  # The line of the column names, if the user gave it; 0 if there is none.
-    trained: Preparation | None
-    is_missing: Callable[[str], bool]
-    notes: list[str]
-    guesses: list[str] = field(init=False, default_factory=list)  # The notes that may explain an error.
-    first_line: int = field(init=False, default=1)  # The first below the titles.
-    # Where the first line proved to be a row: the column of each of its cells.
-    columns_by_cell: dict[str, str] = field(init=False, default_factory=dict)
-
-    @property
-    def records_needed(self) -> int:
-        return RECORDS_STUDIED + (self.header or 0)
+    def __init__(self, header: int | None, trained: Preparation | None, is_missing: IsMissing) -> None:
+        self.header = header  # The line of the column names, if the user gave it; 0 if there is none.
+        self.is_missing = is_missing
+        self.records_needed = RECORDS_STUDIED + (header or 0)
+        self.notes: list[str] = []
+        self.guesses: list[str] = []  # The notes that may explain an error.
+        self.first_line = 1  # The first below the titles.
+        self.columns_by_cell: dict[str, str] = {}  # If the first line is a row: the column of each cell.
+        self._trained = [column.name for column in trained.columns] if trained else []
+        self._wanted = [column.name for column in trained.used] if trained else []
+        self._needs_names = not all(map(UNNAMED.fullmatch, self._wanted))
 
     def read(self, records: list[Record]) -> tuple[Grid, int]:
         """The table's columns, and how many of its first `records` stand above the data."""
+        lines = [line for line, _ in records]
         rows = [cells for _, cells in records]
         if not any(map(filled_cells, rows)):
             raise ValueError("it is empty")
         if self.header == 0:
             return Grid(self._names_by_position(rows), rows), 0
-        if self.header is None:
-            top = _first_full_row(rows)
-            if self._is_data(records[top], rows[top + 1 :]):
-                return self._read_without_names(records, top)
-        elif self.header in (lines := [line for line, _ in records]):
-            top = lines.index(self.header)
-        else:
+        if self.header and self.header not in lines:
             raise ValueError(f"`header` is {self.header}, but no row starts on that line")
-        self._pass_titles(records, top, "column names")
-        return Grid(_names(rows[top], self.notes), rows[top:]), self._below_units(records, top + 1)
+        top = lines.index(self.header) if self.header else _first_full_row(rows)
+        is_data = not self.header and self._is_data(lines[top], rows[top], rows[top + 1 :])
+        while is_data and top and self._is_a_row_with_gaps(rows[top - 1], rows[top:]):
+            top -= 1
+        self.first_line = lines[top]
+        if titles := [filled[0] for filled in map(filled_cells, rows[:top]) if filled]:
+            above = f"{counted(len(titles), 'line')} above the {'table' if is_data else 'column names'}"
+            self.notes.append(f"passed over {above}: {quoted(titles[0])}")
+        if is_data:
+            return Grid(self._names_of_data(lines[top], rows[top:]), rows[top:]), top
+        return Grid(_names(rows[top], self.notes), rows[top:]), self._below_units(lines, rows, top + 1)
 
     def names_the_trained_columns(self, cells: list[str]) -> bool:
         wanted = set(map(name_key, self._wanted))
         return bool(wanted) and wanted <= set(map(name_key, _names(cells, [])))
 
-    @property
-    def _wanted(self) -> list[str]:
-        return [column.name for column in self.trained.used] if self.trained else []
-
-    @property
-    def _trained_without_names(self) -> bool:
-        return bool(self._wanted) and all(map(UNNAMED.fullmatch, self._wanted))
-
-    def _is_data(self, record: Record, below: Sequence[list[str]]) -> bool:
-        line, cells = record
+    def _is_data(self, line: int, cells: list[str], below: Sequence[list[str]]) -> bool:
         if self.names_the_trained_columns(cells):
             return False
         verdict = judge_first_line(cells, below, self.is_missing)
-        if self._trained_without_names:
+        if self._wanted and not self._needs_names:
             return verdict is not Verdict.NAMES
         if verdict is Verdict.PERHAPS_DATA:
-            self._guess(
-                f"took line {line} for the column names ({_some(cells)}); if it is a row, set `header` to 0"
-            )
+            guess = f"took line {line} for the column names ({_some(cells)})"
+            self._guess(f"{guess}; if it is a row, set `header` to 0")
         return verdict is Verdict.DATA
 
-    def _read_without_names(self, records: list[Record], top: int) -> tuple[Grid, int]:
-        rows = [cells for _, cells in records]
-        while top and self._is_a_row_with_gaps(rows[top - 1], rows[top:]):
-            top -= 1
-        line, cells = records[top]
-        self._pass_titles(records, top, "table")
+    def _names_of_data(self, line: int, rows: Sequence[list[str]]) -> list[str]:
         self._guess(
-            f"line {line} holds data ({_some(cells)}), so the columns are numbered from 'column 1'; "
+            f"line {line} holds data ({_some(rows[0])}), so the columns are numbered from 'column 1'; "
             f"if it holds their names, set `header` to {line}"
         )
-        if self.trained and not self._trained_without_names:
+        if self._needs_names:
             raise ValueError(
                 f"the model needs the columns {listed(self._wanted)}; add a line of names, or set `header` "
                 "to 0 if the file has all the training file's columns but the target, in the same order"
             )
-        names = self._names_by_position(rows[top:])
-        self.columns_by_cell = dict(zip(map(name_key, _names(cells, [])), names, strict=False))
-        return Grid(names, rows[top:]), top
+        names = self._names_by_position(rows)
+        self.columns_by_cell = dict(zip(map(name_key, _names(rows[0], [])), names, strict=False))
+        return names
 
     def _is_a_row_with_gaps(self, cells: list[str], below: Sequence[list[str]]) -> bool:
         """Such a row fills as few cells as a title does."""
@@ -102,31 +88,23 @@ class Heading:
         # The usual length and not the greatest, so that one overlong row does not add a column.
         width = median_high([len(cells) for cells in rows if len(cells) > 1] or [1])
         numbered = _names([""] * width, self.notes)
-        trained = [column.name for column in self.trained.columns] if self.trained else []
+        trained = self._trained
         may_lack_the_target = self.header is None or not set(self._wanted) <= set(numbered)
         if len(trained) == width and trained != numbered and may_lack_the_target:
             self.notes.append(f"took the columns for those of training without the target: {listed(trained)}")
             return trained
         return numbered
 
-    def _below_units(self, records: list[Record], start: int) -> int:
-        """The position of the first record from `start` that is neither units nor a rule."""
-        rows = [cells for _, cells in records]
-        for at, (line, cells) in enumerate(records[start:], start):
+    def _below_units(self, lines: list[int], rows: list[list[str]], start: int) -> int:
+        """The position of the first row from `start` that is neither units nor a rule."""
+        for at, cells in enumerate(rows[start:], start):
             if not filled_cells(cells):
                 continue
             if not holds_units(cells, rows[at + 1 :], self.is_missing):
                 break
-            self._guess(f"passed over line {line}, which holds units or dashes: {_some(cells)}")
+            self._guess(f"passed over line {lines[at]}, which holds units or dashes: {_some(cells)}")
             start = at + 1
         return start
-
-    def _pass_titles(self, records: list[Record], top: int, above: str) -> None:
-        self.first_line, _ = records[top]
-        if titles := [filled[0] for _, cells in records[:top] if (filled := filled_cells(cells))]:
-            self.notes.append(
-                f"passed over {counted(len(titles), 'line')} above the {above}: {quoted(titles[0])}"
-            )
 
     def _guess(self, note: str) -> None:
         self.notes.append(note)

@@ -19,25 +19,19 @@ def libsvm_batches(path: Path, trained: Preparation | None) -> Iterator[pl.DataF
     if trained is None:
         rows = read_data(path)
         features = rows.features()
-        yield _dense(rows, features) if len(features) <= MOST_DENSE_COLUMNS else _sparse(rows)
-        return
-    features = np.sort([int(column.name) for column in trained.used if column.name.isdecimal()])
-    for rows in read_blocks(path):
-        yield _sparse(rows) if trained.is_sparse else _dense(rows, features.astype(np.int64))
+        return iter([_frame(rows, features, len(features) > MOST_DENSE_COLUMNS)])
+    used = sorted(int(column.name) for column in trained.used if column.name.isdecimal())
+    return (_frame(rows, np.array(used, np.int64), trained.is_sparse) for rows in read_blocks(path))
 
 
-def _labelled(rows: LibsvmRows, columns: list[pl.Series]) -> pl.DataFrame:
+def _frame(rows: LibsvmRows, features: np.ndarray, is_sparse: bool) -> pl.DataFrame:
+    if is_sparse:
+        entries = pl.DataFrame({"row": rows.entry_rows(), "index": rows.indices, "value": rows.values})
+        by_row = entries.group_by("row").agg(features=pl.struct("index", "value"))
+        every_row = pl.DataFrame({"row": np.arange(len(rows))})
+        columns = [every_row.join(by_row, "row", "left", maintain_order="left")["features"].cast(SPARSE)]
+    else:
+        matrix = rows.matrix(features).toarray(order="F")
+        columns = [pl.Series(str(index), matrix[:, j]) for j, index in enumerate(features)]
     labels = pl.Series("label", rows.labels).cast(pl.String).str.strip_suffix(".0")
     return pl.DataFrame([labels, *columns, pl.Series(LINE, rows.lines)])
-
-
-def _dense(rows: LibsvmRows, features: np.ndarray) -> pl.DataFrame:
-    matrix = rows.matrix(features).toarray(order="F")
-    return _labelled(rows, [pl.Series(str(index), matrix[:, j]) for j, index in enumerate(features)])
-
-
-def _sparse(rows: LibsvmRows) -> pl.DataFrame:
-    entries = pl.DataFrame({"row": rows.entry_rows(), "index": rows.indices, "value": rows.values})
-    by_row = entries.group_by("row").agg(features=pl.struct("index", "value"))
-    every_row = pl.DataFrame({"row": np.arange(len(rows))}).join(by_row, "row", "left", maintain_order="left")
-    return _labelled(rows, [every_row["features"].cast(SPARSE)])

@@ -17,6 +17,8 @@ MOST_SHAPES_ALIKE = 0.8
 YEARS = range(1700, 2101)
 LONG_SERIES = 6  # Chance puts this many numbers in order once in 360 times.
 
+IsMissing = Callable[[str], bool]
+
 
 class Verdict(Enum):
     NAMES = auto()
@@ -35,23 +37,21 @@ def most(answers: Iterable[object], share: float = 0.5) -> bool:
     return sum(truths) > share * len(truths)
 
 
-class ColumnSample:
-    """The first cells of a column."""
+class CellAbove:
+    """A filled cell of a line, and the first cells of the column below it."""
 
-    def __init__(self, cells: list[str], is_missing: Callable[[str], bool]) -> None:
-        self.cells = cells
-        present = (cell for cell in cells if is_value(cell) or not is_missing(cell))
-        self.holds_values = most(map(is_value, islice(present, CELLS_FOR_A_KIND)))
+    def __init__(self, text: str, below: list[str], is_missing: IsMissing) -> None:
+        self.text = text
+        self.below = below
+        present = (cell for cell in below if is_value(cell) or not is_missing(cell))
+        self.is_above_values = most(map(is_value, islice(present, CELLS_FOR_A_KIND)))
+        self.is_above_categories = not self.is_above_values and 1 < len(set(below) - {""}) <= len(below) / 2
 
-    @property
-    def holds_categories(self) -> bool:
-        return not self.holds_values and 1 < len(set(self.cells) - {""}) <= len(self.cells) / 2
+    def comes_again(self) -> bool:
+        return fold(self.text) in map(fold, set(self.below))
 
-    def has(self, cell: str) -> bool:
-        return fold(cell) in map(fold, set(self.cells))
-
-    def has_one_like(self, cell: str) -> bool:
-        return _shape(cell) in map(_shape, self.cells)
+    def is_like_a_value_below(self) -> bool:
+        return is_value(self.text) and _shape(self.text) in map(_shape, self.below)
 
 
 def _shape(cell: str) -> str:
@@ -59,30 +59,25 @@ def _shape(cell: str) -> str:
     return re.sub(r"\d", "9", re.sub(r"^[-+−]|[.,]\d+", "", cell))
 
 
-def _with_columns(
-    cells: list[str], below: Sequence[list[str]], is_missing: Callable[[str], bool]
-) -> list[tuple[str, ColumnSample]]:
-    """Each filled cell of a line, with its column. A copy of the whole line tells nothing."""
-    others = [row for row in below if row != cells]
+def _cells_above(cells: list[str], below: Sequence[list[str]], is_missing: IsMissing) -> list[CellAbove]:
+    others = [row for row in below if row != cells]  # A copy of the whole line tells nothing.
     return [
-        (cell.strip(), ColumnSample([row[j].strip() for row in others if j < len(row)], is_missing))
+        CellAbove(cell.strip(), [row[j].strip() for row in others if j < len(row)], is_missing)
         for j, cell in enumerate(cells)
         if cell.strip()
     ]
 
 
-def judge_first_line(
-    cells: list[str], below: Sequence[list[str]], is_missing: Callable[[str], bool]
-) -> Verdict:
+def judge_first_line(cells: list[str], below: Sequence[list[str]], is_missing: IsMissing) -> Verdict:
     """Whether a table's first line holds its names."""
-    present = [pair for pair in _with_columns(cells, below, is_missing) if not is_missing(pair[0])]
-    above_values = [(cell, column) for cell, column in present if column.holds_values]
-    comes_again = [column.has(cell) for cell, column in present if column.holds_categories]
+    present = [cell for cell in _cells_above(cells, below, is_missing) if not is_missing(cell.text)]
+    above_values = [cell for cell in present if cell.is_above_values]
+    comes_again = [cell.comes_again() for cell in present if cell.is_above_categories]
     no_category_is_known = bool(comes_again) and not any(comes_again)
-    alike = (is_value(cell) and column.has_one_like(cell) for cell, column in above_values)
-    looks_like_a_row = not _is_series([cell for cell, _ in above_values]) and most(alike, MOST_SHAPES_ALIKE)
+    alike = (cell.is_like_a_value_below() for cell in above_values)
+    looks_like_a_row = not _is_series([cell.text for cell in above_values]) and most(alike, MOST_SHAPES_ALIKE)
 
-    if not all(is_value(cell) for cell, _ in above_values):
+    if not all(is_value(cell.text) for cell in above_values):
         return Verdict.PERHAPS_DATA if looks_like_a_row else Verdict.NAMES
     if most(comes_again):
         return Verdict.DATA
@@ -104,18 +99,17 @@ def _is_series(cells: list[str]) -> bool:
     return even or len(numbers) >= LONG_SERIES or all(number in YEARS for number in numbers)
 
 
-def holds_units(cells: list[str], below: Sequence[list[str]], is_missing: Callable[[str], bool]) -> bool:
+def holds_units(cells: list[str], below: Sequence[list[str]], is_missing: IsMissing) -> bool:
     """Whether a line under the names gives their units, or is only a rule of dashes."""
     if any(map(is_value, cells)):
         return False
-    filled = _with_columns(cells, below, is_missing)
-    if all(DASHES.fullmatch(cell) for cell, _ in filled):
+    filled = _cells_above(cells, below, is_missing)
+    if all(DASHES.fullmatch(cell.text) for cell in filled):
         # A dash also stands for a missing value, which is all that a row of one column need hold.
-        may_be_a_row = all(cell in column.cells or (len(cells) == len(cell) == 1) for cell, column in filled)
-        return not may_be_a_row
-    words = [(cell, column) for cell, column in filled if not is_missing(cell)]
-    if any(not column.holds_values and column.has(cell) for cell, column in words):
+        return not all(cell.text in cell.below or len(cells) == len(cell.text) == 1 for cell in filled)
+    words = [cell for cell in filled if not is_missing(cell.text)]
+    if any(not cell.is_above_values and cell.comes_again() for cell in words):
         return False
-    units = {cell for cell, column in words if column.holds_values or BRACKETED.fullmatch(cell)}
+    units = {cell.text for cell in words if cell.is_above_values or BRACKETED.fullmatch(cell.text)}
     # One stray word beside other text is more likely a mistake in a row, which must not be passed over.
-    return len(units) > 1 or (len(cells) > 1 and bool(units) and all(cell in units for cell, _ in words))
+    return len(units) > 1 or (len(cells) > 1 and bool(units) and all(cell.text in units for cell in words))

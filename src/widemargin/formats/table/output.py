@@ -26,13 +26,8 @@ def write_csv(frame: pl.DataFrame, file: IO[bytes], *, header: bool) -> None:
 
 def _safe(cells: pl.Series) -> pl.Series:
     if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
-        raise ValueError(
-            f"the column {cells.name!r} holds {cells.dtype.base_type()} values, which CSV cannot"
-        )
-    if cells.dtype == pl.Duration:
-        return cells.dt.total_microseconds() / 1e6
-    return (
-        _escape_formulas(cells.cast(pl.String))
-        if cells.dtype in (pl.String, pl.Categorical, pl.Enum)
-        else cells
-    )
+        kind = cells.dtype.base_type()
+        raise ValueError(f"the column {cells.name!r} holds {kind} values, which CSV cannot")
+    if cells.dtype in (pl.String, pl.Categorical, pl.Enum):
+        return _escape_formulas(cells.cast(pl.String))
+    return cells.dt.total_microseconds() / 1e6 if cells.dtype == pl.Duration else cells

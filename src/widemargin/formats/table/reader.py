@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
@@ -13,18 +13,19 @@ from widemargin.formats.table.heading import Heading
 from widemargin.formats.table.sheets import require_results, sheet_batches
 from widemargin.formats.table.text import TextFile
 from widemargin.tables.cells import Spelling
-from widemargin.tables.frames import LINE, counted, name_key, names_of, quoted
+from widemargin.tables.frames import LINE, columns_among, counted, name_key, names_of, quoted
 from widemargin.tables.preparation import Preparation
 
 ROWS_AT_ONCE = 100_000
 MOST_CELLS = 300_000_000
 SPREADSHEET_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+LAID_OUT = ("text", "spreadsheet")  # The formats in which people add empty rows and footers.
 TOTAL = re.compile(r"(?i)(grand |sub)?totals?:?|sum(me)?:?|gesamt:?")
 
 
 @dataclass
 class Table:
-    """A file of rows. Options left at None are worked out from the file or, failing that, from `trained`.
+    """A file of rows, to read once. Options left at None are worked out from it, or else from `trained`.
 
     Cells stay as they are written; `spelling` reads them. `notes` tells of all that was passed over.
     """
@@ -39,15 +40,13 @@ class Table:
     missing: Sequence[str] = ()
     trained: Preparation | None = None
     unused: Sequence[str] = ()  # Columns whose cells do not matter.
-    heading: Heading = field(init=False)
-    format: str = field(init=False, default="")
-    notes: list[str] = field(init=False, default_factory=list)
-    spelling: Spelling = field(init=False, default_factory=Spelling)
-    _empty_rows: int = field(init=False, default=0, repr=False)
 
     def __post_init__(self) -> None:
         missing = (*self.missing, *(self.trained.missing if self.trained else ()))
-        self.heading = Heading(self.header, self.trained, Spelling(missing=missing).is_missing, self.notes)
+        self.spelling = Spelling(self.decimal, self.dates, missing)  # Completed from the first batch.
+        self.heading = Heading(self.header, self.trained, self.spelling.is_missing)
+        self.notes = self.heading.notes
+        self._empty_rows = 0
 
     def read(self) -> pl.DataFrame:
         """All the rows."""
@@ -65,46 +64,34 @@ class Table:
 
     def batches(self, *, verbatim: bool = True) -> Iterator[pl.DataFrame]:
         """At least one batch. Unless `verbatim`, columns trained as numbers may come parsed, for speed."""
-        for batch in self._batches(verbatim):
-            if self.format == "spreadsheet":
-                require_results(batch, self._needed(names_of(batch), with_target=verbatim))
-            yield batch
+        numbers: set[str] = set()  # Filled in below; the source parses these columns in later batches.
+        source = map(self._without_empty_rows, self._source(numbers))
+        batch = next(source)
+        following = (each for each in source if not each.is_empty())
+        batch = next(following, batch) if batch.is_empty() else batch
+        self.spelling = self.spelling.completed(batch, self.trained.spelling if self.trained else None)
+        if self.trained and not verbatim and self.spelling.decimal == ".":
+            trained_numbers = [column.name for column in self.trained.used if column.kind == "number"]
+            numbers.update(columns_among(batch, trained_numbers))
+        for each in following:  # One batch is held back, since only the last can have a footer.
+            yield self._computed(batch, verbatim)
+            batch = each
+        yield self._computed(self._without_footer(batch) if self.format in LAID_OUT else batch, verbatim)
+        if self._empty_rows:
+            self.notes.append(f"passed over {counted(self._empty_rows, 'empty row')}")
 
     def column(self, name: str) -> str:
         """Where the first line is a row, a column can also be called by its cell in that row."""
         return self.heading.columns_by_cell.get(name_key(name), name)
 
-    def _needed(self, names: list[str], *, with_target: bool) -> list[str]:
-        if self.trained is None:
-            unused = set(map(name_key, self.unused))
-            return [name for name in names if name_key(name) not in unused]
-        keys = {name_key(column.name) for column in self.trained.used}
-        if with_target and self.trained.target:
-            keys.add(name_key(self.trained.target.name))
-        return [name for name in names if name_key(name) in keys]
-
-    def _batches(self, verbatim: bool) -> Iterator[pl.DataFrame]:
-        self.notes.clear()
-        self.heading.guesses.clear()
-        numbers: set[str] = set()  # Filled in below; the source parses these columns in later batches.
-        self._empty_rows = 0
-        source = map(self._without_empty_rows, self._source(numbers))
-        batch = next(source)
-        while batch.is_empty() and (following := next(source, None)) is not None:
-            batch = following
-        separator = self.separator if self.format == "text" else None
-        given = Spelling(self.decimal, self.dates, tuple(self.missing), separator)
-        self.spelling = given.completed(batch, self.trained.spelling if self.trained else None)
-        if self.trained and not verbatim and self.spelling.decimal == ".":
-            keys = {name_key(column.name) for column in self.trained.used if column.kind == "number"}
-            numbers.update(name for name in names_of(batch) if name_key(name) in keys)
-        for following in source:  # One batch is held back, since only the last can have a footer.
-            if not following.is_empty():
-                yield batch
-                batch = following
-        yield batch if self.format in ("parquet", "libsvm") else self._without_footer(batch)
-        if self._empty_rows:
-            self.notes.append(f"passed over {counted(self._empty_rows, 'empty row')}")
+    def _computed(self, batch: pl.DataFrame, with_target: bool) -> pl.DataFrame:
+        """`batch`, once it is known that no formula in a column that matters lacks its result."""
+        if self.format == "spreadsheet" and self.trained is None:
+            require_results(batch.drop(LINE, *columns_among(batch, self.unused)))
+        elif self.format == "spreadsheet" and self.trained:
+            needed = [*self.trained.used, self.trained.target if with_target else None]
+            require_results(batch.select(columns_among(batch, [each.name for each in needed if each])))
+        return batch
 
     def _source(self, numbers: set[str]) -> Iterator[pl.DataFrame]:
         path = Path(self.path)
@@ -118,18 +105,18 @@ class Table:
         if start in SPREADSHEET_STARTS:
             self.format = "spreadsheet"
             return sheet_batches(path, self.sheet, self.heading)
-        text = TextFile(path, self.encoding)
+        text = TextFile(path, self.encoding, self.heading)
         if self.separator is None and text.is_libsvm():
             from widemargin.formats.table.libsvm import libsvm_batches
 
             self.format = "libsvm"
             return libsvm_batches(path, self.trained)
         self.format = "text"
-        self.separator = self.separator or text.separator(self.heading)
-        return text.batches(self.separator, self.heading, numbers)
+        self.spelling.separator = self.separator or text.separator()
+        return text.batches(self.spelling.separator, numbers)
 
     def _without_empty_rows(self, batch: pl.DataFrame) -> pl.DataFrame:
-        if self.format in ("parquet", "libsvm"):
+        if self.format not in LAID_OUT:
             return batch
         empty = pl.repeat(True, len(batch), eager=True)
         for name in names_of(batch):
@@ -148,9 +135,8 @@ class Table:
             remark = len(names) > 2 and filled == names[:1] and re.search(r"[^\W\d]:? \S|```|^#", text)
             if not (remark or TOTAL.fullmatch(text)) or (batch[filled[0]] == row[filled[0]]).sum() > 1:
                 break
-            self.notes.append(
-                f"passed over {self.spelling.place} {row[LINE]}, below the table: {quoted(text)}"
-            )
+            place = f"{self.spelling.place} {row[LINE]}"
+            self.notes.append(f"passed over {place}, below the table: {quoted(text)}")
             batch = batch.head(-1)
         return batch
 

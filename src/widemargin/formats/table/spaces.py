@@ -46,10 +46,8 @@ class Alignment:
             key=lambda each: (each.lines_that_fit, each._full_lines, each.width),
         )
 
-    def records(
-        self, lines: Iterable[str], first_line: int, *, strict: bool = True
-    ) -> Iterator[tuple[Record, int]]:
-        """Each record, with the number of the next line. Unless `strict`, any line can be one cell."""
+    def records(self, lines: Iterable[str], first_line: int, *, strict: bool = True) -> Iterator[Record]:
+        """Unless `strict`, a line that cannot be split is one cell."""
         for number, line in enumerate(lines, first_line):
             cells = self.cells(line)
             if cells is None and strict and not _is_remark(line):
@@ -57,7 +55,7 @@ class Alignment:
                     f"spaces do not split line {number} into {self.width} cells, as they do the others; "
                     "write NA for a missing value, put quotes around a cell with spaces, or set `separator`"
                 )
-            yield (number, cells or [line.strip()]), number + 1
+            yield number, cells or [line.strip()]
 
     def cells(self, line: str) -> list[str] | None:
         phrases = list(PHRASE.finditer(line))

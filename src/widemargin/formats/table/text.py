@@ -5,8 +5,9 @@ import importlib
 import io
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO
@@ -16,7 +17,7 @@ import polars as pl
 from widemargin.formats.table.grid import Record, SpareTabs
 from widemargin.formats.table.heading import Heading
 from widemargin.formats.table.spaces import Alignment, spaces_separate
-from widemargin.tables.frames import LINE
+from widemargin.tables.frames import LINE, counted
 
 SEPARATORS = ",;\t|"
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # By preference. A freer guess often takes cp1252 for a neighbour.
@@ -28,8 +29,9 @@ LIBSVM_LINE = re.compile(r"\s*[-+]?[\d.]+([eE][-+]?\d+)?(\s+(\d+|qid):[^\s,;]+)*
 
 
 class TextFile:
-    def __init__(self, path: Path, encoding: str | None) -> None:
+    def __init__(self, path: Path, encoding: str | None, heading: Heading) -> None:
         self.path = path
+        self.heading = heading
         self.encoding = encoding or self._encoding()
         with self._open() as file:
             start = _whole_lines(file, 1 << 16)
@@ -80,11 +82,11 @@ class TextFile:
         lines = [line for line in self.first_lines if not line.lstrip().startswith("#")]
         return any(":" in line for line in lines) and bool(LIBSVM_LINE.fullmatch(lines[0]))
 
-    def separator(self, heading: Heading) -> str:
+    def separator(self) -> str:
         sample = "\n".join(line[:2000] for line in self.first_lines)
         if declared := re.match(r'"?sep=(.)"?\n', sample):
             return declared[1]
-        has_one_column = heading.names_the_trained_columns(self.first_lines[:1])
+        has_one_column = self.heading.names_the_trained_columns(self.first_lines[:1])
         if not has_one_column and spaces_separate(self.first_lines, SEPARATORS):
             return " "
         candidates = [mark for mark in SEPARATORS if mark in sample]
@@ -97,21 +99,20 @@ class TextFile:
             raise ValueError("it is not clear what separates its cells; set `separator`")
         return dialect.delimiter or ","
 
-    def _alignment(self, heading: Heading) -> Alignment:
-        with self._open() as file:
-            titles = max((heading.header or 0) - 1, 0)
-            return Alignment.best_for(list(islice(file, titles, heading.records_needed)))
-
-    def batches(self, separator: str, heading: Heading, numbers: set[str]) -> Iterator[pl.DataFrame]:
+    def batches(self, separator: str, numbers: set[str]) -> Iterator[pl.DataFrame]:
         """The cells as text, but those of `numbers` as floats for as long as they are plain ones."""
+        heading = self.heading
         spare_tabs = SpareTabs()
-        alignment = self._alignment(heading) if separator == " " else None
         with self._open() as file:
-            start = alignment.records(file, 1, strict=False) if alignment else _records(file, separator, 1)
-            studied = list(islice(start, heading.records_needed))
-        first = [record for record, _ in studied]
+            if separator == " ":
+                lines = list(islice(file, heading.records_needed))
+                alignment = Alignment.best_for(lines[(heading.header or 1) - 1 :])
+                first = list(alignment.records(lines, 1, strict=False))
+            else:
+                first = list(islice(_records(file, 1, separator), heading.records_needed))
+        split = alignment.records if separator == " " else partial(_records, separator=separator)
         grid, above = heading.read(spare_tabs.dropped_from_first(first) if separator == "\t" else first)
-        line = studied[above - 1][1] if above else 1
+        line = _line_after(first[above - 1]) if above else 1
         size = CHUNK * min(1 + len(grid.names) // 100, 8)  # Each batch has a fixed cost for each column.
         yield grid.frame([])
         with self._open() as file:
@@ -126,22 +127,31 @@ class TextFile:
                     yield batch.with_columns(pl.int_range(line, line + len(batch)).alias(LINE))
                     line += len(batch)
                     continue
-                lines = io.StringIO(chunk).readlines()
+                text = io.StringIO(chunk)
                 records = []
-                end = line + len(lines)
                 # A quoted cell may run past the end of the chunk, and then takes more lines from the file.
-                rest = chain(lines, file)
-                split = alignment.records(rest, line) if alignment else _records(rest, separator, line)
-                for record, line in split:
+                for record in split(chain(text, file), line):
                     records.append(spare_tabs.dropped(record, grid) if separator == "\t" else record)
-                    if line >= end:
+                    if text.tell() == len(chunk):
                         break
+                line = _line_after(record)
                 yield grid.frame(records)
-        heading.notes.extend(spare_tabs.notes() + grid.notes())
+        self._note("lined up the cells between unevenly doubled tabs in", spare_tabs.lines)
+        self._note("cells are missing from the end of", grid.short_lines)
+
+    def _note(self, what: str, lines: Collection[int]) -> None:
+        if lines:
+            self.heading.notes.append(f"{what} {counted(len(lines), 'row')}, from line {min(lines)}")
+
+
+def _line_after(record: Record) -> int:
+    line, cells = record
+    return line + 1 + sum(cell.count("\n") for cell in cells)
 
 
 def _whole_lines(file: IO[str], size: int) -> str:
-    start, rest = file.read(size), file.readline(LONGEST_LINE)
+    start = file.read(size)
+    rest = file.readline(LONGEST_LINE)
     if len(rest) == LONGEST_LINE:
         raise ValueError(f"it has a line longer than the limit of {LONGEST_LINE:,} characters")
     return start + rest
@@ -171,8 +181,7 @@ def _regular_rows(chunk: str, separator: str, names: list[str], numbers: set[str
     return batch
 
 
-def _records(lines: Iterable[str], separator: str, first_line: int) -> Iterator[tuple[Record, int]]:
-    """Each record, with the number of the line after it."""
+def _records(lines: Iterable[str], first_line: int, separator: str) -> Iterator[Record]:
     csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
     padded = re.compile(f'" +(?={re.escape(separator)}|$)')
     unpadded = (padded.sub('"', line) if '" ' in line else line for line in lines)
@@ -180,7 +189,7 @@ def _records(lines: Iterable[str], separator: str, first_line: int) -> Iterator[
     line = first_line
     try:
         for cells in reader:
-            yield (line, cells), first_line + reader.line_num
+            yield line, cells
             line = first_line + reader.line_num
     except csv.Error:
         raise ValueError(f'line {line} opens a quote (") that does not close at the end of a cell') from None

@@ -1,46 +1,24 @@
-"""widemargin predict. It does without scikit-learn, whose import takes as long as a million rows do."""
+"""A table's predictions, made without scikit-learn, whose import takes as long as a million rows do."""
 
-import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from typing import TypeVar
 
 import polars as pl
 
-from widemargin.cli.console import complain
-from widemargin.cli.files import check_output, column_list, require_table_model, table_of
 from widemargin.formats.native.checks import Attributes
-from widemargin.formats.native.file import read_stored
 from widemargin.formats.native.values import Stored
-from widemargin.formats.table.output import write_csv
 from widemargin.formats.table.reader import Table
 from widemargin.gram.matrix import Matrix
-from widemargin.runtime.atomic import atomic_open
 from widemargin.runtime.threads import thread_count
-from widemargin.tables.frames import find_columns, names_of
+from widemargin.tables.frames import column_list, find_columns, names_of
 from widemargin.tables.target import Target
-from widemargin.tables.wording import unseen_notes
 
 T = TypeVar("T")
 
 
-def predict(arguments: Namespace) -> None:
-    check_output(arguments.output, arguments.file, arguments.model)
-    stored = read_stored(arguments.model)
-    require_table_model(arguments.model, stored.kind)
-    if arguments.probabilities and not stored.attributes["summary_"]["probabilities"]:
-        raise ValueError(f"{arguments.model} has no probabilities; fit a classifier with --probability")
-    output = atomic_open(arguments.output) if arguments.output else nullcontext(sys.stdout.buffer)
-    with table_of(arguments, stored.attributes["preparation_"]) as table, output as file:
-        for position, frame in enumerate(_results(stored, table, arguments)):
-            write_csv(frame, file, header=position == 0)
-    for note in table.notes + unseen_notes(table.spelling.unseen):
-        complain("note", note)
-
-
-def _results(stored: Stored, table: Table, arguments: Namespace) -> Iterator[pl.DataFrame]:
+def predictions(stored: Stored, table: Table, arguments: Namespace) -> Iterator[pl.DataFrame]:
     preparation = stored.attributes["preparation_"]
     svm = stored.attributes["estimator_"].attributes
     if arguments.device != "cpu":
@@ -56,7 +34,7 @@ def _results(stored: Stored, table: Table, arguments: Namespace) -> Iterator[pl.
                 yield [piece[name] for name in kept], preparation.matrix(piece, table.spelling)
 
     for kept, X in _prefetched(prepared()):
-        result = _predictions(svm, preparation.target, X, arguments.probabilities)
+        result = _predict(svm, preparation.target, X, arguments.probabilities)
         copies = [cells.alias(cells.name + " (input)" * (cells.name in result.columns)) for cells in kept]
         yield pl.DataFrame([*copies, *result])
 
@@ -70,7 +48,7 @@ def _prefetched(items: Iterator[T]) -> Iterator[T]:
             yield item
 
 
-def _predictions(svm: Attributes, target: Target | None, X: Matrix, with_probabilities: bool) -> pl.DataFrame:
+def _predict(svm: Attributes, target: Target | None, X: Matrix, with_probabilities: bool) -> pl.DataFrame:
     model = svm["model_"]
     threads = thread_count(None)
     if target is None:
