@@ -86,7 +86,13 @@ def _add_fit_options(fit: argparse.ArgumentParser) -> None:
     add("--probability", "--probabilities", action="store_true", help="also learn class probabilities")
     add("--max-time", type=float, metavar="SECONDS", help="a budget for all tuning and fitting")
     add("--jobs", dest="n_jobs", type=int, metavar="N", help="threads (default: all cores)")
-    add("--seed", dest="random_state", type=int, metavar="N", help="decides folds and samples (default: 0)")
+    add(
+        "--seed",
+        dest="random_state",
+        type=int,
+        metavar="SEED",
+        help="decides the folds and samples (default: 0)",
+    )
 
 
 def _add_reading_options(command: argparse.ArgumentParser) -> None:
