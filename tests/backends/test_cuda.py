@@ -75,7 +75,7 @@ def test_rounding_bounds_the_errors_of_values_and_sums(name, container, offset):
         K = np.empty((len(X), 64), dtype)
         gram.fill(rows, rows, K)
         assert np.all(abs(K[:, rows] - truth) <= np.outer(errors, errors))
-        sums = gram.matvec(rows, rows, weights, dtype)
+        sums = gram.matvec(rows, rows, weights, dtype, 1)
         assert np.all(abs(sums - truth @ weights) <= errors * (errors @ abs(weights)))
 
 
@@ -212,7 +212,7 @@ def test_tiles_fit_the_free_memory(simulated_gpu, name, container):
     simulated_gpu.reset(memory=200_000)  # Less than the rows and one whole matrix.
     gram = device_gram(kernel_gram(kernel.terms(), container(X)))
     np.testing.assert_allclose(gram.block(rows, rows), formula(X), atol=1e-12)
-    np.testing.assert_allclose(gram.matvec(rows, rows, X[:, 0]), formula(X) @ X[:, 0], atol=1e-11)
+    np.testing.assert_allclose(gram.times(rows, rows, X[:, 0]), formula(X) @ X[:, 0], atol=1e-11)
 
 
 def test_too_little_memory_is_an_error_that_says_how_much(simulated_gpu):

@@ -207,7 +207,7 @@ def test_a_grams_rounding_bounds_its_weighted_sums(name, dtype):
         weights = rng.normal(size=7) * np.logspace(0, -3, 7)
         bound = rounding * (rounding[rights] @ abs(weights))
         shares[rows, sharpness] = worst_share(
-            gram.matvec(everyone, rights, weights, dtype), weights @ truth, bound
+            gram.matvec(everyone, rights, weights, dtype, 1), weights @ truth, bound
         )
     assert 1e-4 < max(shares.values()) <= 1, shares
 
@@ -262,7 +262,7 @@ def test_a_weighted_sum_in_float32_meets_few_roundings_however_long(terms):
     rng = np.random.default_rng(0)
     gram = kernel_gram(RBF(0.02).terms(), rng.normal(size=(terms, 2))).against(rng.normal(size=(64, 2)))
     K, weights = computed_matrix(gram, (terms, 64), SINGLE).astype(LONG), np.full(terms, 0.7)
-    computed = gram.matvec(np.arange(64), np.arange(terms), weights, SINGLE)
+    computed = gram.matvec(np.arange(64), np.arange(terms), weights, SINGLE, 1)
     assert 0.02 < worst_share(computed, weights @ K, SUM_ROUNDINGS * UNIT_ROUNDOFF[SINGLE] * weights @ K) <= 1
 
 
@@ -277,7 +277,7 @@ def test_long_sums_in_float64_err_within_the_default_rounding(source):
     }[source]()
     rounding = gram.rounding(DOUBLE)
     rights = np.arange(3000) % len(rounding)
-    computed, truth = gram.matvec(rights[:5], rights, weights), weights.astype(LONG).sum() * LONG(1.1) ** 2
+    computed, truth = gram.times(rights[:5], rights, weights), weights.astype(LONG).sum() * LONG(1.1) ** 2
     assert 1e-5 < worst_share(computed, truth, rounding[:5] * (rounding[rights] @ weights)) <= 1
 
 
@@ -324,11 +324,11 @@ class Auditor(Monitor):
         self.K, self.shares, self.has_seen_shrinking = K, [], False
 
     def on_round(self, state, is_last):
-        gradient, doubt, stamps, betas = state.snapshot()
+        residual, bound, as_of, betas = state.snapshot()
         truth = state.dual.target.astype(LONG)
-        for stamp, (support, beta) in enumerate(betas):
-            truth[stamps == stamp] -= self.K[np.ix_(stamps == stamp, support)] @ beta
-        self.shares.append(worst_share(gradient, truth, doubt))
+        for number, (support, beta) in enumerate(betas):
+            truth[as_of == number] -= self.K[np.ix_(as_of == number, support)] @ beta
+        self.shares.append(worst_share(residual, truth, bound))
         self.has_seen_shrinking |= len(betas) > 1
 
 

@@ -28,14 +28,9 @@ class RowStatistics(NamedTuple):
 
 @compiled
 def _survey(
-    values: np.ndarray,
-    bits: np.ndarray,
-    columns: np.ndarray,
-    starts: np.ndarray,
-    width: int,
-    out: RowStatistics,
+    values: np.ndarray, columns: np.ndarray, starts: np.ndarray, width: int, out: RowStatistics
 ) -> None:
-    """Fill `out` for CSR rows or, without `columns`, dense ones. `bits` is `values` read as integers."""
+    """Fill `out` for CSR rows or, without `columns`, dense ones."""
     for row in range(len(starts) - 1):
         start = starts[row]
         count = starts[row + 1] - starts[row]
@@ -44,7 +39,7 @@ def _survey(
         hashed, total, squares = ZERO, 0.0, 0.0
         for k in range(count):  # Zeros add nothing, so dense and sparse rows hash alike.
             column = element(columns, start + k) if len(columns) else k
-            mixed = element(bits, start + k) + np.uint64(column + 1) * GOLDEN
+            mixed = np.float64(element(values, start + k)).view(np.uint64) + np.uint64(column + 1) * GOLDEN
             mixed = (mixed ^ (mixed >> HALF)) * SCRAMBLE
             mixed = (mixed ^ (mixed >> HALF)) * SCRAMBLE
             hashed += mixed ^ (mixed >> HALF) if element(values, start + k) else ZERO
@@ -73,7 +68,7 @@ def row_statistics(X: Matrix, threads: int = 1) -> RowStatistics:
 
     def part(first: int) -> None:
         own = RowStatistics(*(array[first : first + step] for array in out))
-        _survey(values, values.view(np.uint64), columns, starts[first : first + step + 1], width, own)
+        _survey(values, columns, starts[first : first + step + 1], width, own)
 
     parallel_map(threads, part, range(0, n, step))
     return out

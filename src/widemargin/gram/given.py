@@ -70,12 +70,7 @@ class FunctionGram(Gram):
             out[:, len(lefts) :] = 0
 
     def matvec(
-        self,
-        lefts: np.ndarray,
-        rights: np.ndarray,
-        weights: np.ndarray,
-        dtype: np.dtype = DOUBLE,
-        threads: int = 1,
+        self, lefts: np.ndarray, rights: np.ndarray, weights: np.ndarray, dtype: np.dtype, threads: int
     ) -> np.ndarray:
         out = np.zeros(len(lefts))
         for top in range(0, len(rights), self.PIECE):

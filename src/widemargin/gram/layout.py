@@ -6,17 +6,9 @@ from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
-from widemargin.gram import tiles
+from widemargin.gram import formulas, tiles
 from widemargin.gram.checks import checked_matrix
-from widemargin.gram.formulas import (
-    CANCELLED,
-    GAUSSIAN,
-    LAPLACIAN_L1,
-    LAPLACIAN_L2,
-    Term,
-    can_cancel,
-    is_distance,
-)
+from widemargin.gram.formulas import CANCELLED, Term, can_cancel, is_distance
 from widemargin.gram.matrix import DOUBLE, SINGLE, Matrix, Sparse, View
 from widemargin.gram.tiles import Rows
 from widemargin.runtime.caching import cached_property
@@ -31,8 +23,10 @@ DOMINANT_COST = 13
 SAMPLE = 256  # Rows that are enough to judge density and to find a centre.
 LEAST_SPARSE_WIDTH = 32  # A dense matrix with fewer columns stays dense.
 MOST_COST_SHARE = 0.5  # So does one that would still cost more than this share: too little gain for a copy.
+# There may be billions of columns. If they outnumber the values so, only those in use are counted.
+COLUMNS_FOR_A_VALUE, FEW_COLUMNS = 4, 2**16
 OFF_CENTRE = 4  # Rows are off centre if their mean's squared norm is this many times their total variance.
-MEASURES = {LAPLACIAN_L1: tiles.ABSOLUTES, LAPLACIAN_L2: tiles.SQUARES}
+MEASURES = {formulas.LAPLACIAN_L1: tiles.ABSOLUTES, formulas.LAPLACIAN_L2: tiles.SQUARES}
 NO_VALUES = frozen(np.empty(0))
 NO_COLUMNS = frozen(np.empty(0, np.int32))
 NO_STARTS = frozen(np.empty((0, 0), np.intp))
@@ -58,29 +52,30 @@ def entries(X: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return X.ravel()[places], places % X.shape[1], np.searchsorted(places, np.arange(len(X) + 1) * X.shape[1])
 
 
+class Part(NamedTuple):
+    """A matrix after a `Split`: the fields of `Rows`, before the norms are known."""
+
+    dense: np.ndarray
+    values: np.ndarray = NO_VALUES
+    columns: np.ndarray = NO_COLUMNS
+    starts: np.ndarray = NO_STARTS
+
+
 @compiled
-def _distribute(
-    values: np.ndarray,
-    places: np.ndarray,
-    starts: np.ndarray,
-    dense: np.ndarray,
-    kept_values: np.ndarray,
-    kept_columns: np.ndarray,
-    kept_starts: np.ndarray,
-) -> None:
+def _distribute(values: np.ndarray, places: np.ndarray, starts: np.ndarray, out: Part) -> None:
     """Send each value to dense column `place`, or if that is negative to sparse column ~`place`."""
-    kept = kept_starts[0] = 0
-    for row in range(len(dense)):
+    kept = out.starts[0, 0] = 0
+    for row in range(len(out.dense)):
         for entry in range(starts[row], starts[row + 1]):
             place = element(places, entry)
             value = element(values, entry)
             if place >= 0:
-                dense[row, place] = value
+                out.dense[row, place] = value
             else:
-                kept_values[kept] = value
-                kept_columns[kept] = ~place
+                out.values[kept] = value
+                out.columns[kept] = ~place
                 kept += 1
-        kept_starts[row + 1] = kept
+        out.starts[0, row + 1] = kept
 
 
 def _is_dominant(values: np.ndarray) -> np.ndarray:
@@ -104,15 +99,6 @@ def _among_known(
     return values[order], places[order]
 
 
-class Part(NamedTuple):
-    """A matrix after a `Split`: the fields of `Rows`, before the norms are known."""
-
-    dense: np.ndarray
-    values: np.ndarray = NO_VALUES
-    columns: np.ndarray = NO_COLUMNS
-    starts: np.ndarray = NO_STARTS
-
-
 class Split:
     """Which columns are full enough to be stored densely, whatever container they came in."""
 
@@ -129,8 +115,7 @@ class Split:
                 return
         values, columns, _ = entries(X)
         width = X.shape[1]
-        # There may be billions of columns. If they far outnumber the values, count only those in use.
-        if is_sparse(X) and width > 4 * len(columns) + 2**16:
+        if is_sparse(X) and width > COLUMNS_FOR_A_VALUE * len(columns) + FEW_COLUMNS:
             self.known, columns = np.unique(np.append(columns, width), return_inverse=True)
             columns = columns[:-1]
             width = len(self.known)
@@ -148,15 +133,12 @@ class Split:
         if self.known is not None:
             values, columns = _among_known(self.known, values, columns, starts)
         dense = np.zeros((X.shape[0], self.dense_width))
-        kept_starts = np.empty((1, X.shape[0] + 1), np.intp)
-        kept_values = np.empty(len(values))
-        kept_columns = np.empty(len(values), np.int32)
-        places = self.place.take(columns)
-        _distribute(
-            frozen(values), places, starts.astype(np.intp), dense, kept_values, kept_columns, kept_starts[0]
+        out = Part(
+            dense, np.empty(len(values)), np.empty(len(values), np.int32), np.empty((1, len(starts)), np.intp)
         )
-        kept = kept_starts[0, -1]
-        return Part(dense, kept_values[:kept], kept_columns[:kept], kept_starts)
+        _distribute(frozen(values), self.place.take(columns), starts.astype(np.intp), out)
+        kept = out.starts[0, -1]
+        return out._replace(values=out.values[:kept], columns=out.columns[:kept])
 
 
 @compiled
@@ -226,7 +208,9 @@ class Layout:
         # An expanded distance cancels far from the origin. float32 rows are centred; float64 sums squares.
         self.programs: dict[np.dtype, np.ndarray] = {SINGLE: self.program, DOUBLE: self.program.copy()}
         for number, leaf in enumerate(self.leaves):
-            if leaf.formula == GAUSSIAN and can_cancel(leaf, self.own_rows.norms[number, :, tiles.WHOLE]):
+            if leaf.formula == formulas.GAUSSIAN and can_cancel(
+                leaf, self.own_rows.norms[number, :, tiles.WHOLE]
+            ):
                 self.programs[DOUBLE]["measure"][number] = tiles.SQUARES
 
     def _arrange(self, parts: list[Part]) -> Rows:
@@ -252,7 +236,7 @@ class Layout:
         row_starts = np.arange(len(dense)) * dense.shape[1]
         for number, (formula, _, _, first, last, *_) in enumerate(self.program.tolist()):
             out = rows.norms[number].ravel()
-            is_l1 = formula == LAPLACIAN_L1
+            is_l1 = formula == formulas.LAPLACIAN_L1
             _norms(rows.dense.ravel(), row_starts + first, row_starts + last, is_l1, out)
             if len(values):
                 own = rows.starts[number]
@@ -263,15 +247,14 @@ class Layout:
     def rows(self, X: Matrix) -> Rows:
         """Any matrix with the same columns, in this layout. Any other is refused."""
         views = _views(set(self.parts), checked_matrix(X, self.width))
-        return self._arrange(
-            [split(views[view]) for split, view in zip(self.splits, self.parts, strict=True)]
-        )
+        parts = [split(views[view]) for split, view in zip(self.splits, self.parts, strict=True)]
+        return self._arrange(parts)
 
     @cached_property
     def centre(self) -> np.ndarray:
         """A point near the rows, in the columns of distance kernels. Digits are lost far from the origin."""
         centre = sample_of(self.own_rows.dense).mean(axis=0)
-        for leaf in self.program[self.program["formula"] < GAUSSIAN]:
+        for leaf in self.program[self.program["formula"] < formulas.GAUSSIAN]:
             centre[leaf["first"] : leaf["last"]] = 0
         return centre
 

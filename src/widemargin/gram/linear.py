@@ -4,7 +4,7 @@ import numpy as np
 
 from widemargin.gram.formulas import LINEAR, Term
 from widemargin.gram.layout import SPARSE_COST, dense_rows, is_sparse
-from widemargin.gram.matrix import DOUBLE, WORK_FOR_A_THREAD, Matrix
+from widemargin.gram.matrix import WORK_FOR_A_THREAD, Matrix
 from widemargin.gram.tiled import KernelGram
 from widemargin.gram.tiles import Rows
 from widemargin.runtime.compiler import compiled, frozen, inner
@@ -17,6 +17,7 @@ SPLITTER = 2.0**27 + 1  # Dekker's constant for float64.
 # Rows are read several times faster in the order in which they are stored. So all of them are read, unless
 # that is this many times more than are wanted.
 IN_ORDER_SPEEDUP = 6
+READ_COST = 4  # Multiply-adds, for a value that is read from memory and used once.
 MATVEC_COST = 32  # For each row, in kernel values, however many rows there are.
 
 
@@ -41,15 +42,11 @@ def _add_product(total: float, error: float, a: float, b: float) -> tuple[float,
 
 @compiled
 def _add_rows(
-    rows: Rows,
-    index: np.ndarray,
-    weights: np.ndarray,
-    offsets: np.ndarray,
-    out: np.ndarray,
-    errors: np.ndarray,
+    rows: Rows, index: np.ndarray, weights: np.ndarray, offsets: np.ndarray, out: np.ndarray
 ) -> None:
+    errors = out[-1]
     width = rows.dense.shape[1]
-    for function in range(len(out)):
+    for function in range(len(out) - 1):
         w = out[function]
         for c in range(len(w)):
             errors[c] = 0.0
@@ -75,7 +72,7 @@ def weighted_sums(
     It is summed in twice float64's precision, so that it does not depend on the order of terms that cancel.
     """
     out = np.zeros((len(offsets), width))
-    _add_rows(rows, index, weights, offsets, out[:-1], out[-1])
+    _add_rows(rows, index, weights, offsets, out)
     return out
 
 
@@ -127,12 +124,7 @@ class LinearGram(KernelGram):
         self.rank = self.width
 
     def matvec(
-        self,
-        lefts: np.ndarray,
-        rights: np.ndarray,
-        weights: np.ndarray,
-        dtype: np.dtype = DOUBLE,
-        threads: int = 1,
+        self, lefts: np.ndarray, rights: np.ndarray, weights: np.ndarray, dtype: np.dtype, threads: int
     ) -> np.ndarray:
         weights = self.layout.terms[0].factor * weights
         offsets = np.array([0, len(rights)])
@@ -142,7 +134,7 @@ class LinearGram(KernelGram):
         count = len(self.left.double.dense)
         rows = np.arange(count) if count < IN_ORDER_SPEEDUP * len(lefts) else lefts
         out = np.empty(len(rows))
-        step = 1 + int(WORK_FOR_A_THREAD / 4 / self.cost)
+        step = 1 + int(WORK_FOR_A_THREAD / READ_COST / self.cost)
         parts = [slice(first, first + step) for first in range(0, len(rows), step)]
         parallel_map(threads, lambda part: _project(self.left.double, rows[part], *w_parts, out[part]), parts)
         return out if rows is lefts else out.take(lefts)

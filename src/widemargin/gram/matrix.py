@@ -13,9 +13,7 @@ if TYPE_CHECKING:
 
 Sparse: TypeAlias = "csr_array | csr_matrix"
 Matrix: TypeAlias = "np.ndarray | Sparse"
-View: TypeAlias = (
-    "Callable[[Matrix], Matrix]"  # What a kernel reads in place of the rows, such as some columns.
-)
+View: TypeAlias = "Callable[[Matrix], Matrix]"  # What a kernel reads of the rows, such as some columns.
 
 SINGLE = np.dtype(np.float32)
 DOUBLE = np.dtype(np.float64)
@@ -47,18 +45,27 @@ class Gram(ABC):
 
     @abstractmethod
     def matvec(
-        self,
-        lefts: np.ndarray,
-        rights: np.ndarray,
-        weights: np.ndarray,
-        dtype: np.dtype = DOUBLE,
-        threads: int = 1,
+        self, lefts: np.ndarray, rights: np.ndarray, weights: np.ndarray, dtype: np.dtype, threads: int
     ) -> np.ndarray:
         """K(left[lefts], right[rights]) @ weights in float64, from kernel values of type `dtype`."""
 
     @abstractmethod
     def sizes(self) -> np.ndarray:
         """s for each right row, with |K(x, z)| ≲ s(x) s(z)."""
+
+    def times(
+        self,
+        rows: np.ndarray,
+        among: np.ndarray,
+        beta: np.ndarray,
+        threads: int = 1,
+        dtype: np.dtype = DOUBLE,
+    ) -> np.ndarray:
+        """Kβ at `rows`, where β belongs to the rows `among`. Its zeros cost nothing."""
+        support = np.flatnonzero(beta != 0)
+        if not (len(rows) and len(support)):
+            return np.zeros(len(rows))
+        return self.matvec(rows, among[support], beta[support], dtype, threads)
 
     def restricted(self, rows: np.ndarray) -> "tuple[Gram, np.ndarray]":
         """A Gram that is quick to ask for values among these few rows, and their numbers in it."""

@@ -5,18 +5,16 @@ from copy import copy
 
 import numpy as np
 
-from widemargin.gram import tiles
+from widemargin.gram import loops, matrix, tiles
 from widemargin.gram.formulas import Term, can_cancel, leaf_bounds
 from widemargin.gram.layout import SPARSE_COST, Layout
+from widemargin.gram.loops import Block
 from widemargin.gram.matrix import (
     DOUBLE,
     DOUBLE_SUM_ERROR,
-    FORMULA_COST,
     SINGLE,
     SUM_ROUNDINGS,
     UNIT_ROUNDOFF,
-    WORK_BETWEEN_SIGNALS,
-    WORK_FOR_A_THREAD,
     Gram,
     Matrix,
 )
@@ -103,8 +101,9 @@ class TileGram(Gram):
     streamed_rows = 2048  # As many as stay in the second-level cache while every panel meets them.
     can_cancel = False  # Whether a distance between sparse rows can lose digits that the kernel needs.
 
-    def operands(self, dtype: np.dtype) -> tuple[np.ndarray, Rows, Rows]:
-        return self.programs[dtype], self.left.rows(dtype), self.right.rows(dtype)
+    def operands(self, lefts: np.ndarray, rights: np.ndarray, dtype: np.dtype) -> Block:
+        left, right = self.left.rows(dtype), self.right.rows(dtype)
+        return Block(self.programs[dtype], left, lefts, right, rights, np.zeros(1, np.intp))
 
     def panel(self, dtype: np.dtype) -> Panel:
         lanes = lanes_of(dtype)
@@ -121,31 +120,25 @@ class TileGram(Gram):
             packed=self.left.rows(dtype) if self.can_cancel else None,
         )
 
-    def sweep(
-        self,
-        loop: Callable[..., None],
-        dtype: np.dtype,
-        lefts: np.ndarray,
-        rights: np.ndarray,
-        *rest: object,
-        threads: int,
-    ) -> None:
-        """Run a loop over panels, such as `tiles.fill`, on as many threads as the work repays."""
-        counter = np.zeros(1, np.intp)  # The next panel that no thread has taken.
-        leaves, left, right = self.operands(dtype)
-        work = len(lefts) * len(rights) * self.cost * dtype.itemsize / 4
-        threads = min(threads, 1 + int(work / WORK_FOR_A_THREAD), -(-len(lefts) // lanes_of(dtype)))
-        together(threads, lambda: loop(self.panel(dtype), counter, leaves, left, lefts, right, rights, *rest))
+    def sweep(self, loop: Callable[..., None], block: Block, threads: int, *arguments: object) -> None:
+        """Run a loop over panels, such as `loops.fill`, on as many threads as the work repays."""
+        dtype = block.left.dense.dtype
+        work = len(block.lefts) * len(block.rights) * self.cost * dtype.itemsize / SINGLE.itemsize
+        panels = -(-len(block.lefts) // lanes_of(dtype))
+        threads = min(threads, 1 + int(work / matrix.WORK_FOR_A_THREAD), panels)
+        together(threads, lambda: loop(self.panel(dtype), block, *arguments))
 
     def _slices(self, lefts: np.ndarray, rights: np.ndarray) -> list[slice]:
         """Slices of `rights` that fit in the cache, and bound the wait for Ctrl-C."""
-        tiles_at_once = WORK_BETWEEN_SIGNALS / (1 + len(lefts) * self.cost * tiles.HEIGHT)
+        tiles_at_once = matrix.WORK_BETWEEN_SIGNALS / (1 + len(lefts) * self.cost * tiles.HEIGHT)
         step = tiles.HEIGHT * int(min(max(tiles_at_once, 4), self.streamed_rows // tiles.HEIGHT))
         return [slice(start, start + step) for start in range(0, len(rights), step)]
 
     def fill(self, rights: np.ndarray, lefts: np.ndarray, out: np.ndarray, threads: int = 1) -> None:
         for some in self._slices(lefts, rights):
-            self.sweep(tiles.fill, out.dtype, lefts, rights[some], out[some], -len(rights), threads=threads)
+            self.sweep(
+                loops.fill, self.operands(lefts, rights[some], out.dtype), threads, out[some], -len(rights)
+            )
 
     def fill_square(self, rows: np.ndarray, first: int, last: int, out: np.ndarray, threads: int = 1) -> None:
         if self.cost * out.itemsize < LEAST_COST_TO_MIRROR:
@@ -153,23 +146,17 @@ class TileGram(Gram):
         rights = rows[first:last]
         new = out[first:last]
         for some in self._slices(rows, rights):
-            self.sweep(
-                tiles.fill, out.dtype, rows, rights[some], new[some], first + some.start, threads=threads
-            )
-        tiles.mirror(out, first, last)
+            block = self.operands(rows, rights[some], out.dtype)
+            self.sweep(loops.fill, block, threads, new[some], first + some.start)
+        loops.mirror(out, first, last)
 
     def matvec(
-        self,
-        lefts: np.ndarray,
-        rights: np.ndarray,
-        weights: np.ndarray,
-        dtype: np.dtype = DOUBLE,
-        threads: int = 1,
+        self, lefts: np.ndarray, rights: np.ndarray, weights: np.ndarray, dtype: np.dtype, threads: int
     ) -> np.ndarray:
         out = np.zeros(whole_vectors(len(lefts), dtype))
         weights = weights.astype(dtype)
         for some in self._slices(lefts, rights):
-            self.sweep(tiles.expand, dtype, lefts, rights[some], weights[some], out, threads=threads)
+            self.sweep(loops.expand, self.operands(lefts, rights[some], dtype), threads, weights[some], out)
         return out[: len(lefts)]
 
 
@@ -183,10 +170,9 @@ class KernelGram(TileGram):
         self.sparse_width = layout.sparse_width
         self.width = rows.dense.shape[1] + layout.sparse_width
         stored = rows.dense.shape[1] + SPARSE_COST * len(rows.values) / max(1, X.shape[0])
-        self.cost = stored + FORMULA_COST * len(layout.leaves)
-        self.least_fill = int(
-            self.least_fill + SPARSE_LEAST_FILL * (stored - rows.dense.shape[1]) / self.cost
-        )
+        self.cost = stored + matrix.FORMULA_COST * len(layout.leaves)
+        sparse_share = (stored - rows.dense.shape[1]) / self.cost
+        self.least_fill += int(SPARSE_LEAST_FILL * sparse_share)
         self.programs = layout.programs
         self.can_cancel = any(map(can_cancel, layout.leaves, rows.norms[:, :, tiles.SPARSE_PART]))
 

@@ -1,4 +1,4 @@
-"""The one routine that computes kernel values, and the loops that consume them.
+"""The one routine that computes kernel values.
 
 One vector's worth of rows is packed, transposed, into a *panel*: each row has a lane. The other rows stream
 past it. Since a row's sums stay in its own lane and run in a fixed order, its values do not depend on its
@@ -10,20 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.gram.formulas import CANCELLED, is_distance, kernel_value
-from widemargin.runtime.compiler import compiled, inner
-from widemargin.runtime.simd.arithmetic import filled, fma, maximum, widen
-from widemargin.runtime.simd.memory import (
-    add_to,
-    element,
-    fetch_and_increment,
-    load,
-    load_two,
-    square_starts,
-    store,
-    strip,
-    strip_starts,
-    transpose,
-)
+from widemargin.runtime.compiler import inner
+from widemargin.runtime.simd import memory
+from widemargin.runtime.simd.arithmetic import filled, fma, maximum
+from widemargin.runtime.simd.memory import SQUARE, add_to, element, load, load_two, store, strip
 from widemargin.runtime.simd.vector import DEPTH, VectorValue, lanes
 
 HEIGHT = 8 * DEPTH  # Streamed rows in a tile, which stays in the first-level cache.
@@ -72,6 +62,12 @@ def norm_column(leaf: np.record) -> int:
 
 
 @inner
+def is_lone(leaves: np.ndarray) -> bool:
+    """Whether the kernel is one formula, whose tile is then computed in place."""
+    return len(leaves) == 1 and leaves[0].factor == 1
+
+
+@inner
 def pack(panel: Panel, leaves: np.ndarray, rows: Rows, index: np.ndarray, first: int) -> None:
     """Put rows[index[first:]] into the lanes. Spare lanes repeat the last row."""
     width = rows.dense.shape[1]
@@ -79,12 +75,12 @@ def pack(panel: Panel, leaves: np.ndarray, rows: Rows, index: np.ndarray, first:
     lane_rows = panel.lane_rows
     for lane in range(count):
         lane_rows[lane] = element(index, min(first + lane, len(index) - 1))
-    if width >= 8:  # Transposed in squares of 8 × 8, of which the last may overlap.
-        for lane in range(0, count, 8):
-            starts = square_starts(rows.dense, lane_rows, lane)
-            for start in range(0, width, 8):
-                column = min(start, width - 8)
-                transpose(rows.dense, starts, column, panel.dense, column * count + lane, count)
+    if width >= SQUARE:  # Transposed in squares, of which the last may overlap.
+        for lane in range(0, count, SQUARE):
+            starts = memory.square_starts(rows.dense, lane_rows, lane)
+            for start in range(0, width, SQUARE):
+                column = min(start, width - SQUARE)
+                memory.transpose(rows.dense, starts, column, panel.dense, column * count + lane, count)
     else:
         for column in range(width):
             for lane in range(count):
@@ -119,13 +115,7 @@ def unpack(panel: Panel, rows: Rows) -> None:
 
 @inner
 def sum_dense_columns(
-    panel: Panel,
-    leaves: np.ndarray,
-    number: int,
-    rows: Rows,
-    index: np.ndarray,
-    out: np.ndarray,
-    is_one_leaf: bool,
+    panel: Panel, leaves: np.ndarray, number: int, rows: Rows, index: np.ndarray, out: np.ndarray
 ) -> None:
     """x·z over the dense columns or, for a lone distance kernel, −½‖x − z‖² = x·z − ½‖x‖² − ½‖z‖²."""
     leaf = leaves[number]
@@ -142,7 +132,7 @@ def sum_dense_columns(
     for first in range(leaf.first, max(leaf.last, leaf.first + 1), RUN):
         last = min(first + RUN, leaf.last)
         for r in range(0, len(index), DEPTH):
-            starts = strip_starts(x, index, r)
+            starts = memory.strip_starts(x, index, r)
             sums = filled(strip(x, starts, 0), 0.0)
             if measure == PRODUCTS:
                 for column in range(first, last):
@@ -159,8 +149,8 @@ def sum_dense_columns(
             if first > leaf.first:
                 add_to(out, r * count, sums)
                 continue
-            if is_one_leaf and is_distance(leaf.formula):
-                row_norms = strip(norms, strip_starts(norms, index, r), norm_column(leaf))
+            if is_lone(leaves) and is_distance(leaf.formula):
+                row_norms = strip(norms, memory.strip_starts(norms, index, r), norm_column(leaf))
                 sums = fma(row_norms + load(z, (x.shape[1] + number) * count), -0.5, sums)
             store(out, r * count, sums)
 
@@ -215,7 +205,7 @@ def sparse_distance(is_l1: bool, number: int, left: Rows, a: int, right: Rows, b
 def redo_cancelled(
     panel: Panel,
     packed: Rows | None,
-    leaves: np.ndarray,
+    leaf: np.record,
     number: int,
     rows: Rows,
     index: np.ndarray,
@@ -224,7 +214,6 @@ def redo_cancelled(
     """`out` holds −½ distances. Sum directly the few that cancelled against the sparse columns' norms."""
     if packed is None:
         return
-    leaf = leaves[number]
     count = lanes(out)
     spare = panel.tiles[-1]
     if leaf.measure == PRODUCTS:
@@ -255,7 +244,7 @@ def tile(panel: Panel, leaves: np.ndarray, rows: Rows, index: np.ndarray) -> Non
     """panel.tiles[r, lane] = K(rows[index[r]], the panel's row in that lane), for up to HEIGHT rows."""
     tiles = panel.tiles
     count = lanes(tiles)
-    is_one_leaf = len(leaves) == 1 and leaves[0].factor == 1
+    is_one_leaf = is_lone(leaves)
     is_first_term = True
     leaf_tile = tiles[0 if is_one_leaf else HEIGHT :]
     term_tile = tiles[2 * HEIGHT :]
@@ -264,7 +253,7 @@ def tile(panel: Panel, leaves: np.ndarray, rows: Rows, index: np.ndarray) -> Non
         leaf = leaves[number]
         previous = leaves[number - 1]
         if number == 0 or leaf.part != previous.part or leaf.measure != previous.measure:
-            sum_dense_columns(panel, leaves, number, rows, index, sums, is_one_leaf)
+            sum_dense_columns(panel, leaves, number, rows, index, sums)
             if len(rows.values):
                 add_sparse_columns(panel, leaf.measure == ABSOLUTES, rows, rows.starts[number], index, sums)
         if not is_one_leaf:  # The next leaf may want the sums as they are.
@@ -277,7 +266,7 @@ def tile(panel: Panel, leaves: np.ndarray, rows: Rows, index: np.ndarray) -> Non
                 if has_norms:
                     value = fma(panel_norms + element(norms, 2 * element(index, r) + column), -0.5, value)
                 store(leaf_tile, r * count, value)
-        redo_cancelled(panel, panel.packed, leaves, number, rows, index, leaf_tile)
+        redo_cancelled(panel, panel.packed, leaf, number, rows, index, leaf_tile)
         formula, gamma, coef0, degree = leaf.formula, leaf.gamma, leaf.coef0, leaf.degree
         # Two vectors at once hide each other's latency.
         for place in range(0, len(index) * count, 2 * count):
@@ -290,94 +279,3 @@ def tile(panel: Panel, leaves: np.ndarray, rows: Rows, index: np.ndarray) -> Non
                 if leaf.closes:
                     store(tiles, place, product if is_first_term else product + load(tiles, place))
             is_first_term = is_first_term and not leaf.closes
-
-
-@inner
-def write_tiles(
-    panel: Panel, leaves: np.ndarray, rows: Rows, index: np.ndarray, out: np.ndarray, first: int
-) -> None:
-    """out[r, first + lane] = K(rows[index[r]], the panel's row in that lane)."""
-    for top in range(0, len(index), HEIGHT):
-        some = index[top : top + HEIGHT]
-        tile(panel, leaves, rows, some)
-        for r in range(len(some)):
-            store(out, (top + r) * out.shape[1] + first, load(panel.tiles, r * lanes(out)))
-
-
-@inner
-def weighted_sum(values: np.ndarray, places: np.ndarray, weights: np.ndarray) -> VectorValue:
-    """Σ weights[k] · (vector places[k] of `values`), carried into float64 after every few terms."""
-    result = widen(filled(values, 0.0))
-    for first in range(0, len(weights), DEPTH):
-        partial_sum = filled(values, 0.0)
-        for k in range(first, min(first + DEPTH, len(weights))):
-            vector = load(values, element(places, k) * lanes(values))
-            partial_sum = fma(vector, element(weights, k), partial_sum)
-        result += widen(partial_sum)
-    return result
-
-
-IN_ORDER = np.arange(HEIGHT)
-
-
-@compiled
-def fill(
-    panel: Panel,
-    counter: np.ndarray,
-    leaves: np.ndarray,
-    left: Rows,
-    lefts: np.ndarray,
-    right: Rows,
-    rights: np.ndarray,
-    out: np.ndarray,
-    diagonal: int,
-) -> None:
-    """out[r, c] = K(left[lefts[c]], right[rights[r]]), at least where c ≥ r + `diagonal`."""
-    while True:
-        first = fetch_and_increment(counter) * lanes(out)
-        if first >= len(lefts):
-            return
-        if first + lanes(out) > diagonal:
-            pack(panel, leaves, left, lefts, first)
-            write_tiles(panel, leaves, right, rights[: first + lanes(out) - diagonal], out, first)
-            unpack(panel, left)
-
-
-@compiled
-def mirror(matrix: np.ndarray, first: int, last: int) -> None:
-    """Complete these rows of a symmetric matrix, left of the vector that holds their diagonal."""
-    width = matrix.shape[1]
-    for top in range(first - first % 8, last, 8):
-        for column in range(0, top - top % lanes(matrix), 8):
-            if top + 8 <= len(matrix):
-                starts = (0, width, 2 * width, 3 * width, 4 * width, 5 * width, 6 * width, 7 * width)
-                transpose(matrix, starts, column * width + top, matrix, top * width + column, width)
-            else:
-                for row in range(top, last):
-                    for k in range(column, column + 8):
-                        matrix[row, k] = matrix[k, row]
-
-
-@compiled
-def expand(
-    panel: Panel,
-    counter: np.ndarray,
-    leaves: np.ndarray,
-    left: Rows,
-    lefts: np.ndarray,
-    right: Rows,
-    rights: np.ndarray,
-    weights: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """out += K(left[lefts], right[rights]) @ weights; `out` covers whole vectors."""
-    count = lanes(panel.tiles)
-    while True:
-        first = fetch_and_increment(counter) * count
-        if first >= len(lefts):
-            return
-        pack(panel, leaves, left, lefts, first)
-        for start in range(0, len(rights), HEIGHT):
-            tile(panel, leaves, right, rights[start : start + HEIGHT])
-            add_to(out, first, weighted_sum(panel.tiles, IN_ORDER, weights[start : start + HEIGHT]))
-        unpack(panel, left)

@@ -22,6 +22,8 @@ AnyKernel = Kernel | Literal["precomputed"] | KernelFunction
 
 WORK_FOR_FLOAT32 = 1e7  # Less work than this does not repay the float32 copy and the second vote in float64.
 VALUES_AT_ONCE = 2**23  # What one slice of rows may take in memory.
+WORK_FOR_A_SLICE = 4 * WORK_BETWEEN_SIGNALS  # On each thread. A vote is one call of compiled code.
+TERM_COST = 4  # Multiply-adds, for one term of a class pair's sum.
 BALANCE_TOLERANCE = 1e-9  # Σβ counts as 0 up to this share of Σ|β|.
 MOST_SIZE = 1e150  # Of a row's s(x). Kernel values reach s(x) s(z), which must not overflow float64.
 MOST_FLOAT32_ROUNDING = 1e6  # A row with a larger bound is far beyond the support vectors, and may overflow.
@@ -53,16 +55,15 @@ class Model:
 
     def entries(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The nonzero coefficients, as (function, support vector, β)."""
-        return _entries(
-            self.coefficients, np.repeat(np.arange(len(self.counts)), self.counts), len(self.counts)
-        )
+        labels = np.repeat(np.arange(len(self.counts)), self.counts)
+        return _entries(self.coefficients, labels, len(self.counts))
 
     @property
     def predicts_from_w(self) -> bool:
         is_dense = isinstance(self.kernel, Linear) and not is_sparse(self.vectors)
         return is_dense and len(self.biases) < self.counts.sum()
 
-    def primal_weights(self) -> Any:
+    def primal_weights(self) -> Matrix:
         """w for each function of a linear kernel; sparse if the support vectors are."""
         from scipy import sparse
 
@@ -81,9 +82,8 @@ class Model:
 
     def winners(self, X: Any, threads: int = 1) -> np.ndarray:
         """The class that the float64 model votes for. A lone function gives 0 where positive, else 1."""
-        return np.concatenate(
-            [self._expansion.winners(gram, threads) for gram in self._expansion.grams(X, 1, threads)]
-        )
+        grams = self._expansion.grams(X, 1, threads)
+        return np.concatenate([self._expansion.winners(gram, threads) for gram in grams])
 
 
 def is_balanced(beta: np.ndarray) -> bool:
@@ -132,7 +132,7 @@ class Expansion:
         if isinstance(model.kernel, Kernel) and row_count(self.vectors):
             self.gram = kernel_gram(model.kernel.terms(), self.vectors, sparse_cost)
             self.can_overflow = not isinstance(model.kernel, Linear | RBF | Laplacian | Sigmoid)
-        self.everyone = np.arange(row_count(self.vectors))  # The numbers of all the vectors.
+        self.all_vectors = np.arange(row_count(self.vectors))
         order = np.argsort(function.astype(np.min_scalar_type(functions)), kind="stable")
         self.function = function[order]
         offsets = np.searchsorted(self.function, np.arange(functions + 1))
@@ -159,13 +159,13 @@ class Expansion:
     def grams(self, X: Any, outputs: int, threads: int) -> Iterator[TileGram]:
         """K(X, support vectors), in slices that bound both memory and the wait for Ctrl-C."""
         n = row_count(X)
-        vectors = len(self.everyone)
+        vectors = len(self.all_vectors)
         held = vectors if self.gram is None else self.gram.cost  # Numbers in memory, for each row.
         work = vectors if self.gram is None else self.gram.cost * vectors
         if isinstance(self.gram, LinearGram) and self.classes == 2:
             work = held
         by_memory = VALUES_AT_ONCE / (1 + held + outputs)
-        by_time = threads * 4 * WORK_BETWEEN_SIGNALS / (1 + work + 4 * len(self.function))
+        by_time = threads * WORK_FOR_A_SLICE / (1 + work + TERM_COST * len(self.function))
         step = whole_vectors(int(min(by_memory, by_time)) + 1, SINGLE)
         # With very many pairs, the values of even one whole vector of rows take too much memory.
         step = min(step, max(1, VALUES_AT_ONCE // outputs))
@@ -194,7 +194,7 @@ class Expansion:
         self, gram: TileGram, rows: np.ndarray, dtype: np.dtype, threads: int, functions: int
     ) -> tuple[np.ndarray, np.ndarray]:
         pairs = self.single if dtype == SINGLE else self.double
-        return vote(gram, rows, self.everyone, pairs, self.classes, functions, threads)
+        return vote(gram, rows, self.all_vectors, pairs, self.classes, functions, threads)
 
     def values(self, gram: TileGram, rows: np.ndarray, dtype: np.dtype, threads: int) -> np.ndarray:
         if self.classes > 2:
@@ -214,7 +214,7 @@ class Expansion:
     def winners(self, gram: TileGram, threads: int) -> np.ndarray:
         """Vote in float32 where that pays, and again in float64 wherever rounding could matter."""
         rows = np.arange(len(gram.left.double.dense))
-        is_large = len(rows) * len(self.everyone) * gram.cost > WORK_FOR_FLOAT32
+        is_large = len(rows) * len(self.all_vectors) * gram.cost > WORK_FOR_FLOAT32
         if not (is_large and self.suits_float32):
             return self._winners(gram, rows, DOUBLE, threads)
         winners = self._winners(gram, rows, SINGLE, threads)

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from widemargin.gram.loops import Block, weighted_sum, write_panel
 from widemargin.gram.matrix import DOUBLE, SINGLE
 from widemargin.gram.tiled import TileGram
-from widemargin.gram.tiles import Panel, Rows, pack, unpack, weighted_sum, write_tiles
+from widemargin.gram.tiles import Panel
 from widemargin.runtime.compiler import compiled, frozen
 from widemargin.runtime.simd.arithmetic import filled, if_above, widen
 from widemargin.runtime.simd.memory import add_to, fetch_and_increment, load_like, store
@@ -66,39 +67,31 @@ class Pairs(NamedTuple):
     error_bounds: np.ndarray  # Times a row's own rounding, this bounds the error of the pair's value.
 
 
+class Vote(NamedTuple):
+    winners: np.ndarray  # Each row's class, or UNDECIDED if rounding could change it.
+    values: np.ndarray  # [pair, row], or empty if they are not wanted.
+
+
 @compiled
 def _vote_on_panels(
     panel: Panel,
-    counter: np.ndarray,
-    leaves: np.ndarray,
-    left: Rows,
-    lefts: np.ndarray,
-    right: Rows,
-    rights: np.ndarray,
+    block: Block,
     pairs: Pairs,
     rounding: np.ndarray,
-    values: np.ndarray,
-    winners: np.ndarray,
+    out: Vote,
     kernel: np.ndarray,
     tally: np.ndarray,
 ) -> None:
-    """Each row's class, or UNDECIDED if rounding could change it; and values[pair, row], if there is room.
-
-    Every kernel value is computed once and serves all pairs. A tie goes to the earliest class.
-    """
+    """Every kernel value is computed once and serves all pairs. A tie goes to the earliest class."""
+    (winners, values), lefts = out, block.lefts
     count = lanes(kernel)
     sure = tally[0]  # [class, lane]: the votes that it gets whatever the rounding.
     possible = tally[1]  # The most votes that it could get.
     spare = tally[2]
     classes = len(sure)
     zero = widen(filled(kernel, 0.0))
-    while True:
-        start = fetch_and_increment(counter) * count
-        if start >= len(lefts):
-            return
-        pack(panel, leaves, left, lefts, start)
-        write_tiles(panel, leaves, right, rights, kernel, np.intp(0))
-        unpack(panel, left)
+    while (start := fetch_and_increment(block.counter) * count) < len(lefts):
+        write_panel(panel, block, start, len(block.rights), kernel, np.intp(0))
         for c in range(2 * classes):
             store(tally, c * count, zero)
         own_rounding = load_like(zero, rounding, start)
@@ -145,15 +138,14 @@ def vote(
     length = whole_vectors(len(lefts), dtype)
     count = lanes_of(dtype)
     rounding = np.zeros(length)
-    values = np.empty((functions, len(lefts)))
-    winners = np.empty(length, np.intp)
+    out = Vote(np.empty(length, np.intp), np.empty((functions, len(lefts))))
     if dtype == SINGLE:
         rounding[: len(lefts)] = gram.left.rounding[lefts]
 
-    def loop(*arguments: object) -> None:
+    def loop(panel: Panel, block: Block) -> None:
         kernel = aligned(len(rights) * count, dtype).reshape(-1, count)
         tally = aligned(3 * classes * count, DOUBLE).reshape(3, -1, count)
-        _vote_on_panels(*arguments, pairs, rounding, values, winners, kernel, tally)
+        _vote_on_panels(panel, block, pairs, rounding, out, kernel, tally)
 
-    gram.sweep(loop, dtype, lefts, rights, threads=threads)
-    return winners[: len(lefts)], values.T
+    gram.sweep(loop, gram.operands(lefts, rights, dtype), threads)
+    return out.winners[: len(lefts)], out.values.T

@@ -14,11 +14,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.problem.losses import HINGE
-from widemargin.runtime.compiler import compiled
+from widemargin.problem.losses import HINGE, penalty
+from widemargin.runtime.compiler import compiled, inner
 
 PLUS, MINUS = 0, 1
 ALPHA, MU, COST = 0, 1, 2  # α, the multiplier μ = C − α of its slack, and C.
+BOUND_ROUNDING = 1e-12  # A given α within this share of its bound was at the bound.
+SUM_ROUNDING = 1e-14  # A sum of α, or a step, is exact to this share of itself.
 
 
 class Parameters(NamedTuple):
@@ -27,8 +29,13 @@ class Parameters(NamedTuple):
     loss: int = HINGE
     epsilon: float = 0.0
     groups: int = 1  # How many equality constraints there are: 2 if each side has its own sum.
-    # If positive, the solution will be divided by its margin r, so the gap must reach tol·min(r, this).
+    # ν-SVC and the hard margin divide their solution, and so its KKT gap, by the margin r that it turns out
+    # to have. Their gap must reach tol·min(r, margin_cap). It is 0 in the other forms.
     margin_cap: float = 0.0
+
+    @property
+    def is_rescaled(self) -> bool:
+        return self.margin_cap > 0
 
 
 class Snapshot(NamedTuple):
@@ -36,15 +43,14 @@ class Snapshot(NamedTuple):
 
     residual: np.ndarray
     error_bound: np.ndarray  # A bound on each one's rounding error.
-    stamps: np.ndarray  # Which of `betas` each one reflects, or −1 if it is not known.
+    as_of: np.ndarray  # Which of `betas` each one was computed from, or −1 if it is not known.
     betas: list[tuple[np.ndarray, np.ndarray]]  # As (support, its β). The last is the latest.
 
     def renumbered(self, old: np.ndarray, new: np.ndarray) -> "Snapshot":
         """Variable t was old[t], or is unknown if that is −1; support vector s becomes new[s]."""
-        stamps = np.where(old < 0, -1, self.stamps[old])
-        return Snapshot(
-            self.residual[old], self.error_bound[old], stamps, [(new[s], b) for s, b in self.betas]
-        )
+        as_of = np.where(old < 0, -1, self.as_of[old])
+        betas = [(new[support], beta) for support, beta in self.betas]
+        return Snapshot(self.residual[old], self.error_bound[old], as_of, betas)
 
 
 @dataclass(frozen=True)
@@ -64,14 +70,14 @@ class Dual:
         return len(self.offsets) - 1
 
     def problem(self, p: int) -> "Dual":
-        own = slice(self.offsets[p], self.offsets[p + 1])
-        offsets = np.array([0, own.stop - own.start])
+        return self.among(slice(self.offsets[p], self.offsets[p + 1]))
+
+    def among(self, variables: slice) -> "Dual":
+        """One problem, of these variables."""
+        rows, target = self.rows[variables], self.target[variables]
+        offsets = np.array([0, len(rows)])
         return replace(
-            self,
-            rows=self.rows[own],
-            target=self.target[own],
-            multipliers=self.multipliers[own],
-            offsets=offsets,
+            self, rows=rows, target=target, multipliers=self.multipliers[variables], offsets=offsets
         )
 
     @property
@@ -85,21 +91,16 @@ class Dual:
 
     def clipped_to(self, beta: np.ndarray) -> "Dual":
         """The same problems at the point of their box that is closest to `beta`, whatever its sums."""
-        multipliers = self.multipliers.copy()
-        _set_nearest(multipliers, np.ascontiguousarray(beta, float), 1e-12 * (self.parameters.loss == HINGE))
+        multipliers, rounding = self.multipliers.copy(), BOUND_ROUNDING * (self.parameters.loss == HINGE)
+        _set_nearest(multipliers, np.ascontiguousarray(beta, float), rounding)
         return replace(self, multipliers=multipliers, is_warm=True)
-
-    def feasible_sums(self, wanted: np.ndarray) -> np.ndarray:
-        """[problem, side]: sums of α that meet the constraints, and are close to those `wanted`."""
-        sums = self.side_sums()
-        if self.parameters.groups == 1:  # Only the difference is fixed: keep as much as both sides can match.
-            sums += np.maximum(0, wanted - sums).min(axis=1, keepdims=True)
-        return sums
 
     def started_from(self, beta: np.ndarray) -> "Dual":
         """The same problems, started from a feasible point close to any `beta`."""
-        started = self.clipped_to(beta)
-        meet_sums(started.multipliers, self.offsets, self.feasible_sums(started.side_sums()))
+        started, sums = self.clipped_to(beta), self.side_sums()
+        if self.parameters.groups == 1:  # Only the difference is fixed: keep as much as both sides can match.
+            sums += np.maximum(0, started.side_sums() - sums).min(axis=1, keepdims=True)
+        meet_sums(started.multipliers, self.offsets, sums)
         return started
 
 
@@ -114,6 +115,15 @@ def multipliers_at_zero(plus: np.ndarray, minus: np.ndarray, is_boxed: bool = Tr
 
 def beta_of(multipliers: np.ndarray) -> np.ndarray:
     return multipliers[:, PLUS, ALPHA] - multipliers[:, MINUS, ALPHA]
+
+
+@inner
+def penalty_of(
+    multipliers: np.ndarray, parameters: Parameters, t: int, side: int, change: float
+) -> tuple[float, float, float]:
+    """h, h′ and h″ of one side of variable t, if its α changed by this much."""
+    alpha, mu = multipliers[t, side, ALPHA] + change, multipliers[t, side, MU] - change
+    return penalty(parameters.loss, parameters.epsilon, alpha, mu, multipliers[t, side, COST])
 
 
 @compiled
@@ -140,7 +150,7 @@ def meet_sums(multipliers: np.ndarray, offsets: np.ndarray, sums: np.ndarray) ->
             for visit in range(2 * len(own)):
                 t = visit % len(own) if side == PLUS else len(own) - 1 - visit % len(own)
                 alpha, mu = own[t, side, ALPHA], own[t, side, MU]
-                if abs(lacking) > 1e-14 * sums[p, side] and (visit >= len(own) or min(alpha, mu) > 0):
+                if abs(lacking) > SUM_ROUNDING * sums[p, side] and (visit >= len(own) or min(alpha, mu) > 0):
                     change = min(max(lacking, -alpha), mu)
                     own[t, side, ALPHA] = own[t, side, COST] if change == mu else alpha + change
                     own[t, side, MU] = mu - change

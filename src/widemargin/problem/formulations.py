@@ -44,16 +44,16 @@ def target_spread(y: np.ndarray, weights: np.ndarray) -> float:
     return float(max(np.sqrt((shares * deviations**2).sum()), LEAST_SPREAD * abs(level)))
 
 
-def _with_sums(dual: Dual, plus: np.ndarray, minus: np.ndarray) -> Dual:
-    meet_sums(dual.multipliers, dual.offsets, np.column_stack([plus, minus]))
-    return dual
-
-
 class Formulation(ABC):
     is_classification: ClassVar[bool] = False
+    tolerance_scale: ClassVar[float] = 1.0
 
     @abstractmethod
     def dual(self, examples: Examples) -> Dual: ...
+
+    def _dual(self, examples: Examples, multipliers: np.ndarray, parameters: Parameters) -> Dual:
+        rows, offsets = examples.rows, examples.offsets
+        return Dual(rows, self.targets(examples), multipliers, offsets, parameters, self.tolerance_scale)
 
     def targets(self, examples: Examples) -> np.ndarray:
         """The dual's linear term."""
@@ -96,9 +96,7 @@ class SoftMargin(Formulation):
     def dual(self, examples: Examples) -> Dual:
         loss = LOSSES[self.loss]
         multipliers = multipliers_at_zero(*examples.by_label(self.C * examples.weights), loss.is_boxed)
-        return Dual(
-            examples.rows, self.targets(examples), multipliers, examples.offsets, Parameters(loss.code)
-        )
+        return self._dual(examples, multipliers, Parameters(loss.code))
 
 
 class Rescaled(Formulation):
@@ -118,20 +116,12 @@ class Rescaled(Formulation):
 class HardMargin(Rescaled):
     """The nearest points of the two classes' convex hulls: bounded, unlike the dual with C = ∞."""
 
-    TOLERANCE_SCALE = 0.5  # Each class may be off by its own gap, and the gap of the C = ∞ dual spans both.
+    tolerance_scale = 0.5  # Each class may be off by its own gap, and the gap of the C = ∞ dual spans both.
 
     def dual(self, examples: Examples) -> Dual:
         multipliers = multipliers_at_zero(*examples.by_label(examples.weights), is_boxed=False)
-        parameters, ones = Parameters(groups=2, margin_cap=np.inf), np.ones(len(examples.offsets) - 1)
-        dual = Dual(
-            examples.rows,
-            self.targets(examples),
-            multipliers,
-            examples.offsets,
-            parameters,
-            self.TOLERANCE_SCALE,
-        )
-        return _with_sums(dual, ones, ones)
+        meet_sums(multipliers, examples.offsets, np.ones((len(examples.offsets) - 1, 2)))
+        return self._dual(examples, multipliers, Parameters(groups=2, margin_cap=np.inf))
 
     def gaps(self, outcomes: np.ndarray, tol: float) -> np.ndarray:
         return outcomes["gap"] / self.margins(outcomes)
@@ -161,17 +151,10 @@ class NuSVC(Rescaled):
     def dual(self, examples: Examples) -> Dual:
         sides = examples.by_label(examples.weights)
         multipliers = multipliers_at_zero(*sides)
-        dual = Dual(
-            examples.rows,
-            self.targets(examples),
-            multipliers,
-            examples.offsets,
-            Parameters(groups=2, margin_cap=1.0),
-        )
-        half = np.minimum(
-            self.nu * examples.sums(examples.weights) / 2, np.minimum(*map(examples.sums, sides))
-        )
-        return _with_sums(dual, half, half)
+        smaller_class = np.minimum(*map(examples.sums, sides))
+        half = np.minimum(self.nu * examples.sums(examples.weights) / 2, smaller_class)
+        meet_sums(multipliers, examples.offsets, np.column_stack([half, half]))
+        return self._dual(examples, multipliers, Parameters(groups=2, margin_cap=1.0))
 
 
 class Regression(Formulation):
@@ -188,9 +171,7 @@ class EpsilonSVR(Regression):
 
     def dual(self, examples: Examples) -> Dual:
         multipliers = multipliers_at_zero(self.C * examples.weights, self.C * examples.weights)
-        return Dual(
-            examples.rows, examples.y, multipliers, examples.offsets, Parameters(epsilon=float(self.epsilon))
-        )
+        return self._dual(examples, multipliers, Parameters(epsilon=float(self.epsilon)))
 
 
 @dataclass(frozen=True)
@@ -202,15 +183,10 @@ class NuSVR(Regression):
 
     def dual(self, examples: Examples) -> Dual:
         costs = self.C * examples.weights
-        dual = Dual(
-            examples.rows,
-            examples.y,
-            multipliers_at_zero(costs, costs),
-            examples.offsets,
-            Parameters(groups=2),
-        )
+        multipliers = multipliers_at_zero(costs, costs)
         half = self.nu * examples.sums(costs) / 2
-        return _with_sums(dual, half, half)
+        meet_sums(multipliers, examples.offsets, np.column_stack([half, half]))
+        return self._dual(examples, multipliers, Parameters(groups=2))
 
 
 @dataclass(frozen=True)
@@ -219,6 +195,7 @@ class OneClass(Formulation):
 
     MOST_CLEARANCE = 0.01  # Times `tol`.
     LAST_DIGITS = 2e-15  # Of ρ. With kernel values in the billions they exceed that.
+    tolerance_scale = 1 - MOST_CLEARANCE
 
     nu: float = 0.5
 
@@ -226,22 +203,23 @@ class OneClass(Formulation):
         """The whole solution shrinks with the weights and, below νn = 1, with ν."""
         return min(1.0, float(weights.sum()) * min(self.nu, 1 / len(weights)))
 
+    def targets(self, examples: Examples) -> np.ndarray:
+        return np.zeros(len(examples.y))
+
     def dual(self, examples: Examples) -> Dual:
-        zeros, total = np.zeros(len(examples.rows)), self.nu * examples.sums(examples.weights)
-        multipliers = multipliers_at_zero(examples.weights, zeros)
-        dual = Dual(
-            examples.rows, zeros, multipliers, examples.offsets, Parameters(), 1 - self.MOST_CLEARANCE
-        )
-        return _with_sums(dual, total, 0 * total)
+        multipliers = multipliers_at_zero(examples.weights, 0 * examples.weights)
+        total = self.nu * examples.sums(examples.weights)
+        meet_sums(multipliers, examples.offsets, np.column_stack([total, 0 * total]))
+        return self._dual(examples, multipliers, Parameters())
 
     def biases(self, outcomes: np.ndarray, tol: float) -> np.ndarray:
         """Rows on the boundary are inliers. Their values differ by up to `tol`, so it passes outside all.
 
         Only rows with α at its bound are then outliers, and those are at most a share ν.
         """
-        level = outcomes["plus_bias"]
-        clearance = np.maximum(self._clearance(outcomes, tol), self.LAST_DIGITS * abs(level))
-        return outcomes["m"].clip(level, level + tol) + clearance
+        bias = outcomes["plus_bias"]
+        clearance = np.maximum(self._clearance(outcomes, tol), self.LAST_DIGITS * abs(bias))
+        return outcomes["m"].clip(bias, bias + tol) + clearance
 
     def gaps(self, outcomes: np.ndarray, tol: float) -> np.ndarray:
         return outcomes["gap"] + self._clearance(outcomes, tol) * (outcomes["gap"] > 0)

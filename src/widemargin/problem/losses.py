@@ -2,6 +2,8 @@
 
 The −α of the hinge and of its square is carried by the target. `mu` is C − α, which is kept on its own
 because the subtraction loses the digits that the logistic loss needs.
+
+A new smooth loss needs a code, an entry in `LOSSES`, and a branch in `penalty` and in `multiplier_at`.
 """
 
 import math
@@ -37,48 +39,40 @@ LOSSES = {
 
 @inner
 def is_logarithmic(loss: int) -> bool:
-    return loss >= LOGISTIC
+    """Whether h has a logarithm, which keeps α off its bounds."""
+    return loss in (LOGISTIC, EXPONENTIAL)
 
 
 @inner
-def log_share(amount: float, C: float) -> float:
-    return math.log(max(amount / C, NEGLIGIBLE))
+def entropy(amount: float, C: float) -> tuple[float, float, float]:
+    """a log(a/C) − a, and its first two derivatives."""
+    logarithm = math.log(max(amount / C, NEGLIGIBLE))
+    return amount * logarithm - amount, logarithm, 1 / max(amount, NEGLIGIBLE * C)
 
 
 @inner
-def penalty(loss: int, epsilon: float, alpha: float, mu: float, C: float) -> float:
-    """h(α). In regression it is εα."""
-    if loss == HINGE:
-        return epsilon * alpha
+def penalty(loss: int, epsilon: float, alpha: float, mu: float, C: float) -> tuple[float, float, float]:
+    """h(α), h′(α) and h″(α)."""
+    if loss == HINGE:  # ε is regression's, and otherwise 0.
+        return epsilon * alpha, epsilon, 0.0
     if loss == SQUARED_HINGE:
-        return alpha * alpha / (4 * C)
-    return alpha * log_share(alpha, C) + (mu * log_share(mu, C) if loss == LOGISTIC else -alpha)
-
-
-@inner
-def penalty_slope(loss: int, epsilon: float, alpha: float, mu: float, C: float) -> float:
-    """h′(α)."""
-    if loss == HINGE:
-        return epsilon
-    if loss == SQUARED_HINGE:
-        return alpha / (2 * C)
-    return log_share(alpha, C) - (log_share(mu, C) if loss == LOGISTIC else 0.0)
-
-
-@inner
-def penalty_curvature(loss: int, alpha: float, mu: float, C: float) -> float:
-    """h″(α)."""
-    if loss == HINGE:
-        return 0.0
-    if loss == SQUARED_HINGE:
-        return 1 / (2 * C)
-    return 1 / max(alpha, NEGLIGIBLE * C) + (1 / max(mu, NEGLIGIBLE * C) if loss == LOGISTIC else 0.0)
+        return alpha * alpha / (4 * C), alpha / (2 * C), 1 / (2 * C)
+    if loss == EXPONENTIAL:
+        return entropy(alpha, C)
+    if loss == LOGISTIC:
+        of_alpha, of_mu = entropy(alpha, C), entropy(mu, C)
+        return alpha * of_alpha[1] + mu * of_mu[1], of_alpha[1] - of_mu[1], of_alpha[2] + of_mu[2]
+    return np.nan, np.nan, np.nan
 
 
 @inner
 def multiplier_at(loss: int, z: float, C: float) -> tuple[float, float]:
-    """(α, μ) at the optimum, for a row with margin z: α = −C loss′(z). Not for the hinge."""
+    """(α, μ) at the optimum, for a row with margin z: α = −C loss′(z). The hinge has no derivative."""
     if loss == SQUARED_HINGE:
         return 2 * C * max(0.0, 1 - z), np.inf
     odds = math.exp(min(max(-z, -LONGEST_MARGIN), LONGEST_MARGIN))
-    return (C * odds / (1 + odds), C / (1 + odds)) if loss == LOGISTIC else (C * odds, np.inf)
+    if loss == EXPONENTIAL:
+        return C * odds, np.inf
+    if loss == LOGISTIC:
+        return C * odds / (1 + odds), C / (1 + odds)
+    return np.nan, np.nan

@@ -133,8 +133,13 @@ def _source_stamp(module: str) -> int:
     """
     path = Path(getattr(sys.modules.get(module), "__file__", ""))
     source = path.read_bytes() if path.is_file() else b""
-    imported = re.findall(rb"^from (widemargin\S*) import", source, re.MULTILINE)
-    return zlib.crc32(source + b"".join(b"%d" % _source_stamp(name.decode()) for name in imported))
+    statements = re.findall(r"^from (widemargin\S*) import (.*)", source.decode(), re.MULTILINE)
+    imported = [
+        f"{parent}.{name}".rstrip(".") for parent, names in statements for name in ["", *names.split(", ")]
+    ]
+    return zlib.crc32(
+        source + b"".join(b"%d" % _source_stamp(name) for name in imported if name in sys.modules)
+    )
 
 
 try:

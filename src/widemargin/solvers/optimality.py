@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.problem.dual import ALPHA, COST, MINUS, MU, OUTCOME, PLUS, Dual, Parameters
-from widemargin.problem.losses import NEGLIGIBLE, is_logarithmic, penalty, penalty_slope
+from widemargin.problem.dual import ALPHA, COST, MINUS, MU, OUTCOME, PLUS, Dual, Parameters, penalty_of
+from widemargin.problem.losses import NEGLIGIBLE, is_logarithmic
 from widemargin.runtime.compiler import compiled, inner
 from widemargin.runtime.simd.arithmetic import filled, largest, maximum
 from widemargin.runtime.simd.memory import load
@@ -31,6 +31,10 @@ class Variables(NamedTuple):
     up: np.ndarray  # [group, variable]
     low: np.ndarray
 
+    def is_free(self) -> np.ndarray:
+        """Which variables are strictly between their bounds, and so in both I_up and I_low."""
+        return np.equal(self.up, self.low).any(axis=0)
+
 
 @inner
 def moving_side(multipliers: np.ndarray, parameters: Parameters, group: int, t: int, direction: float) -> int:
@@ -39,6 +43,12 @@ def moving_side(multipliers: np.ndarray, parameters: Parameters, group: int, t: 
         return group
     shrinking = MINUS if direction == RISE else PLUS
     return shrinking if multipliers[t, shrinking, ALPHA] > 0 else 1 - shrinking
+
+
+@inner
+def free_side(multipliers: np.ndarray, parameters: Parameters, group: int, t: int) -> int:
+    """The side whose α is between its bounds, if variable t is free."""
+    return moving_side(multipliers, parameters, group, t, FALL)
 
 
 @inner
@@ -55,11 +65,10 @@ def reach(multipliers: np.ndarray, t: int, side: int, direction: float) -> float
 @inner
 def kkt_term(multipliers: np.ndarray, parameters: Parameters, group: int, t: int, direction: float) -> float:
     side = moving_side(multipliers, parameters, group, t, direction)
-    alpha, mu, C = multipliers[t, side, ALPHA], multipliers[t, side, MU], multipliers[t, side, COST]
-    least = NEGLIGIBLE * C if is_logarithmic(parameters.loss) else 0.0
+    least = NEGLIGIBLE * multipliers[t, side, COST] if is_logarithmic(parameters.loss) else 0.0
     if reach(multipliers, t, side, direction) <= least:
         return -direction * np.inf
-    return -sign_of(side) * penalty_slope(parameters.loss, parameters.epsilon, alpha, mu, C)
+    return -sign_of(side) * penalty_of(multipliers, parameters, t, side, 0.0)[1]
 
 
 @compiled
@@ -72,6 +81,18 @@ def set_kkt_terms(variables: Variables, parameters: Parameters, members: np.ndar
             low[k] = kkt_term(variables.multipliers, parameters, group, members[k], FALL)
         for k in range(len(members), len(up)):
             up[k], low[k] = -np.inf, np.inf
+
+
+def variables_at(
+    multipliers: np.ndarray, residual: np.ndarray, parameters: Parameters, members: np.ndarray
+) -> Variables:
+    """These of a problem's variables, side by side. The multipliers keep their places."""
+    groups, length = parameters.groups, whole_vectors(len(members), float)
+    vectors = aligned((1 + 2 * groups) * length, float).reshape(-1, length)
+    vectors[0, : len(members)], vectors[0, len(members) :] = residual[members], 0
+    variables = Variables(multipliers, vectors[0], vectors[1 : 1 + groups], vectors[1 + groups :])
+    set_kkt_terms(variables, parameters, members)
+    return variables
 
 
 @compiled
@@ -113,13 +134,9 @@ def summarise(
     objective = gap = 0.0
     for t in range(len(multipliers)):
         for side in range(2):
-            alpha, mu, C = (
-                multipliers[t, side, ALPHA],
-                multipliers[t, side, MU],
-                multipliers[t, side, COST],
-            )
+            alpha = multipliers[t, side, ALPHA]
             if alpha > 0:
-                objective += penalty(parameters.loss, parameters.epsilon, alpha, mu, C)
+                objective += penalty_of(multipliers, parameters, t, side, 0.0)[0]
                 objective -= sign_of(side) * alpha * (target[t] + residual[t]) / 2
     for group in range(parameters.groups):
         up, low = variables.up[group], variables.low[group]
@@ -137,11 +154,7 @@ def summarise(
 
 def outcome_at(dual: Dual, multipliers: np.ndarray, residual: np.ndarray) -> np.ndarray:
     """`summarise` for a lone problem at any point."""
-    groups, length = dual.parameters.groups, whole_vectors(len(residual), float)
-    vectors = aligned((1 + 2 * groups) * length, float).reshape(-1, length)
-    vectors[0, : len(residual)], vectors[0, len(residual) :] = residual, 0
-    variables = Variables(multipliers, vectors[0], vectors[1 : 1 + groups], vectors[1 + groups :])
-    set_kkt_terms(variables, dual.parameters, np.arange(len(residual)))
+    variables = variables_at(multipliers, residual, dual.parameters, np.arange(len(residual)))
     outcomes = np.zeros(1, OUTCOME)
     summarise(variables, dual.target, dual.parameters, outcomes, 0)
     return outcomes

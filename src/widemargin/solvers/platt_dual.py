@@ -66,8 +66,7 @@ def run_verified(platt: Platt, gram: Gram, rows: np.ndarray, tol: float) -> Iter
     best_gap = np.inf
     while True:
         yield from platt.run(tol)
-        support = np.flatnonzero(beta := platt.rows.y * platt.rows.alpha)
-        platt.rows.E[:] = gram.matvec(rows, rows[support], beta[support]) + platt.b - platt.rows.y
+        platt.rows.E[:] = gram.times(rows, rows, platt.rows.y * platt.rows.alpha) + platt.b - platt.rows.y
         if not tol < (gap := kkt_gap(platt.rows)) < best_gap:
             return
         best_gap = gap
@@ -79,7 +78,7 @@ def solve_platt(
     """Solve a C-SVC problem, or a hard margin that is known to exist. Sweeps are in the caller's order."""
     if dual.parameters.loss != HINGE:
         raise ValueError("solver='platt' is the textbook's algorithm, for loss='hinge'. Use solver='block'.")
-    is_hard, order = dual.parameters.groups == 2, np.argsort(dual.rows)
+    is_hard, order = dual.parameters.is_rescaled, np.argsort(dual.rows)
     rows, multipliers = dual.rows[order], dual.multipliers.copy()
     side = np.where(multipliers[order, PLUS, COST] > 0, PLUS, MINUS)
     C = multipliers[order, side, COST]

@@ -79,13 +79,11 @@ def _solve_by_smo(
     """`primals` gains the models that each problem passes, if it stops short."""
     is_batch = is_small(gram, int(np.diff(dual.offsets).max()), options)
     if is_batch:
-        solution = solve_batch(
-            cast(TileGram, gram), dual, tol, 0 if monitor.is_late() else options.most_steps
-        )
+        most_steps = 0 if monitor.is_late() else options.most_steps
+        solution = solve_batch(cast(TileGram, gram), dual, tol, most_steps)
     else:
-        solution = Solution(
-            np.empty_like(dual.multipliers), np.empty(len(dual.rows)), np.zeros(len(dual), OUTCOME)
-        )
+        outcomes = np.zeros(len(dual), OUTCOME)
+        solution = Solution(np.empty_like(dual.multipliers), np.empty(len(dual.rows)), outcomes)
         solution.outcomes["reason"] = UNFINISHED
 
     for p in np.flatnonzero(solution.outcomes["reason"] == UNFINISHED).tolist():
@@ -117,9 +115,7 @@ def _offer_early_steps(gram: TileGram, primal: Primal, tol: float, steps: int) -
 def _solve_by_platt(
     gram: Gram, dual: Dual, tol: float, options: Options, monitor: Monitor, threads: int
 ) -> Solution:
-    if (
-        dual.parameters.margin_cap > 0
-    ):  # With no margin its multipliers would rise for ever, so find out first.
+    if dual.parameters.is_rescaled:  # With no margin its multipliers would rise for ever, so find out first.
         roughly = replace(options, max_iter=-1)
         nearest = _solve_by_smo(gram, dual, dual.tolerance_scale, roughly, monitor, threads, {})
         if (nearest.outcomes["reason"] > Reason.MAX_TIME).any():

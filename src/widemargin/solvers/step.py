@@ -2,10 +2,13 @@
 
 import numpy as np
 
-from widemargin.problem.dual import ALPHA, COST, MU, Parameters
-from widemargin.problem.losses import HINGE, is_logarithmic, penalty_curvature, penalty_slope
+from widemargin.problem.dual import ALPHA, BOUND_ROUNDING, COST, MU, SUM_ROUNDING, Parameters, penalty_of
+from widemargin.problem.losses import HINGE, is_logarithmic
 from widemargin.runtime.compiler import inner
 from widemargin.solvers.optimality import FALL, RISE, moving_side, reach, sign_of
+
+# A smooth loss's step is found by Newton's method. It is close enough once this share of the slope is left.
+SLOPE_LEFT, MOST_TRIALS = 1e-3, 60
 
 
 @inner
@@ -22,7 +25,7 @@ def move(multipliers: np.ndarray, t: int, side: int, change: float) -> None:
     """β_t += change. The smaller of α and C − α keeps its digits, so bounds are met exactly."""
     alpha = multipliers[t, side, ALPHA] + sign_of(side) * change
     mu = multipliers[t, side, MU] - sign_of(side) * change
-    if min(alpha, mu) < 1e-14 * abs(change):  # Only rounding kept it off the bound.
+    if min(alpha, mu) < SUM_ROUNDING * abs(change):  # Only rounding kept it off the bound.
         alpha, mu = (0.0, mu) if alpha < mu else (alpha, 0.0)
     if mu < alpha:
         alpha = multipliers[t, side, COST] - mu
@@ -32,42 +35,30 @@ def move(multipliers: np.ndarray, t: int, side: int, change: float) -> None:
 
 
 @inner
-def penalty_after(
-    multipliers: np.ndarray, parameters: Parameters, t: int, side: int, change: float
-) -> tuple[float, float]:
-    """h's first and second derivatives with respect to β_t, after a change."""
-    alpha = multipliers[t, side, ALPHA] + sign_of(side) * change
-    mu, C = multipliers[t, side, MU] - sign_of(side) * change, multipliers[t, side, COST]
-    slope = sign_of(side) * penalty_slope(parameters.loss, parameters.epsilon, alpha, mu, C)
-    return slope, penalty_curvature(parameters.loss, alpha, mu, C)
-
-
-@inner
 def pair_step(
     multipliers: np.ndarray, parameters: Parameters, group: int, i: int, j: int, slope: float, eta: float
 ) -> float:
     """Take the step and return it. `slope` is −dΨ/dΔ at the start, and η = K_ii + K_jj − 2K_ij."""
-    side_i, side_j = (
-        moving_side(multipliers, parameters, group, i, RISE),
-        moving_side(multipliers, parameters, group, j, FALL),
-    )
+    side_i = moving_side(multipliers, parameters, group, i, RISE)
+    side_j = moving_side(multipliers, parameters, group, j, FALL)
     high = min(reach(multipliers, i, side_i, RISE), reach(multipliers, j, side_j, FALL))
     if parameters.loss == HINGE:
         step = clipped_step(slope, eta, 0.0, high)
     else:  # Newton's method inside a bracket. With the squared hinge its first step is exact.
         if is_logarithmic(parameters.loss):
-            high *= 1 - 1e-12
+            high *= 1 - BOUND_ROUNDING
         low = step = start = 0.0
-        for trial in range(60):
-            slope_i, curvature_i = penalty_after(multipliers, parameters, i, side_i, step)
-            slope_j, curvature_j = penalty_after(multipliers, parameters, j, side_j, -step)
+        sign_i, sign_j = sign_of(side_i), sign_of(side_j)
+        for trial in range(MOST_TRIALS):
+            _, slope_i, curvature_i = penalty_of(multipliers, parameters, i, side_i, sign_i * step)
+            _, slope_j, curvature_j = penalty_of(multipliers, parameters, j, side_j, -sign_j * step)
             if trial == 0:
-                start = slope + slope_i - slope_j
-            remaining = start - eta * step - slope_i + slope_j
-            if abs(remaining) < 1e-3 * slope:
+                start = slope + sign_i * slope_i - sign_j * slope_j
+            remaining = start - eta * step - sign_i * slope_i + sign_j * slope_j
+            if abs(remaining) < SLOPE_LEFT * slope:
                 break
             low, high = (step, high) if remaining > 0 else (low, step)
-            if high - low <= 1e-15 * low:
+            if high - low <= SUM_ROUNDING * low:
                 break
             step += clipped_step(remaining, eta + curvature_i + curvature_j, low - step, high - step)
             if trial and (step <= low or (step >= high and remaining < 0)):

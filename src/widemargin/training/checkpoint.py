@@ -69,7 +69,7 @@ def _identity(
         # A function's name does not say what it computes, nor does a hash say what a text holds.
         rows = data.duplicates.earliest()
         some = rows[:: 1 + len(rows) // 8]
-        values = gram.matvec(rows, some, np.cos(np.arange(len(some))))
+        values = gram.times(rows, some, np.cos(np.arange(len(some))))
         kernel_words += f"{VALUES}{abs(values) @ (2 + np.sin(rows)):.9g}"
     return {
         "rows": digest(*hashes),
@@ -172,13 +172,13 @@ class Checkpoint:
             self.outcomes["reason"] = NEVER_SOLVED
         for p in dict.fromkeys(header["under way"]):
             names = [f"{p}.{k}" for k in range(6)]
-            residual, error_bound, stamps, offsets, support, beta = _vectors(archive, names, "ffiiif")
-            fits = len(residual) == len(error_bound) == len(stamps) == rows and len(support) == len(beta)
+            residual, error_bound, as_of, offsets, support, beta = _vectors(archive, names, "ffiiif")
+            fits = len(residual) == len(error_bound) == len(as_of) == rows and len(support) == len(beta)
             fits = fits and p in range(problems) and 2 <= len(offsets) <= rows + 2
-            if not (fits and _is_within(support, 0, rows) and _is_within(stamps, -1, len(offsets) - 1)):
+            if not (fits and _is_within(support, 0, rows) and _is_within(as_of, -1, len(offsets) - 1)):
                 raise ValueError("its arrays do not fit the rows")
             betas = [(support[first:last], beta[first:last]) for first, last in pairwise(offsets)]
-            self.snapshots[p] = Snapshot(residual, error_bound, stamps, betas)
+            self.snapshots[p] = Snapshot(residual, error_bound, as_of, betas)
 
     def _write(self, began: float) -> None:
         with self.lock:

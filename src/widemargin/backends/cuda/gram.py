@@ -69,12 +69,7 @@ class DeviceGram(Gram):
                 download(tile, out[down, across])
 
     def matvec(
-        self,
-        lefts: np.ndarray,
-        rights: np.ndarray,
-        weights: np.ndarray,
-        dtype: np.dtype = DOUBLE,
-        threads: int = 1,
+        self, lefts: np.ndarray, rights: np.ndarray, weights: np.ndarray, dtype: np.dtype, threads: int
     ) -> np.ndarray:
         if isinstance(self.host, LinearGram):  # Through w, which is quicker and keeps more digits.
             return self.host.matvec(lefts, rights, weights, dtype, threads)

@@ -22,7 +22,7 @@ class DeviceExpansion(Expansion):
         super().__init__(model, SPARSE_COST)
         self.on_device = None if self.gram is None else device_gram(self.gram)
         pairs = self.double
-        shape = len(pairs.biases), len(self.everyone)
+        shape = len(pairs.biases), len(self.all_vectors)
         weights = sparse.csc_matrix((pairs.weights, (self.function, pairs.places)), shape)
         self.weights = weights if self.classes > 2 else weights.toarray()
 
@@ -30,7 +30,7 @@ class DeviceExpansion(Expansion):
         return super().grams(X, len(self.double.biases), THREADS_WORTH)
 
     def values(self, gram: TileGram, rows: np.ndarray, dtype: np.dtype, threads: int) -> np.ndarray:
-        sums = device_gram(gram, self.on_device).weighted_sums(rows, self.everyone, self.weights, DOUBLE)
+        sums = device_gram(gram, self.on_device).weighted_sums(rows, self.all_vectors, self.weights, DOUBLE)
         return sums.T + self.double.biases
 
     def winners(self, gram: TileGram, threads: int) -> np.ndarray:

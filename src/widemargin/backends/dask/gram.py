@@ -1,20 +1,16 @@
 """`DistributedGram`: a `Gram` whose rows are on the workers. The client's solver uses it like any other."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
 
 import numpy as np
 
-from widemargin.backends.dask.partitions import Partitions, stacked
+from widemargin.backends.dask.partitions import Partitions
 from widemargin.backends.dask.shard import Layouts
 from widemargin.backends.dask.workers import Workers, WorkersChanged
 from widemargin.gram.linear import LinearGram
-from widemargin.gram.matrix import DOUBLE, Gram
+from widemargin.gram.matrix import Gram, Matrix
 from widemargin.gram.origin import moved
 from widemargin.kernels import Kernel
-from widemargin.runtime.caching import cached_property
-
-Result = TypeVar("Result")
 
 MESSAGE_BYTES = 2**25  # Rows pass through the client in pieces of about this size.
 MOST_DEATHS = 8  # Of workers, in one call. Then it is the call that kills them.
@@ -40,7 +36,7 @@ class DistributedGram(Gram):
             self.workers.close()
         self.workers = None
 
-    def _retried(self, call: Callable[[Workers], Result]) -> Result:
+    def _retried(self, call: Callable[[Workers], Matrix]) -> Matrix:
         for _ in range(MOST_DEATHS):
             try:
                 if self.workers is None or self.workers.has_newcomers():
@@ -54,10 +50,12 @@ class DistributedGram(Gram):
             "running out of memory: see their logs, and add workers or memory."
         )
 
+    def _at(self, rows: np.ndarray, method: str, *arguments: object) -> Matrix:
+        return self._retried(lambda workers: workers.at(rows, method, *arguments))
+
     def _for_each_row(self, method: str, *arguments: object) -> np.ndarray:
-        key = method, arguments
-        if key not in self.vectors:
-            self.vectors[key] = self._retried(lambda workers: workers.for_each_row(method, *arguments))
+        if (key := (method, arguments)) not in self.vectors:
+            self.vectors[key] = self._at(np.arange(self.X.shape[0]), method, *arguments)
         return self.vectors[key]
 
     def sizes(self) -> np.ndarray:
@@ -66,16 +64,16 @@ class DistributedGram(Gram):
     def rounding(self, dtype: np.dtype) -> np.ndarray:
         return self._for_each_row("rounding", dtype)
 
-    @cached_property
+    @property
     def suits_float32(self) -> bool:  # type: ignore[override]
-        return all(self._retried(lambda workers: workers.ask_all("suits_float32")))
+        return bool(self._for_each_row("suits_float32").all())
 
-    def _take(self, rows: np.ndarray) -> Any:
+    def _take(self, rows: np.ndarray) -> Matrix:
         """These rows. Those that a round has moved are still at hand."""
         places = np.searchsorted(self.working_set, rows).clip(max=len(self.working_set) - 1)
         if len(self.working_set) and np.array_equal(self.working_set[places], rows):
             return self.working_rows[places]
-        return self._retried(lambda workers: workers.take(rows))
+        return self._at(rows, "take")
 
     def restricted(self, rows: np.ndarray) -> tuple[Gram, np.ndarray]:
         ascending, places = np.unique(rows, return_inverse=True)
@@ -83,33 +81,23 @@ class DistributedGram(Gram):
         return self.layouts.gram(self.working_rows), places
 
     def diagonal(self, rows: np.ndarray) -> np.ndarray:
-        return self._retried(lambda workers: workers.at(rows, "diagonal"))
+        return self._at(rows, "diagonal")
 
     def fill(self, rights: np.ndarray, lefts: np.ndarray, out: np.ndarray, threads: int = 1) -> None:
-        Z = self._take(rights)
-        out[:, : len(lefts)] = self._retried(lambda workers: workers.at(lefts, "block", Z)).T
+        out[:, : len(lefts)] = self._at(lefts, "block", self._take(rights)).T
         out[:, len(lefts) :] = 0
 
     def matvec(
-        self,
-        lefts: np.ndarray,
-        rights: np.ndarray,
-        weights: np.ndarray,
-        dtype: np.dtype = DOUBLE,
-        threads: int = 1,
+        self, lefts: np.ndarray, rights: np.ndarray, weights: np.ndarray, dtype: np.dtype, threads: int
     ) -> np.ndarray:
-        def product(Z: Any, weights: np.ndarray) -> np.ndarray:
-            return self._retried(lambda workers: workers.at(lefts, "matvec", Z, weights, dtype))
-
-        out = np.zeros(len(lefts))
-        if not (len(lefts) and len(rights)):
-            return out
         if self.is_linear and len(rights) > len(self.working_set):  # Only parts of w need travel.
-            parts = stacked(self._retried(lambda workers: workers.sums(rights, weights)))
-            return product(parts, np.ones(parts.shape[0]))
-        step = 1 + MESSAGE_BYTES * self.X.shape[0] // (1 + self.X.nbytes)
+            beta = np.bincount(rights, weights, self.X.shape[0])
+            parts = self._retried(lambda workers: workers.ask("sums", beta != 0, [beta]))
+            return self._at(lefts, "matvec", parts, np.ones(parts.shape[0]), dtype)
+        out, step = np.zeros(len(lefts)), 1 + MESSAGE_BYTES * self.X.shape[0] // (1 + self.X.nbytes)
         for first in range(0, len(rights), step):
-            out += product(self._take(rights[first : first + step]), weights[first : first + step])
+            some = slice(first, first + step)
+            out += self._at(lefts, "matvec", self._take(rights[some]), weights[some], dtype)
         return out
 
     def matvec_cost(self, size: int) -> float:

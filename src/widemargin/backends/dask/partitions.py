@@ -8,22 +8,21 @@ from typing import Any
 
 import dask
 import numpy as np
-from distributed import Client, Future, KilledWorker, get_worker
+from distributed import Client, Future, KilledWorker, Scheduler, get_worker
 from scipy import sparse
 
 from widemargin.backends import RemoteRows, is_collection
 from widemargin.gram.duplicates import RowStatistics, row_statistics
 from widemargin.gram.layout import is_sparse
-from widemargin.gram.matrix import DOUBLE
+from widemargin.gram.matrix import DOUBLE, Matrix
 from widemargin.training.backend import Backend
 
 # A worker holds its share of the rows, their float32 copy and a few numbers for each. Dask pauses a worker
 # that has filled four fifths of its memory.
 MEMORY_FOR_ROWS = 1.6 / 0.8
 SAMPLE, LARGEST_IN_SAMPLE = 512, 8  # Rows.
-UNEVENNESS = (
-    1.05  # A worker keeps partitions up to this multiple of an even share, since moving one copies it.
-)
+UNEVENNESS = 1.05  # A worker keeps up to this multiple of an even share, since moving rows copies them.
+BYTES_FOR_A_ROW = 100  # That a fit keeps, besides the row itself.
 
 
 def current_task() -> object:
@@ -40,10 +39,8 @@ def _refuse_other_versions(client: Client) -> None:
     def versions() -> dict[str, str]:  # It is sent whole, so it runs where widemargin is missing.
         from importlib.metadata import distributions
 
-        found = {
-            name: next(iter(distributions(name=name)), None) for name in ("widemargin", "numpy", "numba")
-        }
-        return {name: own.version if own else "none" for name, own in found.items()}
+        names = "widemargin", "numpy", "numba"
+        return {name: next((own.version for own in distributions(name=name)), "none") for name in names}
 
     here = versions()
     for address, there in client.run(versions).items():
@@ -54,7 +51,7 @@ def _refuse_other_versions(client: Client) -> None:
             )
 
 
-def stacked(parts: list[Any]) -> Any:
+def stacked(parts: list[Matrix]) -> Matrix:
     if any(map(is_sparse, parts)):
         return sparse.vstack([part if is_sparse(part) else sparse.csr_array(part) for part in parts], "csr")
     return np.concatenate(parts)
@@ -71,49 +68,40 @@ def whole_rows(X: Any) -> Any:
     return X.rechunk({1: -1})
 
 
-def _memory_limits(dask_scheduler: Any) -> list[int]:
-    return [worker.memory_limit for worker in dask_scheduler.workers.values()]
+def _memory_limits(dask_scheduler: Scheduler) -> list[float]:
+    return [worker.memory_limit or np.inf for worker in dask_scheduler.workers.values()]
 
 
-def _checked(check: Callable[[Any], Any], part: Any, number: int) -> Any:
+def _checked(check: Callable[[Any], Matrix], part: Any, number: int) -> "Matrix | None":
     try:
         return check(part) if part.shape[0] else None
     except ValueError as error:
         raise ValueError(f"In partition {number} of X: {error}") from None
 
 
-def _statistics(rows: Any) -> tuple[RowStatistics, int, bool] | None:
+def _statistics(rows: "Matrix | None") -> tuple[RowStatistics, int, bool] | None:
     if rows is None:
         return None
     size = rows.data.nbytes + rows.indices.nbytes if is_sparse(rows) else rows.nbytes
     return row_statistics(rows), size, is_sparse(rows)
 
 
-def _hashes(rows: Any, checksum: int) -> np.ndarray:
-    hashes = row_statistics(rows).hashes
-    if hashes.sum() != checksum:
+def _joined(parts: list[Matrix], own: slice, checksum: int) -> Matrix:
+    """These rows of some partitions. They are copied only if they must be."""
+    rows = parts[0] if len(parts) == 1 else stacked(parts)
+    rows = rows if own.stop - own.start == rows.shape[0] else rows[own]
+    if row_statistics(rows).hashes.sum() != checksum:
         raise ValueError(
             "A lost partition of X came out different when Dask computed it again, so it no longer fits its "
             "labels. Write X to files first, or seed whatever is random in it."
         )
-    return hashes
-
-
-def _piece(rows: Any, own: slice, checksum: int) -> Any:
-    piece = rows if own.stop - own.start == rows.shape[0] else rows[own]
-    _hashes(piece, checksum)
-    return piece
-
-
-def _joined(parts: list[Any], checksum: int) -> Any:
-    _hashes(rows := stacked(parts), checksum)
     return rows
 
 
 class Partitions(RemoteRows):
     """`check` turns a partition into what the core takes. `columns` are fetched: one value for each row."""
 
-    def __init__(self, client: Any, X: Any, check: Callable[[Any], Any], *columns: Any) -> None:
+    def __init__(self, client: Client, X: Any, check: Callable[[Any], Matrix], *columns: Any) -> None:
         X, self.client = whole_rows(X), client
         _refuse_other_versions(client)
         if not hasattr(X, "columns") and not sparse.issparse(X._meta):
@@ -149,13 +137,9 @@ class Partitions(RemoteRows):
 
         return DaskBackend(self)
 
-    def _memory_limits(self) -> list[float]:
-        workers = self.client.run_on_scheduler(_memory_limits)
-        return [limit or np.inf for limit in workers]
-
     def _refuse_too_little_memory(self, nbytes: float) -> None:
         """An adaptive cluster may still grow."""
-        limits = self._memory_limits()
+        limits = self.client.run_on_scheduler(_memory_limits)
         is_adaptive = getattr(self.client.cluster, "_adaptive", None) is not None
         if limits and not is_adaptive and MEMORY_FOR_ROWS * nbytes > sum(limits):
             raise MemoryError(
@@ -163,13 +147,13 @@ class Partitions(RemoteRows):
                 f"times that, but together they have {sum(limits) / 1e9:.3g} GB. Add workers or memory."
             )
 
-    def submit(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    def submit(self, function: Callable[..., object], *arguments: object, **options: object) -> Future:
         """A task. Arrays go in its arguments, since scattered ones would be lost with a worker."""
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             return self.client.submit(function, *arguments, pure=False, **options)
 
-    def __getitem__(self, rows: np.ndarray) -> Any:
+    def __getitem__(self, rows: np.ndarray) -> Matrix:
         """Fetch a few rows, by their numbers."""
         order = np.argsort(rows, kind="stable")
         parts = np.split(rows[order], np.searchsorted(rows[order], self.offsets[1:-1]))
@@ -177,7 +161,7 @@ class Partitions(RemoteRows):
         futures = [self.submit(getitem, block, own - start) for block, own, start in asked if len(own)]
         return stacked(self.client.gather(futures))[np.argsort(order)]
 
-    def sample(self) -> Any:
+    def sample(self) -> Matrix:
         """Rows from all over, and the largest, which decide how carefully distances must be summed."""
         norms = self.statistics.deviations + self.shape[1] * self.statistics.means**2
         largest = np.argpartition(-norms, min(LARGEST_IN_SAMPLE, len(norms) - 1))[:LARGEST_IN_SAMPLE]
@@ -192,17 +176,15 @@ class Partitions(RemoteRows):
 
         def give(address: str, number: int, rows: slice) -> None:
             own = slice(rows.start - self.offsets[number], rows.stop - self.offsets[number])
-            piece = self.submit(_piece, self.blocks[number], own, int(self.statistics.hashes[rows].sum()))
+            piece = self.submit(_joined, [self.blocks[number]], own, int(self.statistics.hashes[rows].sum()))
             shares.setdefault(address, []).append((piece, rows))
             loads[address] += rows.stop - rows.start
 
         unplaced = []
         for number, (start, stop) in enumerate(pairwise(self.offsets.tolist())):
             near = [address for address in holders.get(self.blocks[number].key, ()) if address in loads]
-            if (
-                near
-                and loads[address := min(near, key=loads.__getitem__)] + stop - start <= UNEVENNESS * even
-            ):
+            address = min(near, key=loads.__getitem__, default=None)
+            if address and loads[address] + stop - start <= UNEVENNESS * even:
                 give(address, number, slice(start, stop))
             else:
                 unplaced.append((number, start, stop))
@@ -216,8 +198,9 @@ class Partitions(RemoteRows):
 
     def fits_each_worker(self, copies: float) -> bool:
         """Whether this many times all the rows would fit in the memory of every worker."""
-        return bool(copies * (self.nbytes + 100 * self.shape[0]) < min(self._memory_limits(), default=np.inf))
+        least = min(self.client.run_on_scheduler(_memory_limits), default=np.inf)
+        return bool(copies * (self.nbytes + BYTES_FOR_A_ROW * self.shape[0]) < least)
 
-    def whole(self) -> Any:
+    def whole(self) -> Future:
         """A future of all the rows as one matrix."""
-        return self.submit(_joined, self.blocks, int(self.statistics.hashes.sum()))
+        return self.submit(_joined, self.blocks, slice(0, self.shape[0]), int(self.statistics.hashes.sum()))

@@ -77,9 +77,8 @@ def solve_as_tasks(
             parts[pairs.start] = saved
             monitor.report_solved(len(saved.outcomes))
         else:
-            runs.append(
-                (pairs, (checkpoint and checkpoint.start(pairs)) or (job.start and job.start.of(pairs)))
-            )
+            start = checkpoint and checkpoint.start(pairs)
+            runs.append((pairs, start or (job.start and job.start.of(pairs))))
     options = replace(job.options, n_jobs=1, verbose=False, checkpoint=None, random_state=None)
     sent = X.submit(_with_rows, _with_rows(replace(job, options=options, start=None), None), X.whole())
     timed = [(*run, end) for run, end in zip(runs, _deadlines(len(runs), threads, monitor), strict=True)]
@@ -102,9 +101,8 @@ def _runs(sizes: np.ndarray, threads: int) -> list[slice]:
     """The problems of these sizes, in a few runs of about equal work for each thread."""
     work = np.cumsum(sizes**2.0)
     shares = ((work - sizes**2.0 / 2) * TASKS_FOR_A_THREAD * threads / work[-1]).astype(np.intp)
-    return [
-        slice(*ends) for ends in pairwise([0, *(np.flatnonzero(np.diff(shares)) + 1).tolist(), len(sizes)])
-    ]
+    offsets = [0, *(np.flatnonzero(np.diff(shares)) + 1).tolist(), len(sizes)]
+    return [slice(*ends) for ends in pairwise(offsets)]
 
 
 def _run_trial(trial: Trial, made: tuple[Study, Any], deadline: float) -> Result:
@@ -124,9 +122,8 @@ class ClusterSearch(Search):
         self.X = X
 
     def run(self, trials: list[Trial]) -> None:
-        for trial, result in each_result(
-            self.X, _run_trial, trials, self.study, calendar_deadline(self.monitor)
-        ):
+        deadline = calendar_deadline(self.monitor)
+        for trial, result in each_result(self.X, _run_trial, trials, self.study, deadline):
             self.record(trial, result)
 
 

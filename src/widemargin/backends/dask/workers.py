@@ -1,37 +1,48 @@
-"""`Workers`: a `Shard` on each worker, as a Dask actor, and calls to all of them at once."""
+"""`Workers`: an actor on each worker that holds its share of the rows, and calls to all of them at once."""
 
 import pickle
 import time
 import uuid
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from distributed import Future, secede
+from distributed import BaseActorFuture, Future, secede
 
 from widemargin.backends.dask.partitions import Partitions, current_task, is_cancelled, stacked
-from widemargin.backends.dask.shard import Shard
+from widemargin.backends.dask.shard import Layouts, Piece
+from widemargin.gram.matrix import Matrix
+from widemargin.gram.origin import moved
 from widemargin.kernels import Kernel
 
 GROWTH = 1.1  # Fewer new workers than this do not repay sharing the rows out again.
 POLL_SECONDS = 0.5  # Between two looks at which workers are there.
+OCCUPY_SECONDS = 0.01  # So short that the task has ended before a cluster can be closed.
+
+# For each piece that is asked: its number, which of its rows as bits, and arguments of its own.
+Requests = list[tuple[int, np.ndarray, list[np.ndarray]]]
 
 
 class WorkersChanged(Exception):
     """A worker has gone."""
 
 
-class ShardActor:
-    """A shard's own errors come back as values, to tell them from Dask's."""
+class Shard:
+    """The actor. Its own errors come back as values, to tell them from Dask's."""
 
-    def __init__(self, *arguments: Any) -> None:
-        self.shard, self.token = Shard(*arguments), uuid.uuid4().hex
+    def __init__(
+        self, pieces: list[Matrix], kernel: Kernel, sample: Matrix, origin: np.ndarray | None, threads: int
+    ) -> None:
+        layouts, self.token = Layouts(kernel, sample), uuid.uuid4().hex
+        self.pieces = [Piece(moved(X, origin), layouts, threads) for X in pieces]
 
-    def call(self, token: str | None, method: str, own: tuple[Any, ...], common: bytes) -> tuple[str, Any]:
+    def call(self, token: str | None, method: str, requests: Requests, common: bytes) -> tuple[str, object]:
         if token not in (None, self.token):
             raise WorkersChanged  # Dask has rebuilt this actor on a worker that restarted.
         try:
-            return self.token, getattr(self.shard, method)(*own, *pickle.loads(common))
+            arguments = pickle.loads(common)
+            return self.token, [
+                getattr(self.pieces[k], method)(np.flatnonzero(np.unpackbits(bits)), *own, *arguments)
+                for k, bits, own in requests
+            ]
         except Exception as error:
             return self.token, error
 
@@ -41,23 +52,24 @@ def _occupy() -> None:
     task = current_task()
     secede()
     while not is_cancelled(task):
-        time.sleep(POLL_SECONDS / 5)
+        time.sleep(OCCUPY_SECONDS)
 
 
 class Worker:
-    """The client's end of a `ShardActor`."""
+    """The client's end of a `Shard`, whose pieces hold these `ranges` of the rows."""
 
-    def __init__(self, future: Future) -> None:
+    def __init__(self, future: Future, ranges: list[slice]) -> None:
+        self.ranges = ranges
         self.future, self.actor, self.token = future, future.result(), None
         self.address = next(iter(future.client.who_has([future])[future.key]), "")
 
-    def send(self, method: str, own: tuple[Any, ...], common: bytes) -> Any:
+    def send(self, method: str, requests: Requests, common: bytes) -> BaseActorFuture:
         try:
-            return self.actor.call(self.token, method, own, common)
+            return self.actor.call(self.token, method, requests, common)
         except RuntimeError:  # The client has heard that the actor is lost.
             raise WorkersChanged from None
 
-    def receive(self, promise: Any) -> Any:
+    def receive(self, promise: BaseActorFuture) -> list[Matrix]:
         while True:
             try:
                 self.token, answer = promise.result(POLL_SECONDS)
@@ -73,29 +85,22 @@ class Worker:
 
 
 class Workers:
-    """The rows are lined up worker by worker. `places` has each of the caller's rows' place in that line."""
-
     def __init__(
-        self, X: Partitions, kernel: Kernel, sample: Any, origin: np.ndarray | None, n_jobs: int | None
+        self, X: Partitions, kernel: Kernel, sample: Matrix, origin: np.ndarray | None, n_jobs: int | None
     ) -> None:
-        self.client = X.client
+        self.client, self.rows = X.client, X.shape[0]
         while not (threads := self.client.nthreads()):
             self.client.wait_for_workers(1)
         self.count, self.next_poll = len(threads), time.monotonic() + POLL_SECONDS
         self.futures = [X.submit(_occupy, workers=[address]) for address in threads]
-        actors, ranges = [], []
+        actors = {}
         for address, pieces in X.shares(list(threads)).items():
             own_threads = min(threads[address], n_jobs if n_jobs and n_jobs > 0 else threads[address])
             arguments = [piece for piece, _ in pieces], kernel, sample, origin, own_threads
-            actors.append(
-                X.submit(ShardActor, *arguments, actor=True, workers=[address], allow_other_workers=True)
-            )
-            ranges.append([np.arange(rows.start, rows.stop) for _, rows in pieces])
+            actor = X.submit(Shard, *arguments, actor=True, workers=[address], allow_other_workers=True)
+            actors[actor] = [rows for _, rows in pieces]
         self.futures += actors
-        self.workers = [Worker(actor) for actor in actors]
-        self.offsets = np.cumsum([0, *(sum(map(len, own)) for own in ranges)])
-        self.places = np.empty(X.shape[0], np.intp)
-        self.places[np.concatenate([rows for own in ranges for rows in own])] = np.arange(X.shape[0])
+        self.workers = [Worker(actor, ranges) for actor, ranges in actors.items()]
 
     def close(self) -> None:
         """Free the workers' memory."""
@@ -107,51 +112,25 @@ class Workers:
         self.next_poll = time.monotonic() + POLL_SECONDS
         return len(self.client.nthreads()) >= GROWTH * self.count
 
-    def _ask(self, method: str, own: Sequence[tuple[Any, ...] | None], *common: object) -> list[Any]:
-        """The answers to method(*own, *common) of the shards that have any `own` arguments."""
-        message = pickle.dumps(common, pickle.HIGHEST_PROTOCOL)
-        asked = [(worker, each) for worker, each in zip(self.workers, own, strict=True) if each is not None]
-        promises = [(worker, worker.send(method, each, message)) for worker, each in asked]
-        return [worker.receive(promise) for worker, promise in promises]
+    def ask(self, method: str, is_asked: np.ndarray, vectors: list[np.ndarray], *common: object) -> Matrix:
+        """The pieces' answers, in the order of their rows. Each gets its part of the `vectors`."""
+        message, promises = pickle.dumps(common, pickle.HIGHEST_PROTOCOL), []
+        for worker in self.workers:
+            requests = [
+                (k, np.packbits(is_asked[rows]), [vector[rows][is_asked[rows]] for vector in vectors])
+                for k, rows in enumerate(worker.ranges)
+                if is_asked[rows].any()
+            ]
+            if requests:
+                starts = [worker.ranges[k].start for k, *_ in requests]
+                promises.append((worker, starts, worker.send(method, requests, message)))
+        answers: dict[int, Matrix] = {}
+        for worker, starts, promise in promises:
+            answers |= zip(starts, worker.receive(promise), strict=True)
+        return stacked([answers[start] for start in sorted(answers)])
 
-    def ask_all(self, method: str, *common: object) -> list[Any]:
-        return self._ask(method, [()] * len(self.workers), *common)
-
-    def for_each_row(self, method: str, *common: object) -> np.ndarray:
-        return np.concatenate(self.ask_all(method, *common))[self.places]
-
-    def at(self, rows: np.ndarray, method: str, *common: object) -> np.ndarray:
-        """A method's value at each of these rows. They may be most of all, so they are sent as bits."""
-        places, is_asked = self.places.take(rows), np.zeros(len(self.places), bool)
-        is_asked[places] = True
-        own = [
-            (np.packbits(part),) if part.any() else None for part in np.split(is_asked, self.offsets[1:-1])
-        ]
-        answers = np.concatenate(self._ask(method, own, *common))
-        if answers.ndim > 1 or 16 * len(rows) < len(is_asked):
-            return answers[np.searchsorted(np.flatnonzero(is_asked), places)]
-        values = np.empty(len(is_asked))
-        values[is_asked] = answers
-        return values.take(places)
-
-    def _ask_of_rows(
-        self, method: str, rows: np.ndarray, *vectors: np.ndarray
-    ) -> tuple[list[Any], np.ndarray]:
-        """Give each shard its own among `rows`, and their part of each vector. Returns their order too."""
-        order = np.argsort(self.places[rows])
-        places = self.places[rows[order]]
-        cuts = np.searchsorted(places, self.offsets)
-        own = [
-            (places[first:last] - start, *(vector[order[first:last]] for vector in vectors))
-            if first < last
-            else None
-            for start, first, last in zip(self.offsets, cuts, cuts[1:], strict=False)
-        ]
-        return self._ask(method, own), order
-
-    def take(self, rows: np.ndarray) -> Any:
-        parts, order = self._ask_of_rows("take", rows)
-        return stacked(parts)[np.argsort(order)]
-
-    def sums(self, rows: np.ndarray, weights: np.ndarray) -> list[Any]:
-        return self._ask_of_rows("sums", rows, weights)[0]
+    def at(self, rows: np.ndarray, method: str, *common: object) -> Matrix:
+        """What a method of `Piece` gives for each of these rows."""
+        is_asked = np.zeros(self.rows, bool)
+        is_asked[rows] = True
+        return self.ask(method, is_asked, [], *common)[is_asked.cumsum().take(rows) - 1]

@@ -7,5 +7,5 @@ A *strip* is a stack of `DEPTH` vectors, one for each of as many rows of a matri
 Offsets count elements of the flattened array and are not checked.
 
 Each operation is a Numba intrinsic. Its Python function receives the *types* of the arguments, and returns
-the call's signature with a function that emits the LLVM instructions.
+the call's signature with a function that emits the LLVM instructions for a `Call`.
 """

@@ -7,26 +7,19 @@ from functools import partial
 from typing import TypeAlias
 
 from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
 from numba import types
 from numba.extending import lower_builtin, type_callable
 
 from widemargin.runtime.simd.vector import (
     I32,
-    Array,
-    Builder,
-    Context,
+    Call,
     Definition,
-    Integer,
-    Signature,
     Typing,
-    Value,
-    Values,
     Vector,
     broadcast,
     intrinsic,
-    pack_rows,
     shuffle,
-    unpack_rows,
 )
 
 # (2**f − 1)/f on [−1/2, 1/2], from the highest power down: Chebyshev fits for float32 and float64.
@@ -55,43 +48,42 @@ def _result_type(*operands: types.Type) -> Vector | None:
     return max((each for each in operands if isinstance(each, Vector)), key=lambda v: v.depth, default=None)
 
 
-def _lower(
-    build: Callable[..., Value], context: Context, builder: Builder, signature: Signature, arguments: Values
-) -> Value:
+def _emit(build: Callable[..., Value], call: Call) -> Value:
     """Apply `build` to each row of the operands. A number, or a single row, is repeated to match."""
-    result = signature.return_type
-    operands = list(zip(signature.args, arguments, strict=True))
+    context, builder, signature, arguments = call
+    result, operands = signature.return_type, list(zip(signature.args, arguments, strict=True))
 
     def row(kind: types.Type, value: Value, level: int) -> Value:
         if isinstance(kind, Vector):
             return builder.extract_value(value, min(level, kind.depth - 1))
         return broadcast(builder, context.cast(builder, value, kind, result.dtype), result.row)
 
-    rows = [build(builder, *(row(*operand, level) for operand in operands)) for level in range(result.depth)]
-    return pack_rows(builder, rows)
+    return call.packed(
+        [build(builder, *(row(*each, level) for each in operands)) for level in range(result.depth)]
+    )
 
 
 def _lanewise(build: Callable[..., Value], *operands: types.Type) -> Definition:
     result = _result_type(*operands)
-    return None if result is None else (result(*operands), partial(_lower, build))
+    return None if result is None else (result(*operands), partial(_emit, build))
 
 
-def _llvm(name: str, builder: Builder, *rows: Value) -> Value:
+def _llvm(name: str, builder: IRBuilder, *rows: Value) -> Value:
     kind = rows[0].type
     name = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
     function = builder.module.declare_intrinsic(name, fnty=ir.FunctionType(kind, [kind] * len(rows)))
     return builder.call(function, rows)
 
 
-def _if_above(builder: Builder, a: Value, b: Value, then: Value, otherwise: Value) -> Value:
+def _if_above(builder: IRBuilder, a: Value, b: Value, then: Value, otherwise: Value) -> Value:
     return builder.select(builder.fcmp_ordered(">", a, b), then, otherwise)
 
 
-def _maximum(builder: Builder, a: Value, b: Value) -> Value:
+def _maximum(builder: IRBuilder, a: Value, b: Value) -> Value:
     return _if_above(builder, a, b, a, b)
 
 
-def _exp2(builder: Builder, x: Value) -> Value:
+def _exp2(builder: IRBuilder, x: Value) -> Value:
     """2**x = 2**whole · 2**fraction, for x ≤ 0. The result never falls into the slow subnormal range."""
     is_single = isinstance(x.type.element, ir.FloatType)
     bits, mantissa, floor = (32, 23, -64.0) if is_single else (64, 52, EXP2_FLOOR)
@@ -114,15 +106,19 @@ def _exp2(builder: Builder, x: Value) -> Value:
     return power if is_single else builder.fsub(power, constant(2.0**floor))
 
 
+def _implement(function: object, build: Callable[..., Value], *operands: type) -> None:
+    lower_builtin(function, *operands)(lambda *call: _emit(build, Call(*call)))
+
+
 # Teach Numba + − × ÷, abs and sqrt for vectors.
 for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
     for _operator in getattr(operator, _name), getattr(operator, "i" + _name):
         type_callable(_operator)(lambda context: lambda a, b: _result_type(a, b))
         for _operands in (Vector, Vector), (Vector, types.Number), (types.Number, Vector):
-            lower_builtin(_operator, *_operands)(partial(_lower, getattr(ir.IRBuilder, _instruction)))
+            _implement(_operator, getattr(IRBuilder, _instruction), *_operands)
 for _function, _name in (abs, "fabs"), (math.sqrt, "sqrt"):
     type_callable(_function)(lambda context: lambda a: _result_type(a))
-    lower_builtin(_function, Vector)(partial(_lower, partial(_llvm, _name)))
+    _implement(_function, partial(_llvm, _name), Vector)
 
 
 @intrinsic
@@ -148,34 +144,37 @@ def exp2(typing: Typing, x: Vector) -> Definition:
 
 
 @intrinsic
-def filled(typing: Typing, like: Vector | Array, number: types.Number) -> Definition:
+def filled(typing: Typing, like: Vector | types.Array, number: types.Number) -> Definition:
     """`number` in every lane of a vector like the given one, or like those of the given array."""
     result = like if isinstance(like, Vector) else Vector(like.dtype)
 
-    def lower(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
-        return _lower(lambda _, row: row, context, builder, result(number), arguments[1:])
+    def emit(call: Call) -> Value:
+        return _emit(
+            lambda _, row: row, call._replace(signature=result(number), arguments=call.arguments[1:])
+        )
 
-    return result(like, number), lower
+    return result(like, number), emit
 
 
 @intrinsic
-def part(typing: Typing, vectors: Vector, level: Integer) -> Definition:
+def part(typing: Typing, vectors: Vector, level: types.Integer) -> Definition:
     """One vector of a strip."""
 
-    def lower(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
-        row, *others = unpack_rows(builder, arguments[0])
+    def emit(call: Call) -> Value:
+        builder, wanted = call.builder, call.arguments[1]
+        row, *others = call.unpacked(0)
         for k, other in enumerate(others, 1):
-            row = builder.select(builder.icmp_signed("==", arguments[1], arguments[1].type(k)), other, row)
-        return pack_rows(builder, [row])
+            row = builder.select(builder.icmp_signed("==", wanted, wanted.type(k)), other, row)
+        return call.packed([row])
 
-    return Vector(vectors.dtype)(vectors, types.intp), lower
+    return Vector(vectors.dtype)(vectors, types.intp), emit
 
 
 @intrinsic
 def widen(typing: Typing, vector: Vector) -> Definition:
     """The same lanes in float64."""
     result = Vector(types.float64, vector.lanes)
-    return result(vector), partial(_lower, lambda builder, row: builder.fpext(row, result.row))
+    return result(vector), partial(_emit, lambda builder, row: builder.fpext(row, result.row))
 
 
 # Across lanes.
@@ -185,21 +184,20 @@ def widen(typing: Typing, vector: Vector) -> Definition:
 def lane_numbers(typing: Typing, like: Vector) -> Definition:
     """0, 1, 2 and so on, in a vector like the given one."""
     numbers = ir.Constant(like.row, [float(lane) for lane in range(like.lanes)])
-    return like(like), partial(_lower, lambda builder, row: numbers)
+    return like(like), lambda call: call.packed([numbers])
 
 
 def _fold(combine: Callable[..., Value], vector: Vector) -> Definition:
     """Reduce the lanes to one number, by combining the two halves again and again."""
 
-    def lower(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
-        row = builder.extract_value(arguments[0], 0)
+    def emit(call: Call) -> Value:
+        builder, (row,) = call.builder, call.unpacked(0)
         while half := row.type.count // 2:
-            low = shuffle(builder, row, range(half))
-            high = shuffle(builder, row, range(half, 2 * half))
+            low, high = (shuffle(builder, row, row, range(first, first + half)) for first in (0, half))
             row = combine(builder, low, high)
         return builder.fpext(builder.extract_element(row, I32(0)), ir.DoubleType())
 
-    return types.float64(vector), lower
+    return types.float64(vector), emit
 
 
 @intrinsic
@@ -209,4 +207,4 @@ def largest(typing: Typing, vector: Vector) -> Definition:
 
 @intrinsic
 def total(typing: Typing, vector: Vector) -> Definition:
-    return _fold(ir.IRBuilder.fadd, vector)
+    return _fold(IRBuilder.fadd, vector)

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias, cast
+from functools import wraps
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeAlias, cast
 
 import numba
 import numpy as np
@@ -16,15 +17,8 @@ if TYPE_CHECKING:  # Numba's private modules are never imported here at run time
     from numpy.typing import DTypeLike
 
 Typing: TypeAlias = "typing.Context"  # Numba's state while it infers types.
-Context: TypeAlias = "base.BaseContext"  # Its state while it emits LLVM instructions.
-Signature: TypeAlias = "typing.Signature"
-Array: TypeAlias = types.Array
-Integer: TypeAlias = types.Integer
-Builder: TypeAlias = ir.IRBuilder
-Value: TypeAlias = ir.Value
-Values: TypeAlias = Sequence[Value]
 # What an intrinsic returns: its signature and the function that emits it, or None to refuse these types.
-Definition: TypeAlias = "tuple[Signature, Callable[[Context, Builder, Signature, Values], Value]] | None"
+Definition: TypeAlias = "tuple[typing.Signature, Callable[[Call], ir.Value]] | None"
 
 
 def _has_avx512() -> bool:
@@ -43,7 +37,6 @@ DEPTH = 6
 CACHE_LINE = 64  # Bytes.
 
 I32 = ir.IntType(32)
-intrinsic: Any = extending.intrinsic  # Callers pass values, where the definition takes their types.
 
 
 def lanes_of(dtype: "DTypeLike") -> int:
@@ -68,6 +61,7 @@ class VectorValue(Protocol):
 
     def __add__(self, other: Self | float) -> Self: ...
     def __sub__(self, other: Self | float) -> Self: ...
+    def __rsub__(self, other: float) -> Self: ...
     def __mul__(self, other: Self | float) -> Self: ...
     def __truediv__(self, other: Self | float) -> Self: ...
     def __abs__(self) -> Self: ...
@@ -90,29 +84,56 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.ArrayType(vector.row, vector.depth))
 
 
-def pack_rows(builder: Builder, values: Values) -> Value:
-    array = ir.ArrayType(values[0].type, len(values))(ir.Undefined)
-    for position, value in enumerate(values):
-        array = builder.insert_value(array, value, position)
-    return array
+class Call(NamedTuple):
+    """One use of an intrinsic, while its instructions are emitted."""
+
+    context: "base.BaseContext"
+    builder: ir.IRBuilder
+    signature: "typing.Signature"
+    arguments: Sequence[ir.Value]
+
+    def array(self, position: int) -> Any:
+        """The fields of an argument that is an array."""
+        structure = self.context.make_array(self.signature.args[position])
+        return structure(self.context, self.builder, self.arguments[position])
+
+    def address(self, position: int, offset: ir.Value) -> ir.Value:
+        return self.builder.gep(self.array(position).data, [offset])
+
+    def unpacked(self, position: int) -> list[ir.Value]:
+        """The rows of an argument that is a vector, or the items of a tuple."""
+        packed = self.arguments[position]
+        return [self.builder.extract_value(packed, k) for k in range(len(packed.type.elements))]
+
+    def packed(self, values: Sequence[ir.Value]) -> ir.Value:
+        packed = ir.ArrayType(values[0].type, len(values))(ir.Undefined)
+        for k, value in enumerate(values):
+            packed = self.builder.insert_value(packed, value, k)
+        return packed
 
 
-def unpack_rows(builder: Builder, array: Value) -> list[Value]:
-    return [builder.extract_value(array, position) for position in range(len(array.type.elements))]
+def intrinsic(define: Callable[..., Definition]) -> Any:
+    """Callers pass values, where the definition takes their types."""
+
+    @wraps(define)
+    def typed(*argument_types: object) -> object:
+        definition = define(*argument_types)
+        return definition and (definition[0], lambda *call: definition[1](Call(*call)))
+
+    return extending.intrinsic(typed)
 
 
-def shuffle(builder: Builder, row: Value, positions: Sequence[int], other: Value | None = None) -> Value:
-    mask = ir.Constant(ir.VectorType(I32, len(positions)), list(positions))
-    return builder.shuffle_vector(row, row if other is None else other, mask)
+def shuffle(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, positions: Sequence[int]) -> ir.Value:
+    """These of the two rows' lanes, which are numbered through both."""
+    return builder.shuffle_vector(first, second, ir.VectorType(I32, len(positions))(list(positions)))
 
 
-def broadcast(builder: Builder, number: Value, row_type: ir.VectorType) -> Value:
-    first = builder.insert_element(ir.Constant(ir.VectorType(row_type.element, 1), None), number, I32(0))
-    mask = ir.Constant(ir.VectorType(I32, row_type.count), None)
-    return builder.shuffle_vector(first, first, mask)
+def broadcast(builder: ir.IRBuilder, number: ir.Value, row_type: ir.VectorType) -> ir.Value:
+    first = builder.insert_element(ir.VectorType(row_type.element, 1)(None), number, I32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(I32, row_type.count)(None))
 
 
 @intrinsic
-def lanes(typing: Typing, array: Array) -> Definition:
+def lanes(typing: Typing, array: types.Array) -> Definition:
     """How many of this array's elements make a vector."""
-    return types.intp(array), lambda context, *_: context.get_constant(types.intp, Vector(array.dtype).lanes)
+    return types.intp(array), lambda call: call.context.get_constant(types.intp, Vector(array.dtype).lanes)

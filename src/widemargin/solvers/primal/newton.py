@@ -16,7 +16,7 @@ import numpy as np
 
 from widemargin.gram.matrix import DOUBLE, Gram
 from widemargin.problem.dual import ALPHA, COST, MINUS, MU, PLUS, Dual
-from widemargin.problem.losses import HINGE, LOSSES, SQUARED_HINGE, multiplier_at, penalty_curvature
+from widemargin.problem.losses import HINGE, LOSSES, SQUARED_HINGE, multiplier_at, penalty
 from widemargin.runtime.compiler import compiled
 from widemargin.solvers.control import Monitor, Options
 from widemargin.solvers.primal.low_rank import LowRank
@@ -50,7 +50,7 @@ class Implied(NamedTuple):
 def _imply(loss: int, z: np.ndarray, C: np.ndarray, out: Implied) -> None:
     for t in range(len(z)):
         alpha, mu = out.alpha[t], out.mu[t] = multiplier_at(loss, z[t], C[t])
-        out.W[t] = 1 / penalty_curvature(loss, alpha, mu, C[t]) if alpha > 0 else 0.0
+        out.W[t] = 1 / penalty(loss, 0.0, alpha, mu, C[t])[2] if alpha > 0 else 0.0
 
 
 class Newton:
@@ -93,11 +93,8 @@ class Newton:
                 return best
             self.advance(*self.direction(implied), noise=1e-12 * objective)
             self.steps += 1
-        if best is None:
-            return self.dual.started_from(
-                np.bincount(self.members, self.beta, len(self.dual.rows))
-            ).multipliers
-        return best
+        beta = np.bincount(self.members, self.beta, len(self.dual.rows))
+        return self.dual.started_from(beta).multipliers if best is None else best
 
     def offer(self) -> None:
         """Its steps pass good models long before they reach multipliers that are feasible."""
@@ -130,8 +127,7 @@ class Newton:
         return alpha, mu, gap if min(alpha.min(), mu.min()) >= 0 else np.inf
 
     def times_K(self, rows: np.ndarray, among: np.ndarray, beta: np.ndarray) -> np.ndarray:
-        support = np.flatnonzero(beta)
-        return self.gram.matvec(rows, among[support], beta[support], DOUBLE, self.threads)
+        return self.gram.times(rows, among, beta, self.threads)
 
     def direction(self, implied: Implied) -> tuple[np.ndarray, float]:
         """(Δβ, Δb). Where the loss is flat, Δβ is y α̂ − β; the other rows are solved for."""

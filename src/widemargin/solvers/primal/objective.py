@@ -47,7 +47,7 @@ def _losses(
             alpha, mu = (2.0 if is_hard else C) * (excess > parameters.epsilon), 0.0
         else:
             alpha, mu = multiplier_at(parameters.loss, sign_of(side) * target[t] - excess, C)
-        total += alpha * excess - penalty(parameters.loss, parameters.epsilon, alpha, mu, C)
+        total += alpha * excess - penalty(parameters.loss, parameters.epsilon, alpha, mu, C)[0]
         implied += alpha
     return total, implied
 
@@ -113,16 +113,13 @@ class Primal:
         if solver not in self.passed or candidate.objective < self.passed[solver].objective:
             self.passed[solver] = candidate
 
-    def _residual(self, gram: Gram | None, beta: np.ndarray, residual: np.ndarray) -> np.ndarray:
+    def _residual(self, gram: Gram, beta: np.ndarray, residual: np.ndarray) -> np.ndarray:
         """A solver's residual, computed afresh if rounding may have carried it far from the truth."""
-        if gram is None:
-            return residual
         sizes = gram.sizes()[self.dual.rows]
         noise = UNIT_ROUNDOFF[DOUBLE] * sizes.max() * (sizes * abs(beta)).sum()
         if noise < VISIBLE_NOISE:
             return residual
-        rows, support = self.dual.rows, np.flatnonzero(beta)
-        return self.dual.target - gram.matvec(rows, rows[support], beta[support])
+        return self.dual.target - gram.times(self.dual.rows, self.dual.rows, beta)
 
     def _no_worse_than_a_constant(self, best: Candidate) -> Candidate:
         """If it is worse, shrink it towards zero for as long as that helps."""
@@ -137,7 +134,7 @@ class Primal:
             best = half
         return constant
 
-    def best(self, last: Solution, gram: Gram | None) -> Fitted:
+    def best(self, last: Solution, gram: Gram) -> Fitted:
         """The best of the models that were offered and the one at which the solver stopped."""
         latest = beta_of(last.multipliers)
         models = [(latest, last.residual), *((each.beta, each.residual) for each in self.passed.values())]

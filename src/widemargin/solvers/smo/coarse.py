@@ -36,16 +36,16 @@ def coarse_start(
     if (sampled < totals / (10 * STRIDE)).any():
         return dual, 0
     multipliers = multipliers_at_zero(*(costs[::STRIDE] * (totals / np.where(sampled, sampled, 1))).T)
-    rows, offsets = dual.rows[::STRIDE].copy(), np.array([0, len(multipliers)])
-    meet_sums(multipliers, offsets, dual.side_sums())
-    target = dual.target[::STRIDE].copy()
+    meet_sums(multipliers, np.array([0, len(multipliers)]), dual.side_sums())
+    sample = dual.among(slice(None, None, STRIDE))
+    rows = sample.rows.copy()
     solution = solve(
-        replace(dual, rows=rows, target=target, multipliers=multipliers, offsets=offsets, known=None)
+        replace(sample, rows=rows, target=sample.target.copy(), multipliers=multipliers, known=None)
     )
 
     beta, (outcome,) = np.zeros(len(dual.rows)), solution.outcomes
     beta[::STRIDE] = solution.beta
-    residual = dual.target - gram.matvec(dual.rows, rows, solution.beta, threads=threads)
+    residual = dual.target - gram.times(dual.rows, rows, solution.beta, threads)
     primal.offer(coarse_start, Candidate(0.0, beta, residual, (outcome["plus_bias"], outcome["minus_bias"])))
     rises = residual - dual.parameters.epsilon > outcome["plus_bias"]
     falls = residual + dual.parameters.epsilon < outcome["minus_bias"]

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.problem.dual import ALPHA, MINUS, PLUS, Parameters
+from widemargin.problem.dual import ALPHA, Parameters
 from widemargin.runtime.compiler import compiled, inner
 from widemargin.runtime.simd.memory import reshaped
 from widemargin.runtime.simd.vector import DEPTH, aligned, lanes, whole_vectors
-from widemargin.solvers.optimality import FALL, RISE, reach
+from widemargin.solvers.optimality import FALL, RISE, free_side, reach
 from widemargin.solvers.smo.cholesky import add_multiple, dot, factorise, solve_lower, solve_upper
 from widemargin.solvers.smo.working_set import FETCHED, LOW, RESIDUAL, UP, WorkingSet, load_cached, settle
 from widemargin.solvers.step import move
@@ -47,9 +47,7 @@ def list_free(work: WorkingSet, parameters: Parameters, free: np.ndarray) -> int
     count = 0
     for t in range(work.counters[FETCHED]):
         for group in range(parameters.groups):
-            side = (
-                group if parameters.groups == 2 else PLUS if work.multipliers[t, PLUS, ALPHA] > 0 else MINUS
-            )
+            side = free_side(work.multipliers, parameters, group, t)
             is_free = work.exact[UP + group, t] == work.exact[LOW + group, t]
             if is_free and work.multipliers[t, side, ALPHA] > 0 and count < len(free):
                 entry = free[count]
@@ -130,12 +128,8 @@ def newton_step(
     size = list_free(work, parameters, scratch.free)
     free, length = scratch.free[:size], size + -size % lanes(scratch.memory)
     rows = reshaped(scratch.memory, size + DEPTH + most_bounds(size) + 4, length + 8)
-    U, basis, slopes, step = (
-        rows[: size + DEPTH],
-        rows[size + DEPTH : -2],
-        rows[-2, :length],
-        rows[-1, :length],
-    )
+    U, basis = rows[: size + DEPTH], rows[size + DEPTH : -2]
+    slopes, step = rows[-2, :length], rows[-1, :length]
     for row in range(size, len(rows)):
         for a in range(length):
             rows[row, a] = 0.0

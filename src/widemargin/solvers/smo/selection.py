@@ -1,20 +1,20 @@
 """Choosing violators for a working set. Thresholds come from bisection, which costs less than a sort."""
 
-from typing import Any
-
 import numpy as np
 
 from widemargin.runtime.compiler import compiled, inner
 from widemargin.runtime.simd.arithmetic import filled, if_above, lane_numbers, largest, maximum, total
 from widemargin.runtime.simd.memory import element, load, store
-from widemargin.runtime.simd.vector import lanes
+from widemargin.runtime.simd.vector import VectorValue, lanes
 from widemargin.solvers.optimality import FALL, RISE, Variables, extremes
 
 GOLDEN = 2654435769  # 2³²/φ. Its multiples, modulo 2³², spread evenly.
+BISECTIONS = 12  # For the level at which violators pair off.
+MOST_BISECTIONS, FEWEST, MOST = 20, 0.9, 1.05  # For a pool, which may have these multiples of its size.
 
 
 @inner
-def first_at_maximum(values: Any, places: Any) -> tuple[int, float]:
+def first_at_maximum(values: VectorValue, places: VectorValue) -> tuple[int, float]:
     """The lowest index with the highest value, given each lane's best and where its vector started."""
     best = largest(values)
     return int(-largest(if_above(best, values, -np.inf, 0.0 - places - lane_numbers(places)))), best
@@ -48,12 +48,12 @@ def draw(scores: np.ndarray, low: float, pool: float, seed: int, barred: np.ndar
     if high <= low or not len(out):
         return 0
     count = count_above(scores, low)
-    for _ in range(20):
-        if count <= 1.05 * pool:
+    for _ in range(MOST_BISECTIONS):
+        if count <= MOST * pool:
             break
         trial = (low + high) / 2
         passing = count_above(scores, trial)
-        low, high, count = (trial, high, passing) if passing >= 0.9 * pool else (low, trial, count)
+        low, high, count = (trial, high, passing) if passing >= FEWEST * pool else (low, trial, count)
     found, odds = 1, int(2**32 * len(out) / count)
     out[0], barred[worst] = worst, -np.inf
     for t in range(len(scores)):
@@ -66,14 +66,14 @@ def draw(scores: np.ndarray, low: float, pool: float, seed: int, barred: np.ndar
 
 @compiled
 def sample_violators(
-    variables: Variables, severity: float, seed: int, scratch: np.ndarray, out: np.ndarray
+    variables: Variables, least: float, seed: int, scratch: np.ndarray, out: np.ndarray
 ) -> int:
     """Fill `out`, or most of it, with variables that are not barred in scratch[0]. Returns how many.
 
     While violators outnumber its places, the worst are outliers that all push one way, and few can move
     before they overshoot. An even sample of the violators balances itself, so most of it moves, and for good.
     Once violators are few, it takes them all, and then the variables closest to violating. Violations below
-    `severity` times the gap do not count.
+    `least` times the gap do not count.
     """
     residual, barred, rising, falling = variables.residual, scratch[0], scratch[1], scratch[2]
     found, groups = 0, len(variables.up)
@@ -85,19 +85,15 @@ def sample_violators(
         score(residual, variables.low[group], FALL, barred, falling)
         # Violators pair off at the level that as many of I_up exceed as of I_low fall short of.
         low, high, pairs = M, m, 0.0
-        for _ in range(12):
+        for _ in range(BISECTIONS):
             level = (low + high) / 2
-            above, below = (
-                count_above(rising, level + severity * (m - M)),
-                count_above(falling, severity * (m - M) - level),
-            )
-            low, high, pairs = (
-                (level, high, max(pairs, below)) if above > below else (low, level, max(pairs, above))
-            )
+            above = count_above(rising, level + least * (m - M))
+            below = count_above(falling, least * (m - M) - level)
+            low, high = (level, high) if above > below else (low, level)
+            pairs = max(pairs, min(above, below))
         quota = (len(out) - found) // (2 * (groups - group))
         found += draw(rising, 2 * M - m, max(pairs, quota), seed, barred, out[found : found + quota])
-        score(
-            residual, variables.low[group], FALL, barred, falling
-        )  # A free variable may just have been drawn.
+        # A free variable may just have been drawn, and is now barred.
+        score(residual, variables.low[group], FALL, barred, falling)
         found += draw(falling, M - 2 * m, max(pairs, quota), seed, barred, out[found : found + quota])
     return found

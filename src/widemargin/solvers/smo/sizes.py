@@ -9,6 +9,10 @@ from widemargin.solvers.control import Options
 COSTLY = 100  # Multiply-adds for a kernel value, beyond which computing it is far slower than reading it.
 VIOLATORS_SHARE = 1 / 16  # Of the active variables.
 FEWEST_VIOLATORS, MOST_VIOLATORS, MOST_COSTLY_VIOLATORS = 512, 2048, 3072
+# With so many active variables that their share makes a far larger working set, passes over them would take
+# longer than kernel values on many cores. Such a working set is itself solved in rounds.
+FEWEST_NESTED, MOST_NESTED = 4 * MOST_VIOLATORS, 2**15
+VIOLATORS_FOR_A_COLUMN = 8
 # Larger working sets would only slow each step, and smaller ones could not hold a pair and its choice.
 LEAST_BYTES, MOST_BYTES = 2**17, 2**30
 
@@ -17,19 +21,29 @@ def _cache_bytes(options: Options) -> int:
     return min(max(options.cache_bytes, LEAST_BYTES), MOST_BYTES)
 
 
+def nested_quota(active: int, cost: float, options: Options) -> int:
+    """How many violators a working set takes that is solved in rounds, or 0. Their rows must fit the cache."""
+    violators = int(
+        min(VIOLATORS_SHARE * active, MOST_NESTED, options.cache_bytes / DOUBLE.itemsize / cost / 4)
+    )
+    return violators if violators >= FEWEST_NESTED else 0
+
+
 def quotas(active: int, free: int, cost: float, dtype: np.dtype, options: Options) -> tuple[int, int] | None:
-    """How many violators, and how many of the `free` variables, a working set takes. None is everyone."""
+    """How many violators, and how many of the `free` variables, a working set takes. None is all."""
+    if violators := nested_quota(active, cost, options):
+        return violators, min(free, violators)
     # Costly kernel values are worth keeping for longer, which takes larger working sets.
     is_costly = cost > COSTLY
     values = _cache_bytes(options) // dtype.itemsize // (1 if is_costly else 2)
     capacity = int(values**0.5)
-    wanted = max(VIOLATORS_SHARE * active, 8 * cost, FEWEST_VIOLATORS)
+    wanted = max(VIOLATORS_SHARE * active, VIOLATORS_FOR_A_COLUMN * cost, FEWEST_VIOLATORS)
     violators = int(min(wanted, capacity / 2, MOST_COSTLY_VIOLATORS if is_costly else MOST_VIOLATORS))
     # Few working sets need all their rows, so one may be somewhat too large to hold them.
     fits = active <= capacity or (active <= 1.2 * capacity and active * free < 0.9 * values)
     free = min(free, capacity - violators)
-    is_nearly_everyone = active <= free + max(1.5 * violators, 40 * cost * is_costly)
-    return None if fits and is_nearly_everyone else (violators, free)
+    is_nearly_all = active <= free + max(1.5 * violators, 40 * cost * is_costly)
+    return None if fits and is_nearly_all else (violators, free)
 
 
 def row_cache(memory: np.ndarray, size: int, dtype: np.dtype, options: Options) -> np.ndarray:

@@ -5,6 +5,7 @@ that `verify` need recompute in float64 only those that could decide the KKT gap
 """
 
 import time
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,17 +13,22 @@ import numpy as np
 from widemargin.gram.matrix import DOUBLE, SINGLE, SUM_ROUNDINGS, UNIT_ROUNDOFF, Gram
 from widemargin.problem.dual import OUTCOME, Dual, Snapshot, Solution, beta_of
 from widemargin.problem.losses import HINGE
-from widemargin.runtime.simd.vector import aligned, whole_vectors
-from widemargin.solvers.control import Monitor, Options
-from widemargin.solvers.optimality import Variables, extremes, gap_and_goal, set_kkt_terms, summarise
-from widemargin.solvers.primal.newton import Newton
+from widemargin.runtime.simd.vector import aligned
+from widemargin.solvers.control import Options
+from widemargin.solvers.optimality import Variables, extremes, gap_and_goal, summarise, variables_at
 from widemargin.solvers.primal.objective import Primal
 from widemargin.solvers.smo.selection import GOLDEN, sample_violators
-from widemargin.solvers.smo.sizes import FEWEST_VIOLATORS, quotas, row_cache
-from widemargin.solvers.smo.subproblem import Subproblem
+from widemargin.solvers.smo.sizes import FEWEST_VIOLATORS, quotas
 
 SHRINK_BELOW = 0.8  # Compacting the active set pays once less than this share of it would stay.
-SEVERITY = 0.25  # Where all support vectors are free, violations below this share of the gap do not count.
+# Where all support vectors are free, small violations are everywhere. Those below this share of the gap then
+# do not count in choosing a working set.
+LEAST_VIOLATION = 0.25
+KEPT_FOR_A_ROUND = 4  # With a smooth loss nearly all are free. Few are kept, unless the rounds go on and on.
+TYPICAL_ERROR = 0.1  # Of its bound.
+RESIDUAL_ROUNDING = 1e-6  # What a working set's steps lose of a residual that they keep in float32.
+LEAST_SIZE = 1e-6  # Of a typical row's. Or a margin that rests on rows of zeros would be chased for ever.
+SAFETY = 1e3  # Residuals in float64 are not recomputed if this many times their error bound would not matter.
 SEED_STEP = 7919  # A prime, so that each round samples other violators.
 SINGLE_SUMS = 1e-9, 1e30  # Residuals are about as large as Σα, and float32 must hold their squares.
 CHEAP_WORK = 2e7  # Multiply-adds: about a millisecond.
@@ -57,47 +63,42 @@ class State:
         self.primal = primal or Primal(dual)
         self.dtype = SINGLE if _suits_float32(gram, dual, options) else DOUBLE
         self.multipliers = dual.multipliers.copy()
-        self.everyone = np.arange(len(dual.rows))
+        self.all = np.arange(len(dual.rows))
         self.sizes = gram.sizes()[dual.rows]  # Bounds on √K(x, x).
         self.cache = np.empty(0, np.uint8)
         self.seconds_for_a_value = 0.0
         self.rounds = 0
-        self._restart(dual.known)
+        self.restart(dual.known)
 
     @property
     def beta(self) -> np.ndarray:
         return beta_of(self.multipliers)
 
-    def _restart(self, known: Snapshot | None = None) -> None:
-        """Make everyone active, with residuals computed from nothing but what is `known`."""
+    def restart(self, known: Snapshot | None = None) -> None:
+        """Make every variable active, with residuals computed from nothing but what is `known`."""
         self.shrunk: list[Shrunk] = []
         self.residual = self.dual.target.copy()
         self.movement = 0.0  # Σ|Δβ|, each times its row's size.
-        self.largest_beta, self.inherited_error = np.zeros((2, len(self.everyone)))
-        unknown, nothing = self.everyone, self.everyone[:0]
+        self.largest_beta, self.inherited_error = np.zeros((2, len(self.all)))
+        unknown, nothing = self.all, self.all[:0]
         if known is not None:
-            found, unknown = known.stamps >= 0, np.flatnonzero(known.stamps < 0)
+            found, unknown = known.as_of >= 0, np.flatnonzero(known.as_of < 0)
             self.residual[found] = known.residual[found]
             self.inherited_error[found] = known.error_bound[found]
             self.largest_beta = abs(self.beta)
             self._catch_up(
-                [Shrunk(np.flatnonzero(known.stamps == k), *then) for k, then in enumerate(known.betas)]
+                [Shrunk(np.flatnonzero(known.as_of == k), *then) for k, then in enumerate(known.betas)]
             )
         self._catch_up([Shrunk(unknown, nothing, nothing)])
-        self._activate(self.everyone)
+        self._activate(self.all)
         # The last working set's free variables, as positions in the active set.
-        self.free = np.flatnonzero(np.equal(self.variables.up, self.variables.low).any(axis=0))
+        self.free = np.flatnonzero(self.variables.is_free())
         self.support_count = int(np.count_nonzero(self.beta))
         self._offer_model()
 
     def _activate(self, active: np.ndarray) -> None:
-        length, groups = whole_vectors(len(active), DOUBLE), self.parameters.groups
-        vectors = aligned((4 + 2 * groups) * length, DOUBLE).reshape(-1, length)
-        residual, self.scratch = vectors[0], vectors[1:4]
-        residual[: len(active)], residual[len(active) :] = self.residual[active], 0
         self.active, self.rows = active, self.dual.rows[active]
-        self.variables = Variables(self.multipliers, residual, vectors[4 : 4 + groups], vectors[4 + groups :])
-        set_kkt_terms(self.variables, self.parameters, active)
+        self.variables = variables_at(self.multipliers, self.residual, self.parameters, active)
 
     def _store_active_residuals(self) -> None:
         self.residual[self.active] = self.variables.residual[: len(self.active)]
@@ -123,7 +124,7 @@ class State:
 
     def gap_and_goal(self, tol: float) -> tuple[float, float]:
         """The active variables' KKT gap, and what it must fall to."""
-        return gap_and_goal(self.variables, self.parameters, tol)  # type: ignore[no-any-return]
+        return gap_and_goal(self.variables, self.parameters, tol)
 
     # A round.
 
@@ -131,43 +132,55 @@ class State:
         """As positions in the active set: the last one's free variables, and a sample of the violators."""
         counts = quotas(len(self.active), len(self.free), self.gram.cost, self.dtype, self.options)
         if counts is None:
-            return self.everyone[: len(self.active)]
+            return self.all[: len(self.active)]
         violators, free = np.empty(counts[0], np.intp), self.free[: counts[1]]
-        if self.parameters.loss != HINGE:  # Nearly all are free: keep few, unless the rounds go on and on.
-            free = free[: max(FEWEST_VIOLATORS, 4 * self.rounds)]
-        # Where most support vectors are free, small violations are everywhere and only the large ones count.
-        free_count = int(np.count_nonzero(self.variables.up == self.variables.low))
-        severity = SEVERITY * free_count / max(1, self.support_count)
-        barred = self.scratch[0]
+        if self.parameters.loss != HINGE:
+            free = free[: max(FEWEST_VIOLATORS, KEPT_FOR_A_ROUND * self.rounds)]
+        free_share = np.count_nonzero(self.variables.up == self.variables.low) / max(1, self.support_count)
+        scratch = aligned(3 * len(self.variables.residual), DOUBLE).reshape(3, -1)
+        barred = scratch[0]
         barred[:] = 0
         barred[free] = barred[len(self.active) :] = -np.inf
         self.rounds += 1
-        count = sample_violators(self.variables, severity, SEED_STEP * self.rounds, self.scratch, violators)
-        return np.concatenate([violators[:count], free])
+        least, seed = LEAST_VIOLATION * float(free_share), SEED_STEP * self.rounds
+        return np.concatenate(
+            [violators[: sample_violators(self.variables, least, seed, scratch, violators)], free]
+        )
 
-    def subproblem(self, working_set: np.ndarray) -> Subproblem:
-        self.cache = row_cache(self.cache, len(working_set), self.dtype, self.options)
+    def part(self, working_set: np.ndarray) -> tuple[Gram, np.ndarray, np.ndarray, np.ndarray]:
+        """A Gram matrix of these variables, their rows in it, and their multipliers and residuals."""
         multipliers = self.multipliers.take(self.active[working_set], axis=0)
-        residual = self.variables.residual[working_set]
-        gram, rows = self.gram.restricted(self.rows[working_set])
-        return Subproblem(gram, rows, multipliers, residual, self.parameters, self.cache, self.threads)
+        return (
+            *self.gram.restricted(self.rows[working_set]),
+            multipliers,
+            self.variables.residual[working_set],
+        )
 
-    def update(self, working_set: np.ndarray, solved: Subproblem) -> None:
+    def nested(self, working_set: np.ndarray) -> "State":
+        """The state of the problem in which only these variables move."""
+        gram, rows, multipliers, residual = self.part(working_set)
+        support = np.flatnonzero(beta := beta_of(multipliers))
+        known = Snapshot(residual, 0 * residual, 0 * rows, [(support, beta[support])])
+        dual = Dual(rows, residual, multipliers, np.array([0, len(rows)]), self.parameters, known=known)
+        state = State(gram, dual, replace(self.options, max_iter=-1, max_time=None), self.threads)
+        state.dtype, state.cache = self.dtype, self.cache
+        return state
+
+    def update(self, working_set: np.ndarray, solved: Variables) -> None:
         """Take over a working set's multipliers, and update the other active variables' residuals."""
+        members, size = self.active[working_set], len(working_set)
+        before, after = beta_of(self.multipliers.take(members, axis=0)), beta_of(solved.multipliers)
         _, residual, up, low = self.variables
-        self.multipliers[self.active[working_set]] = solved.multipliers
-        residual[working_set] = solved.residual
-        up[:, working_set], low[:, working_set] = solved.kkt_terms
+        self.multipliers[members], residual[working_set] = solved.multipliers, solved.residual[:size]
+        up[:, working_set], low[:, working_set] = solved.up[:, :size], solved.low[:, :size]
         is_outside = np.ones(len(self.active), bool)
         is_outside[working_set] = False
-        others = np.flatnonzero(is_outside)
-        moved, steps = solved.moves()
+        others, moved = np.flatnonzero(is_outside), np.flatnonzero(after != before)
+        steps = (after - before)[moved]
         residual[others] -= self._matvec(self.rows[others], self.rows[working_set[moved]], steps, self.dtype)
-        self.movement += float((abs(steps) * self.sizes[self.active[working_set[moved]]]).sum())
-        self.free = working_set[solved.is_free()]
-        self.support_count += int(
-            np.count_nonzero(beta_of(solved.multipliers)) - np.count_nonzero(solved.start)
-        )
+        self.movement += float((abs(steps) * self.sizes[members[moved]]).sum())
+        self.free = working_set[solved.is_free()[:size]]
+        self.support_count += int(np.count_nonzero(after) - np.count_nonzero(before))
         self._offer_model()
 
     def _offer_model(self) -> None:
@@ -214,38 +227,38 @@ class State:
             self.residual[variables] -= self._times_K(variables, change, self.dtype)
 
     def unshrink(self) -> None:
-        """Make everyone active."""
+        """Make every variable active."""
         self._store_active_residuals()
         if self.shrunk:
-            if len(self.everyone) > LARGE_PROBLEM:  # Memory peaks now, and it can afford to ask again.
+            if len(self.all) > LARGE_PROBLEM:  # Memory peaks now, and it can afford to ask again.
                 self.cache = np.empty(0, np.uint8)
             self._catch_up(self.shrunk)
             self.shrunk = []
             self.free = self.active[self.free]
-            self._activate(self.everyone)
+            self._activate(self.all)
 
     def seconds_to_unshrink(self) -> float:
-        return self.seconds_for_a_value * self.support_count * (len(self.everyone) - len(self.active))
+        return self.seconds_for_a_value * self.support_count * (len(self.all) - len(self.active))
 
     # Rounding.
 
     def noise_floor(self, of_typical_row: bool = False) -> float:
         """About the smallest gap that the precision in use can tell from zero, at the largest row."""
         if self.dtype == SINGLE:
-            # Errors add up like a random walk, and each is typically a tenth of its bound.
+            # Errors add up like a random walk.
             errors = self.gram.rounding(SINGLE)[self.dual.rows]
-            noise = float(errors.mean() * np.sqrt(((errors * self.beta) ** 2).sum()) / 10)
-            return noise + 1e-6 * float(abs(self.variables.residual[self.free]).max(initial=0))
+            noise = float(errors.mean() * np.sqrt(((errors * self.beta) ** 2).sum()) * TYPICAL_ERROR)
+            return noise + RESIDUAL_ROUNDING * float(abs(self.variables.residual[self.free]).max(initial=0))
         largest = typical = self.sizes.max()
         least = 0.0
-        if self.parameters.margin_cap > 0 and largest > 0:
+        if self.parameters.is_rescaled and largest > 0:
             typical = np.median(self.sizes[self.sizes > 0])
-            least = 1e-6 * typical  # Or a margin that rests on rows of zeros would be chased for ever.
+            least = LEAST_SIZE * typical
         total = ((self.sizes + least) * abs(self.beta)).sum()
         return UNIT_ROUNDOFF[DOUBLE] * float((typical if of_typical_row else largest) * total)
 
     def noise(self) -> float:
-        """With everyone active: how far the residuals at the extremes move, if their sums run backwards."""
+        """With none shrunk: how far the residuals at the extremes move, if their sums run backwards."""
         near = np.flatnonzero(self._near_extremes(0.0))
         forwards, backwards = (self._times_K(near, self.beta, DOUBLE, way) for way in (1, -1))
         return float(abs(forwards - backwards).max(initial=0))
@@ -265,8 +278,8 @@ class State:
         return of_values + of_sums + self.inherited_error
 
     def verify(self, tol: float) -> None:
-        """With everyone active, recompute in float64 each residual that may be at an extreme."""
-        if self.dtype == DOUBLE and 1e3 * self.error_bound().max() <= tol - self.gap_and_goal(tol)[0]:
+        """With none shrunk, recompute in float64 each residual that may be at an extreme."""
+        if self.dtype == DOUBLE and SAFETY * self.error_bound().max() <= tol - self.gap_and_goal(tol)[0]:
             return
         beta, residual = self.beta, self.variables.residual
         self.largest_beta = np.maximum(self.largest_beta, abs(beta))
@@ -283,25 +296,17 @@ class State:
 
     def go_on_in_float64(self) -> None:
         self.dtype = DOUBLE
-        self._restart()
-
-    def go_on_from_newton(self, tol: float, most_steps: int, monitor: Monitor) -> int:
-        """From where Newton's method ends, in float64. For smooth losses; returns its steps."""
-        newton = Newton(self.gram, self.primal, tol, self.options, monitor, self.threads)
-        if (multipliers := newton.run(most_steps)) is not None:
-            self.multipliers = multipliers
-        self.go_on_in_float64()
-        return newton.steps
+        self.restart()
 
     # Results.
 
     def snapshot(self) -> Snapshot:
         """Enough for another state to go on from here. Shrunk variables stay so."""
         groups = [*self.shrunk, self._as_of_now(self.active)]
-        stamps = np.empty(len(self.everyone), np.int32)
-        for stamp, group in enumerate(groups):
-            stamps[group.variables] = stamp
-        return Snapshot(self.residual.copy(), self.error_bound(), stamps, [group[1:] for group in groups])
+        as_of = np.empty(len(self.all), np.int32)
+        for number, group in enumerate(groups):
+            as_of[group.variables] = number
+        return Snapshot(self.residual.copy(), self.error_bound(), as_of, [group[1:] for group in groups])
 
     def solution(self) -> Solution:
         self.unshrink()

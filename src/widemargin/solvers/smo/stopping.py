@@ -9,16 +9,18 @@ import math
 from widemargin.gram.matrix import DOUBLE, SINGLE
 from widemargin.problem.dual import Reason, Solution
 from widemargin.solvers.control import Monitor
-from widemargin.solvers.primal.newton import step_budget
+from widemargin.solvers.primal.newton import Newton, step_budget
 from widemargin.solvers.smo.state import State
-from widemargin.solvers.smo.subproblem import Goal
+from widemargin.solvers.smo.working_set import Goal
 
 AIM = 0.8  # Aim below the tolerance, so that rounding seldom undoes a finished fit.
 GOAL_SHARE = 0.3  # A working set is solved until its gap is this share of the whole problem's.
-GOAL_SHARE_OF_EVERYONE = 1e-4  # The same, when it holds every active variable.
+GOAL_SHARE_OF_ALL = 1e-4  # The same, when it holds every active variable.
 UNSHRINK_AT = 20  # Shrunk variables are checked once at this multiple of `tol`, before its last digits.
 FEW_FAILURES, MOST_FAILURES = 2, 8
-NEAR_NOISE = 10  # Times the noise floor. A gap within it that does not halve in three rounds is a failure.
+NEAR_NOISE, IDLE_ROUNDS = 10, 3  # A gap within this multiple of the noise floor must halve in these rounds.
+FLOOR_ROUNDS = 4  # Between two estimates of the noise floor, which are costly and change slowly.
+WELL_BELOW = 3  # Where the noise floor passes the goal, a few more rounds try for a gap this many times less.
 NOISE_MARGIN = 30  # Noise was at most three times the noise floor, which is only an estimate.
 LEAST_SINGLE_GAP = 1e-15  # Gaps are squared, and float32 would soon round that to zero.
 LARGEST_GAP = 1e150  # And float64 would overflow.
@@ -57,15 +59,21 @@ class Stopping:
         if (limit := self._limit()) is not None:
             return limit
         if self.steps >= self.newton_at or (is_failing and self.newton_at < math.inf):
-            self.steps += state.go_on_from_newton(
-                self.tol, state.options.most_steps - self.steps, self.monitor
-            )
-            self.newton_at = math.inf
-            self.give_up_at = self.steps + STEPS_AFTER_NEWTON
+            self._go_on_from_newton()
             self._start_afresh()
             return self.reason()
         self.failures += self.steps >= self.give_up_at
         return None
+
+    def _go_on_from_newton(self) -> None:
+        """In float64, from where Newton's method ends. It runs only once."""
+        state = self.state
+        newton = Newton(state.gram, state.primal, self.tol, state.options, self.monitor, state.threads)
+        if (multipliers := newton.run(state.options.most_steps - self.steps)) is not None:
+            state.multipliers = multipliers
+        state.go_on_in_float64()
+        self.steps += newton.steps
+        self.newton_at, self.give_up_at = math.inf, self.steps + STEPS_AFTER_NEWTON
 
     def _is_optimal(self) -> bool:
         """Whether the gap is within its goal for every variable, in float64."""
@@ -83,8 +91,7 @@ class Stopping:
         floor = state.noise_floor() if state.dtype == DOUBLE else 0.0
         # Prediction adds the same terms in another order, and the gap must hold for that too.
         noise = state.noise() if NOISE_MARGIN * floor > self.goal >= self.gap else 0.0
-        # Where the noise floor passes the goal, go well below the goal if a few more rounds can.
-        is_clear = floor < self.goal or self.gap <= self.goal / 3 or self.failures > FEW_FAILURES
+        is_clear = floor < self.goal or self.gap <= self.goal / WELL_BELOW or self.failures > FEW_FAILURES
         if self.gap + noise <= self.goal and is_clear:
             return True
         self.failures += 1
@@ -92,7 +99,7 @@ class Stopping:
 
     def _lacks_margin(self, is_gap_open: bool = False) -> bool:
         """Whether a problem that must have a margin has none that rounding could not explain."""
-        if not self.state.parameters.margin_cap > 0:
+        if not self.state.parameters.is_rescaled:
             return False
         (outcome,) = self.state.solution().outcomes
         margin = (outcome["minus_bias"] - outcome["plus_bias"]) / 2
@@ -101,13 +108,13 @@ class Stopping:
 
     def _note_progress(self) -> None:
         self.rounds += 1
-        if self.rounds % 4 == 0:  # It is costly, and changes slowly.
+        if self.rounds % FLOOR_ROUNDS == 0:
             self.noise_floor = self.state.noise_floor()
         if self.gap < self.best_gap / 2:
             self.best_gap, self.idle_rounds = self.gap, 0
         elif self.gap < NEAR_NOISE * self.noise_floor:
             self.idle_rounds += 1
-            self.failures += self.idle_rounds % 3 == 0
+            self.failures += self.idle_rounds % IDLE_ROUNDS == 0
 
     def _limit(self) -> Reason | None:
         if not self.gap < LARGEST_GAP:
@@ -118,12 +125,12 @@ class Stopping:
             return Reason.MAX_ITER
         return Reason.MAX_TIME if self.monitor.is_late(self.state.seconds_to_unshrink()) else None
 
-    def goal_of_round(self, is_everyone: bool) -> Goal:
+    def goal_of_round(self, holds_all: bool) -> Goal:
         enough = GOAL_SHARE * self.gap
-        if is_everyone:  # Go on until the shrunk variables are due to be checked, or noise takes over.
+        if holds_all:  # Go on until the shrunk variables are due to be checked, or noise takes over.
             is_check_due = self.state.shrunk and not self.has_unshrunk
             check = AIM * UNSHRINK_AT * self.goal if is_check_due else 0.0
-            enough = max(GOAL_SHARE_OF_EVERYONE * self.gap, check, min(AIM * self.noise_floor, enough))
+            enough = max(GOAL_SHARE_OF_ALL * self.gap, check, min(AIM * self.noise_floor, enough))
         most_steps = int(min(self.state.options.most_steps, self.newton_at)) - self.steps
         return Goal(AIM / (1 + self.failures) * self.tol, enough, most_steps)
 

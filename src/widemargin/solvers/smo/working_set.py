@@ -9,21 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.problem.dual import ALPHA, COST, MINUS, MU, PLUS, Parameters
-from widemargin.problem.losses import HINGE, penalty_curvature
+from widemargin.problem.dual import ALPHA, COST, MINUS, PLUS, Parameters, penalty_of
+from widemargin.problem.losses import HINGE
 from widemargin.runtime.compiler import compiled, inner
 from widemargin.runtime.simd.arithmetic import filled, fma, if_above, largest, maximum, widen
 from widemargin.runtime.simd.memory import add_to, load, reshaped, store
 from widemargin.runtime.simd.vector import DEPTH, lanes
-from widemargin.solvers.optimality import (
-    FALL,
-    RISE,
-    Variables,
-    extremes,
-    gap_and_goal,
-    kkt_term,
-    middle,
-)
+from widemargin.solvers.optimality import FALL, RISE, Variables, extremes, gap_and_goal, kkt_term, middle
 from widemargin.solvers.smo.selection import draw, first_at_maximum, score
 from widemargin.solvers.step import pair_step
 
@@ -37,10 +29,25 @@ SETTLED, BARRED, SCORES = 5, 6, 7
 DIAGONAL = 5
 VECTORS = 8
 
-# Once steps revisit the same variables, going past each minimum gets there sooner, as in SOR.
-OVER_RELAXATION = 1.5
+REVISITS, LEAST_STEPS = (
+    4,
+    20,
+)  # After so many steps for each cached variable, and a few, they are over-relaxed.
+TAU, LEAST_ETA = 1e-12, 1e-20  # In choosing a partner, η is at least τ K_ii plus this.
+MOST_CURVATURE = 500  # Times 1/C + K_tt. A tiny α gains nothing, yet must be chosen to close its gap.
+# Pair steps go a little below the goal, or until the gap is down to a share. Then more rows may be due.
+BELOW_GOAL, GAP_SHARE = 0.95, 0.1
+CACHE_GROWTH = 6  # Each fetch adds one row for this many cached ones.
 # Smaller steps, times a kernel value, would be subnormal numbers, which are slow.
 LEAST_SINGLE_STEP, LEAST_DOUBLE_STEP = 1e-30, 1e-150
+
+
+class Goal(NamedTuple):
+    """A subproblem ends when its gap meets `tol` or is down to `enough`, or after `most_steps`."""
+
+    tol: float
+    enough: float
+    most_steps: int
 
 
 class WorkingSet(NamedTuple):
@@ -55,8 +62,9 @@ class WorkingSet(NamedTuple):
 
 
 @inner
-def variables_of(work: WorkingSet) -> Variables:
-    return Variables(work.multipliers, work.exact[RESIDUAL], work.exact[UP:LOW], work.exact[LOW:RESIDUAL])
+def variables_of(work: WorkingSet, groups: int) -> Variables:
+    exact = work.exact
+    return Variables(work.multipliers, exact[RESIDUAL], exact[UP : UP + groups], exact[LOW : LOW + groups])
 
 
 @inner
@@ -75,15 +83,11 @@ def update_and_find_first(work: WorkingSet, group: int, i: int, j: int, step: fl
 @inner
 def find_second(work: WorkingSet, group: int, i: int, m: float) -> tuple[int, float]:
     """The partner whose step gains most, slope²/η (Fan, Chen and Lin, 2005), and the cached rows' gap."""
-    g, low, diagonal, K_i = (
-        work.rounded[RESIDUAL],
-        work.rounded[LOW + group],
-        work.rounded[DIAGONAL],
-        work.kernel[i],
-    )
+    g, low, diagonal = work.rounded[RESIDUAL], work.rounded[LOW + group], work.rounded[DIAGONAL]
+    K_i = work.kernel[i]
     best = gap = filled(g, -np.inf)
     places, own = filled(g, 0.0), diagonal[i]
-    least = 1e-12 * abs(own) + 1e-20
+    least = TAU * abs(own) + LEAST_ETA
     for t in range(0, work.counters[FETCHED], lanes(g)):
         slope = m - (load(g, t) + load(low, t))
         eta = maximum(fma(load(K_i, t), -2.0, load(diagonal, t) + own), least)
@@ -93,29 +97,22 @@ def find_second(work: WorkingSet, group: int, i: int, m: float) -> tuple[int, fl
 
 
 @inner
-def selection_diagonal(multipliers: np.ndarray, parameters: Parameters, t: int, diagonal: float) -> float:
-    """K_tt + h″, by which partners are chosen."""
+def load_cached(work: WorkingSet, parameters: Parameters, t: int) -> None:
+    """A cached variable's KKT terms, and the K_tt + h″ by which partners are chosen."""
+    multipliers, exact, rounded = work.multipliers, work.exact, work.rounded
+    for group in range(parameters.groups):
+        rounded[UP + group, t] = exact[UP + group, t] = kkt_term(multipliers, parameters, group, t, RISE)
+        rounded[LOW + group, t] = exact[LOW + group, t] = kkt_term(multipliers, parameters, group, t, FALL)
+    diagonal = np.float64(work.kernel[t, t])
     if parameters.loss != HINGE:
         side = PLUS if multipliers[t, PLUS, COST] > 0 else MINUS
-        alpha, mu, C = multipliers[t, side, ALPHA], multipliers[t, side, MU], multipliers[t, side, COST]
-        # Capped, or a tiny multiplier, whose step gains nothing, would never be chosen to close its gap.
-        diagonal += min(penalty_curvature(parameters.loss, alpha, mu, C), 500 * (1 / C + abs(diagonal)))
-    return diagonal
+        most = MOST_CURVATURE * (1 / multipliers[t, side, COST] + abs(diagonal))
+        diagonal += min(penalty_of(multipliers, parameters, t, side, 0.0)[2], most)
+    rounded[DIAGONAL, t] = diagonal
 
 
 @inner
-def load_cached(work: WorkingSet, parameters: Parameters, t: int) -> None:
-    multipliers, rounded, diagonal = work.multipliers, work.rounded, np.float64(work.kernel[t, t])
-    for group in range(parameters.groups):
-        rounded[UP + group, t] = work.exact[UP + group, t] = kkt_term(multipliers, parameters, group, t, RISE)
-        rounded[LOW + group, t] = work.exact[LOW + group, t] = kkt_term(
-            multipliers, parameters, group, t, FALL
-        )
-    rounded[DIAGONAL, t] = selection_diagonal(multipliers, parameters, t, diagonal)
-
-
-@inner
-def pair_steps(work: WorkingSet, parameters: Parameters, goal: float, most_steps: int) -> None:
+def pair_steps(work: WorkingSet, parameters: Parameters, goal: float, most_steps: int, omega: float) -> None:
     """Pair steps among the cached until their gap is at most `goal`. Two groups take turns."""
     K, rounded, counters = work.kernel, work.rounded, work.counters
     group = idle = i = j = 0
@@ -131,8 +128,8 @@ def pair_steps(work: WorkingSet, parameters: Parameters, goal: float, most_steps
                 i, j = first, second
                 slope = m - (rounded[RESIDUAL, j] + rounded[LOW + group, j])
                 eta = np.float64(K[i, i]) + K[j, j] - 2.0 * K[i, j]
-                if counters[STEPS] > 4 * counters[FETCHED] + 20:
-                    eta /= OVER_RELAXATION
+                if counters[STEPS] > REVISITS * counters[FETCHED] + LEAST_STEPS:
+                    eta /= omega
                 step, idle = pair_step(work.multipliers, parameters, group, i, j, slope, eta), 0
                 for t in i, j:
                     load_cached(work, parameters, t)
@@ -199,12 +196,9 @@ def begin(work: WorkingSet, parameters: Parameters, wants_all: bool) -> None:
             is_needed = exact[SETTLED, t] != multipliers[t, PLUS, ALPHA] - multipliers[t, MINUS, ALPHA]
         for group in range(parameters.groups):
             rounded[UP + group, t], rounded[LOW + group, t] = -np.inf, np.inf
-            up = exact[UP + group, t] = (
-                kkt_term(multipliers, parameters, group, t, RISE) if exists else -np.inf
-            )
-            low = exact[LOW + group, t] = (
-                kkt_term(multipliers, parameters, group, t, FALL) if exists else np.inf
-            )
+            up = kkt_term(multipliers, parameters, group, t, RISE) if exists else -np.inf
+            low = kkt_term(multipliers, parameters, group, t, FALL) if exists else np.inf
+            exact[UP + group, t], exact[LOW + group, t] = up, low
             is_needed |= up == low
         rounded[DIAGONAL, t], exact[BARRED, t] = 0, -np.inf if is_needed else 0.0
     work.counters[FETCHED] = work.counters[STEPS] = work.gain[0] = 0
@@ -212,10 +206,8 @@ def begin(work: WorkingSet, parameters: Parameters, wants_all: bool) -> None:
 
 
 @compiled
-def advance(
-    work: WorkingSet, parameters: Parameters, tol: float, enough: float, most_steps: int, at_least: int
-) -> int:
-    """Lower the gap to its goal under `tol`, or to `enough`.
+def advance(work: WorkingSet, parameters: Parameters, goal: Goal, at_least: int, omega: float) -> int:
+    """Take pair steps towards the goal, over-relaxed by the factor ω.
 
     After NEEDS_ROWS the caller fills the kernel's rows from FETCHED to WANTED, `at_least` of them if so many
     violate, and calls again.
@@ -226,14 +218,14 @@ def advance(
     counters[FETCHED], has_stepped = counters[WANTED], counters[WANTED] == 0
     while True:
         moved = settle(work, parameters)
-        gap, goal = gap_and_goal(variables_of(work), parameters, tol)
-        goal = max(goal, enough)
-        if gap <= goal:
+        gap, enough = gap_and_goal(variables_of(work, parameters.groups), parameters, goal.tol)
+        enough = max(enough, goal.enough)
+        if gap <= enough:
             return SOLVED
-        if counters[STEPS] >= most_steps:
+        if counters[STEPS] >= goal.most_steps:
             return OUT_OF_STEPS
         if has_stepped:
-            ask_for_violators(work, parameters, goal, max(at_least, counters[FETCHED] // 6))
+            ask_for_violators(work, parameters, enough, max(at_least, counters[FETCHED] // CACHE_GROWTH))
             if counters[WANTED] > counters[FETCHED]:
                 return NEEDS_ROWS
             if not moved:
@@ -242,7 +234,7 @@ def advance(
         m, M = extremes(exact[RESIDUAL], exact[UP], exact[LOW])
         for t in range(min(exact.shape[1], counters[FETCHED] + lanes(rounded))):
             rounded[RESIDUAL, t] = exact[RESIDUAL, t] - middle(m, M)
-        pair_steps(work, parameters, max(0.95 * goal, 0.1 * gap), most_steps)
+        pair_steps(work, parameters, max(BELOW_GOAL * enough, GAP_SHARE * gap), goal.most_steps, omega)
         has_stepped = True
 
 
@@ -255,19 +247,16 @@ def ask_for_violators(work: WorkingSet, parameters: Parameters, goal: float, cou
         m, M = extremes(residual, up, low)
         cached_m, cached_M = -np.inf, np.inf
         for t in range(cached):
-            cached_m, cached_M = (
-                max(cached_m, residual[t] + up[t]),
-                min(cached_M, residual[t] + low[t]),
-            )
+            cached_m = max(cached_m, residual[t] + up[t])
+            cached_M = min(cached_M, residual[t] + low[t])
         # A violator is one that would gain from a step with a cached variable or, failing that, anyone.
         biases = max(M, min(cached_m, cached_M)), min(m, max(cached_m, cached_M))
         for way in range(2 if m - M > goal else 0):
             share = slots[: -(-len(slots) // (2 * (parameters.groups - group) - way))]
             direction = FALL if way else RISE
             score(residual, low if way else up, direction, exact[BARRED], exact[SCORES])
-            slots = slots[
-                draw(
-                    exact[SCORES], direction * biases[way], float(len(share)), cached, exact[BARRED], share
-                ) :
-            ]
+            found = draw(
+                exact[SCORES], direction * biases[way], float(len(share)), cached, exact[BARRED], share
+            )
+            slots = slots[found:]
     admit(work)
