@@ -193,6 +193,13 @@ def test_sparse_indices_out_of_range_never_reach_compiled_code(name, array, word
         kernel_gram(RBF().terms(), broken)
 
 
+def test_sparse_integers_are_checked_before_scipy_converts_them():
+    broken = sparse.csr_array(np.eye(3, dtype=int))
+    broken.indptr[1] = 10**8
+    with pytest.raises(ValueError, match="overlap"):
+        RBF()(broken)
+
+
 def test_other_shapes_and_formats_never_reach_compiled_code():
     for X, words in (np.ones(3), "shape is"), (sparse.csc_array(np.eye(3)), "CSR|dense"):
         with pytest.raises(ValueError, match=words):

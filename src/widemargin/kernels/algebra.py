@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, partial, reduce
 from itertools import product
 from typing import Any, Self
 
@@ -14,7 +14,7 @@ from widemargin.gram.formulas import LINEAR, Leaf, Term
 from widemargin.gram.layout import is_sparse
 from widemargin.gram.matrix import Matrix, View
 from widemargin.kernels.base import Kernel
-from widemargin.kernels.columns import MatrixLike, plain_columns, positions, take_columns
+from widemargin.kernels.columns import MatrixLike, positions, take_columns
 
 MOST_LEAVES = 1024  # Each has its own copy of its columns, and a product of sums multiplies their number.
 BATCH_TOLERANCE = 1e-4  # How far g(x) may change with the rows beside x, as a share of the largest g.
@@ -34,15 +34,9 @@ def _refuse_beyond_limit(leaves: int) -> None:
         )
 
 
-def _checked(part: object, whole: Kernel) -> Kernel:
-    if not isinstance(part, Kernel):
-        raise TypeError(f"{type(whole).__name__} is made of kernel objects, such as RBF(). Got {part!r}.")
-    return part
-
-
-def _operand(kernel: Kernel, *looser: type) -> str:
-    """Its repr, in brackets if it is of a class whose operator binds less tightly."""
-    return f"({kernel!r})" if isinstance(kernel, looser) else repr(kernel)
+def _factor(kernel: Kernel) -> str:
+    """Its repr, in brackets if it is written with an operator."""
+    return f"({kernel!r})" if isinstance(kernel, Sum | Product | Scaled) else repr(kernel)
 
 
 @dataclass(repr=False)
@@ -50,11 +44,6 @@ class Combination(Kernel):
     """Any number of kernels, whose parameter names are k1, k2, k3 and so on."""
 
     parts: tuple[Kernel, ...]
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, tuple(_checked(part, self) for part in value))
-        if not self.parts:
-            raise ValueError(f"{type(self).__name__} needs at least one kernel.")
 
     @classmethod
     def of(cls, *kernels: Kernel) -> Self:
@@ -80,7 +69,7 @@ class Sum(Combination):
         return terms
 
     def __repr__(self) -> str:
-        return " + ".join(_operand(part, Sum) for part in self.parts)
+        return " + ".join(f"({part!r})" if isinstance(part, Sum) else repr(part) for part in self.parts)
 
 
 def _multiply(first: list[Term], second: list[Term]) -> list[Term]:
@@ -95,26 +84,14 @@ class Product(Combination):
     """K₁(x, z) K₂(x, z) …"""
 
     def terms(self) -> list[Term]:
-        terms = [Term(1.0, ())]
-        for part in self.parts:
-            terms = _multiply(terms, part.terms())
-        return terms
+        return reduce(_multiply, (part.terms() for part in self.parts))
 
     def __repr__(self) -> str:
-        return " * ".join(_operand(part, Sum, Product, Scaled) for part in self.parts)
-
-
-class Wrapper(Kernel):
-    """One kernel, changed."""
-
-    kernel: Kernel
-
-    def __setattr__(self, name: str, value: object) -> None:
-        super().__setattr__(name, _checked(value, self) if name == "kernel" else value)
+        return " * ".join(map(_factor, self.parts))
 
 
 @dataclass(repr=False)
-class Scaled(Wrapper):
+class Scaled(Kernel):
     """weight · K(x, z), with a positive weight."""
 
     weight: float
@@ -127,18 +104,15 @@ class Scaled(Wrapper):
         return replace(self, kernel=self.kernel.for_columns(width, names))
 
     def __repr__(self) -> str:
-        return f"{self.weight!r} * {_operand(self.kernel, Sum, Product, Scaled)}"
+        return f"{self.weight!r} * {_factor(self.kernel)}"
 
 
 @dataclass(repr=False)
-class OnColumns(Wrapper):
+class OnColumns(Kernel):
     """K(x[columns], z[columns])."""
 
     kernel: Kernel
     columns: Any
-
-    def __setattr__(self, name: str, value: object) -> None:
-        super().__setattr__(name, plain_columns(value) if name == "columns" else value)
 
     def terms(self) -> list[Term]:
         @cache  # Leaves that had the same view still do.
@@ -157,7 +131,7 @@ class OnColumns(Wrapper):
         return OnColumns(kernel, self.columns if isinstance(self.columns, slice) else chosen)
 
     def __repr__(self) -> str:
-        return f"{_operand(self.kernel, Sum, Product, Scaled)}.on({self.columns!r})"
+        return f"{_factor(self.kernel)}.on({self.columns!r})"
 
 
 def _row_values(g: RowFunction, X: Matrix) -> np.ndarray:
@@ -183,16 +157,11 @@ def _as_column(g: RowFunction, X: Matrix) -> np.ndarray:
 
 
 @dataclass(repr=False)
-class Weighted(Wrapper):
+class Weighted(Kernel):
     """g(x) K(x, z) g(z). `g` takes a matrix of rows, and returns a number for each."""
 
     kernel: Kernel
     g: RowFunction
-
-    def __setattr__(self, name: str, value: object) -> None:
-        if name == "g" and not callable(value):
-            raise TypeError(f"Weighted's g must be a function of the rows. Got {value!r}.")
-        super().__setattr__(name, value)
 
     def terms(self) -> list[Term]:
         """g(x) g(z) is the linear kernel of the one column g."""

@@ -5,17 +5,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from copy import copy, deepcopy
 from numbers import Integral, Real
-from types import ModuleType
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+import widemargin  # Sum, Product and the rest derive from Kernel, so they are looked up only when used.
 from widemargin.gram.formulas import Term
 from widemargin.gram.linear import kernel_gram
-from widemargin.kernels.columns import ColumnsLike, MatrixLike, as_rows, column_names
+from widemargin.kernels.columns import ColumnsLike, MatrixLike, as_rows, column_names, plain_columns
 from widemargin.runtime.threads import thread_count
 
-# For each parameter: its type, its test, and that test in words.
+# For each numeric parameter: its type, its test, and that test in words.
 RULES: dict[str, tuple[type, Callable[[Any], bool], str]] = {
     "gamma": (Real, lambda value: 0 <= value < math.inf, "a finite number, 0 or above"),
     "coef0": (Real, math.isfinite, "a finite number"),
@@ -25,10 +25,21 @@ RULES: dict[str, tuple[type, Callable[[Any], bool], str]] = {
 }
 
 
-def _algebra() -> ModuleType:
-    from widemargin.kernels import algebra  # Late, since its classes derive from Kernel.
-
-    return algebra
+def _checked(kernel: "Kernel", name: str, value: Any) -> object:
+    """A parameter's value as the kernel keeps it. One that is not allowed is an error."""
+    owner = type(kernel).__name__
+    if name in RULES:
+        kind, holds, words = RULES[name]
+        if not (isinstance(value, kind) and holds(value)):
+            raise ValueError(f"The {name} of a {owner} kernel must be {words}. Got {value!r}.")
+        return value.item() if isinstance(value, np.generic) else value
+    if name == "parts" and not (value := tuple(_checked(kernel, "kernel", part) for part in value)):
+        raise ValueError(f"{owner} needs at least one kernel.")
+    if name == "kernel" and not isinstance(value, Kernel):
+        raise TypeError(f"{owner} is made of kernel objects, such as RBF(). Got {value!r}.")
+    if name == "g" and not callable(value):
+        raise TypeError(f"Weighted's g must be a function of the rows. Got {value!r}.")
+    return plain_columns(value) if name == "columns" else value
 
 
 class Kernel(ABC):
@@ -61,32 +72,27 @@ class Kernel(ABC):
 
     def on(self, columns: ColumnsLike) -> "Kernel":
         """This kernel on some columns only: positions, a slice, a mask, or a DataFrame's column names."""
-        return _algebra().OnColumns(self, columns)
+        return widemargin.kernels.OnColumns(self, columns)
 
     def __add__(self, other: object) -> "Kernel":
-        return _algebra().Sum.of(self, other) if isinstance(other, Kernel) else NotImplemented
+        return widemargin.kernels.Sum.of(self, other) if isinstance(other, Kernel) else NotImplemented
 
     def __radd__(self, other: object) -> "Kernel":
         return self if type(other) is int and other == 0 else NotImplemented  # Where `sum` starts.
 
-    def __mul__(self, other: object) -> "Kernel":
-        return _algebra().Product.of(self, other) if isinstance(other, Kernel) else self.__rmul__(other)
+    def __mul__(self, other: "Kernel | float") -> "Kernel":
+        if isinstance(other, Kernel):
+            return widemargin.kernels.Product.of(self, other)
+        return self.__rmul__(other)
 
-    def __rmul__(self, weight: object) -> "Kernel":
-        return _algebra().Scaled(weight, self) if isinstance(weight, Real) else NotImplemented
+    def __rmul__(self, weight: float) -> "Kernel":
+        return widemargin.kernels.Scaled(weight, self) if isinstance(weight, Real) else NotImplemented
 
     def __truediv__(self, divisor: float) -> "Kernel":
         return (1 / divisor) * self
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name in RULES:
-            kind, holds, words = RULES[name]
-            if not (isinstance(value, kind) and holds(value)):
-                raise ValueError(
-                    f"The {name} of a {type(self).__name__} kernel must be {words}. Got {value!r}."
-                )
-            value = value.item() if isinstance(value, np.generic) else value
-        super().__setattr__(name, value)
+        super().__setattr__(name, _checked(self, name, value))
 
     def _parameters(self) -> dict[str, Any]:
         return dict(vars(self))

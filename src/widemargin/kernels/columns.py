@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from widemargin.gram.checks import check_sparse
+from widemargin.gram.checks import checked_matrix
 from widemargin.gram.layout import is_sparse
 from widemargin.gram.matrix import Matrix, Sparse
 
@@ -29,12 +29,7 @@ def as_rows(X: Any, name: str) -> Matrix:
         raise ValueError(f"{name} must be a matrix with a row for each point, but its shape is {X.shape}.")
     if X.dtype.kind == "c":
         raise ValueError(f"{name} must hold real numbers, not complex ones.")
-    if hasattr(X, "tocsr"):
-        X = X.tocsr().astype(np.float64, copy=True)
-        check_sparse(X)  # Compiled code trusts the indices.
-        X.sum_duplicates()
-    else:
-        X = np.require(X, np.float64, ["C", "A", "E"])
+    X = checked_matrix(X.tocsr(copy=True)) if hasattr(X, "tocsr") else np.require(X, np.float64, ["C", "A"])
     if not np.isfinite(X.data if is_sparse(X) else X).all():
         raise ValueError(f"{name} contains NaN or infinity.")
     return X
@@ -47,11 +42,8 @@ def plain_columns(columns: Any) -> Columns:
         if all(end is None or isinstance(end, Integral) for end in ends) and columns.step != 0:
             return slice(*(None if end is None else int(end) for end in ends))
     else:
-        is_one = isinstance(columns, str) or not np.iterable(columns)
-        items = [
-            item.item() if isinstance(item, np.generic) else item
-            for item in ([columns] if is_one else columns)
-        ]
+        given = [columns] if isinstance(columns, str) or not np.iterable(columns) else columns
+        items = [item.item() if isinstance(item, np.generic) else item for item in given]
         if set(map(type, items)) in ({int}, {bool}, {str}):
             return items
     raise ValueError(
