@@ -10,7 +10,7 @@ from functools import partial
 from typing import IO
 
 from widemargin.cli.shell import run_command
-from widemargin.formats.libsvm.text import quote, to_number
+from widemargin.formats.libsvm.text import MAX_INDEX, is_whole, quote, to_number
 from widemargin.runtime.atomic import atomic_open
 
 
@@ -93,6 +93,6 @@ def real(flag: str, word: str) -> float:
 
 def integer(flag: str, word: str) -> int:
     value = to_number(word.strip())
-    if not (value.is_integer() and abs(value) < 2**31):
+    if not is_whole(value, lowest=-MAX_INDEX):
         raise ValueError(f"{flag} needs a whole number, not {quote(word)}")
     return int(value)

@@ -16,7 +16,8 @@ def predict(file: LibsvmModel, rows: LibsvmRows, with_probabilities: bool, devic
     if file.label is not None and len(file.label) == 1:
         return np.tile([float(file.label[0]), 1.0][: 1 + with_probabilities], (len(rows), 1))
     if file.kernel_type == "precomputed":
-        vectors, X = np.arange(len(file.rows)), kernel_matrix(rows, file.rows.values.astype(np.intp))
+        vectors = np.arange(len(file.rows))
+        X = kernel_matrix(rows, file.rows.values.astype(np.intp))
     else:  # A feature that the model never saw still counts in the distance.
         features = np.union1d(file.rows.features(), rows.features())
         vectors, X = feature_matrix(file.rows, features), feature_matrix(rows, features)

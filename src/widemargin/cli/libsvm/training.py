@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -10,24 +11,19 @@ from widemargin.backends import backend_for
 from widemargin.cli.libsvm.command import warn
 from widemargin.cli.libsvm.prediction import laplace_note
 from widemargin.cli.libsvm.settings import Settings
-from widemargin.formats.libsvm.conversion import (
-    feature_matrix,
-    from_model,
-    is_int32,
-    kernel_matrix,
-    kernel_of,
-    serial_rows,
-)
+from widemargin.formats.libsvm import conversion
 from widemargin.formats.libsvm.data import LibsvmRows
 from widemargin.formats.libsvm.model import LibsvmModel
+from widemargin.formats.libsvm.text import is_whole
 from widemargin.model.expansion import Model
-from widemargin.model.multiclass import class_pairs
 from widemargin.problem import formulations
 from widemargin.runtime.threads import thread_count
 from widemargin.solvers.control import Options
 from widemargin.training.assembly import Fit
 from widemargin.training.data import TrainingSet
 from widemargin.training.train import train
+
+AT_BOUND = 1 - 1e-9  # Above this, α/C is 1 but for rounding.
 
 
 def check_rows(settings: Settings, rows: LibsvmRows) -> None:
@@ -36,7 +32,7 @@ def check_rows(settings: Settings, rows: LibsvmRows) -> None:
         raise ValueError(f"{rows.name} holds no rows")
     if settings.classifies:
         cause = "a class label must be a 32-bit integer; for regression, use -s 3 or -s 4"
-        rows.refuse(~is_int32(rows.labels), cause)
+        rows.refuse(~conversion.is_int32(rows.labels), cause)
         labels, codes = number_classes(rows.labels)
         for label in sorted(settings.weights.keys() - set(labels.tolist())):
             warn(f"class label {label} specified in weight is not found")
@@ -49,8 +45,7 @@ def check_rows(settings: Settings, rows: LibsvmRows) -> None:
         has_serial = np.diff(rows.indptr) > 0
         has_serial[has_serial] = rows.indices[rows.indptr[:-1][has_serial]] == 0
         rows.refuse(~has_serial, "first column must be 0:sample_serial_number")
-        serials = rows.values[rows.indptr[:-1]]
-        is_serial = (serials >= 1) & (serials <= rows.indices.max()) & (serials % 1 == 0)
+        is_serial = is_whole(rows.values[rows.indptr[:-1]], 1, rows.indices.max())
         rows.refuse(~is_serial, "sample_serial_number out of range")
 
 
@@ -62,9 +57,10 @@ def number_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def fit(settings: Settings, rows: LibsvmRows) -> LibsvmModel:
-    kernel = kernel_of(settings.kernel_type, settings.gamma, settings.degree, settings.coef0)
+    kernel = conversion.kernel_of(settings.kernel_type, settings)
     keys: dict[str, Any] = {}
-    y, weights = np.zeros(len(rows), np.intp) if settings.svm_type == "one_class" else rows.labels, None
+    y = np.zeros(len(rows), np.intp) if settings.svm_type == "one_class" else rows.labels
+    weights = None
     if settings.classifies:
         keys["label"], y = number_classes(rows.labels)
         if settings.svm_type == "c_svc":
@@ -74,11 +70,14 @@ def fit(settings: Settings, rows: LibsvmRows) -> LibsvmModel:
             settings.say("Total nSV = 0")
             keys |= dict.fromkeys(["probA", "probB"] if settings.probability else [], np.empty(0))
             nothing = Model(kernel, None, np.empty((0, 0)), np.empty(0), np.zeros(1, int))
-            return from_model(settings.svm_type, nothing, serial_rows(np.empty(0)), **keys)
+            return conversion.from_model(settings.svm_type, nothing, rows.take(np.empty(0, int)), **keys)
 
-    serials = rows.values[rows.indptr[:-1]].astype(np.intp) if kernel == "precomputed" else None
-    X = feature_matrix(rows, rows.features()) if serials is None else kernel_matrix(rows, serials)
-    data = TrainingSet(X, y, is_opaque=serials is not None, threads=thread_count(None))
+    if kernel == "precomputed":
+        serials = rows.values[rows.indptr[:-1]].astype(np.intp)
+        X = conversion.kernel_matrix(rows, serials)
+    else:
+        X = conversion.feature_matrix(rows, rows.features())
+    data = TrainingSet(X, y, is_opaque=kernel == "precomputed", threads=thread_count(None))
     options = Options(settings.tol, settings.cache_size, bool(settings.shrinking))
     seed = 0 if settings.probability and settings.svm_type != "one_class" else None
     backend = backend_for(settings.device)
@@ -94,13 +93,14 @@ def fit(settings: Settings, rows: LibsvmRows) -> LibsvmModel:
         keys["prob_density_marks"] = _density_marks(model.decision_values(X, thread_count(None)))
 
     if not settings.quiet:
-        settings.say(
-            "\n".join(_report(settings, fitted, np.bincount(y) if settings.classifies else y, weights))
-        )
+        print(*_report(settings, fitted, y, weights), sep="\n")
     if shortfall := fitted.convergence.shortfall(settings.tol):
         warn(shortfall)
-    vectors = rows.take(fitted.support) if serials is None else serial_rows(serials[fitted.support])
-    return from_model(settings.svm_type, fitted.model, vectors, **keys)
+    if kernel == "precomputed":  # Each support vector is 0:serial_number.
+        vectors = conversion.matrix_rows(serials[fitted.support, None], first_index=0)
+    else:
+        vectors = rows.take(fitted.support)
+    return conversion.from_model(settings.svm_type, fitted.model, vectors, **keys)
 
 
 def _formulation(settings: Settings) -> formulations.Formulation:
@@ -126,8 +126,8 @@ def _density_marks(values: np.ndarray) -> np.ndarray | None:
     return (edges[:-1] + edges[1:]) / 2
 
 
-def _report(settings: Settings, fitted: Fit, sizes: np.ndarray, weights: np.ndarray | None) -> Iterator[str]:
-    """svm-train's lines about each problem. `sizes` are those of the classes, or else one item a row."""
+def _report(settings: Settings, fitted: Fit, y: np.ndarray, weights: np.ndarray | None) -> Iterator[str]:
+    """svm-train's lines about each problem."""
     formulation = _formulation(settings)
     model = fitted.model
     outcomes = fitted.outcomes
@@ -136,14 +136,14 @@ def _report(settings: Settings, fitted: Fit, sizes: np.ndarray, weights: np.ndar
     costs = np.full(len(model.counts), 1.0 if settings.svm_type in ("nu_svc", "one_class") else settings.C)
     costs *= 1 if weights is None else weights
     shares = abs(beta) * margins[function] / np.repeat(costs, model.counts)[vector]  # α/C
-    n_sv, n_bound, sums = (np.bincount(function, w, len(outcomes)) for w in (None, shares > 1 - 1e-9, shares))
-    pairs = zip(*class_pairs(len(sizes)), strict=True) if settings.classifies else [(0, 0)]
-    for p, (first, second) in enumerate(pairs):
+    n_sv, n_bound, sums = (np.bincount(function, w, len(outcomes)) for w in (None, shares > AT_BOUND, shares))
+    sizes = np.bincount(y) if settings.classifies else np.array([len(y)])
+    for p, (first, second) in enumerate(combinations(range(max(2, len(sizes))), 2)):
         yield f"*\noptimization finished, #iter = {outcomes['steps'][p]}"
         if settings.svm_type == "c_svc" and costs[first] == costs[second]:
             yield f"nu = {sums[p] / (sizes[first] + sizes[second]):f}"
         elif settings.svm_type == "epsilon_svr":
-            yield f"nu = {sums[p] / len(sizes):f}"
+            yield f"nu = {sums[p] / len(y):f}"
         elif settings.svm_type == "nu_svc":
             yield f"C = {1 / margins[p]:f}"
         elif settings.svm_type == "nu_svr":

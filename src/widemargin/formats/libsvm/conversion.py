@@ -9,38 +9,28 @@ import numpy as np
 from widemargin.backends import predictor
 from widemargin.formats.libsvm.data import LibsvmRows, positions
 from widemargin.formats.libsvm.model import LibsvmModel
-from widemargin.formats.libsvm.text import KERNEL_PARAMETERS
+from widemargin.formats.libsvm.text import KERNEL_PARAMETERS, MAX_INDEX, is_whole
 from widemargin.gram.layout import entries, is_sparse
 from widemargin.gram.matrix import Matrix
-from widemargin.kernels import RBF, Linear, Polynomial, Sigmoid, by_name
+from widemargin.kernels import RBF, Linear, Polynomial, Sigmoid
 from widemargin.model.expansion import AnyKernel, Model
 from widemargin.model.linear import with_own_weights
 from widemargin.model.multiclass import class_pairs, coefficient_row, pair_number
 from widemargin.runtime.caching import cached_property
 
-KERNEL_TYPES: dict[type, str] = {
-    Linear: "linear",
-    Polynomial: "polynomial",
-    RBF: "rbf",
-    Sigmoid: "sigmoid",
-    str: "precomputed",
-}
+KERNELS: dict[str, type] = {"linear": Linear, "polynomial": Polynomial, "rbf": RBF, "sigmoid": Sigmoid}
+KERNEL_TYPES = {kind: name for name, kind in KERNELS.items()} | {str: "precomputed"}
 
 
-def kernel_name(kernel_type: str) -> str:
-    """What the estimators call one of LIBSVM's kernels."""
-    return "poly" if kernel_type == "polynomial" else kernel_type
-
-
-def kernel_of(kernel_type: str, gamma: float, degree: int, coef0: float) -> AnyKernel:
+def kernel_of(kernel_type: str, holder: object) -> AnyKernel:
+    """One of LIBSVM's kernels, whose parameters are attributes of `holder`."""
     if kernel_type == "precomputed":
         return "precomputed"
-    return by_name(kernel_name(kernel_type), gamma, degree, coef0)
+    return KERNELS[kernel_type](**{key: getattr(holder, key) for key in KERNEL_PARAMETERS[kernel_type]})
 
 
 def is_int32(labels: np.ndarray) -> np.ndarray:
-    values = labels.astype(float)
-    return (values % 1 == 0) & (values >= -(2**31)) & (values < 2**31)
+    return is_whole(labels.astype(float), lowest=-MAX_INDEX - 1)
 
 
 def suits_dense(shape: tuple[int, int], n_entries: int) -> bool:
@@ -61,11 +51,10 @@ def feature_matrix(rows: LibsvmRows, features: np.ndarray) -> Matrix:
 
 def kernel_matrix(rows: LibsvmRows, serials: np.ndarray) -> np.ndarray:
     """Precomputed kernel values: each row's entries at these indices."""
-    counts = np.diff(rows.indptr)
     needed = int(serials.max(initial=0))
-    is_whole = counts > needed
-    is_whole[is_whole] = rows.indices[rows.indptr[:-1][is_whole] + needed] == needed
-    rows.refuse(~is_whole, f"a precomputed row must hold every index from 0 to {needed}, zeros included")
+    is_full = np.diff(rows.indptr) > needed
+    is_full[is_full] = rows.indices[rows.indptr[:-1][is_full] + needed] == needed
+    rows.refuse(~is_full, f"a precomputed row must hold every index from 0 to {needed}, zeros included")
     matrix = np.empty((len(rows), len(serials)))
     for row, start in zip(matrix, rows.indptr[:-1], strict=True):
         row[:] = rows.values[start + serials]
@@ -74,7 +63,7 @@ def kernel_matrix(rows: LibsvmRows, serials: np.ndarray) -> np.ndarray:
 
 def to_model(file: LibsvmModel, vectors: Matrix) -> Model:
     """The file's functions, over its support vectors as `vectors` has them."""
-    kernel = kernel_of(file.kernel_type, file.gamma, file.degree, file.coef0)
+    kernel = kernel_of(file.kernel_type, file)
     counts = np.array([len(file.rows)]) if file.nr_sv is None else file.nr_sv
     return Model(kernel, vectors, np.ascontiguousarray(file.rows.leading.T), -file.rho, counts)
 
@@ -93,12 +82,6 @@ def matrix_rows(matrix: Matrix, first_index: int) -> LibsvmRows:
     return LibsvmRows(np.empty((matrix.shape[0], 0)), indptr, columns.astype(np.int64) + first_index, values)
 
 
-def serial_rows(serials: np.ndarray) -> LibsvmRows:
-    """The support vectors of a precomputed model: `0:serial`."""
-    n = len(serials)
-    return LibsvmRows(np.empty((n, 0)), np.arange(n + 1), np.zeros(n, int), serials.astype(float))
-
-
 def reordered_pairs(order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """If class c is the former class order[c]: each pair's former number, and −1 where its sides swap."""
     first, second = (order[side] for side in class_pairs(len(order)))
@@ -111,7 +94,8 @@ def reordered(model: Model, order: np.ndarray) -> Model:
         return model
     former_own = np.repeat(np.arange(len(order)), model.counts)
     vectors = np.argsort(np.argsort(order)[former_own], kind="stable")
-    own, row = np.repeat(np.arange(len(order)), model.counts[order]), np.arange(len(order) - 1)[:, None]
+    own = np.repeat(np.arange(len(order)), model.counts[order])
+    row = np.arange(len(order) - 1)[:, None]
     other = row + (row >= own)
     coefficients = model.coefficients[coefficient_row(order[own], order[other]), vectors]
     coefficients[(own < other) != (order[own] < order[other])] *= -1

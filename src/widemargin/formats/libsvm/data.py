@@ -4,7 +4,6 @@ NumPy converts the numbers and checks the layout of a whole block at once. Only 
 read line by line, to say what is wrong and where.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -12,15 +11,7 @@ from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
-from widemargin.formats.libsvm.text import (
-    MAX_INDEX,
-    Text,
-    format_error,
-    not_a_number,
-    open_text,
-    quote,
-    to_number,
-)
+from widemargin.formats.libsvm.text import MAX_INDEX, Text, format_error, open_text, row_fault, to_number
 from widemargin.runtime.atomic import StrPath
 
 if TYPE_CHECKING:
@@ -29,7 +20,6 @@ if TYPE_CHECKING:
 _SEPARATORS = b" \t\v\f\n:"
 # Keeps printable ASCII, so that NumPy's idea of white space cannot differ from ours.
 _TO_WORDS = bytes(32 if byte in _SEPARATORS else byte if 32 < byte < 127 else ord("?") for byte in range(256))
-_BLANKS = re.compile(r"[ \t\v\f]+")
 _ENTRIES_PER_WRITE = 2**16
 
 
@@ -109,12 +99,12 @@ def read_blocks(path: StrPath) -> Iterator[LibsvmRows]:
 
 def read_batches(path: StrPath, size: int, per_row: int) -> Iterator[LibsvmRows]:
     """The rows of a data file, joined until their entries and `per_row` more for each row reach `size`."""
-    blocks, held = [], 0
+    blocks = []
     for block in filter(len, read_blocks(path)):
         blocks.append(block)
-        if (held := held + len(block.values) + per_row * len(block)) >= size:
+        if sum(len(each.values) + per_row * len(each) for each in blocks) >= size:
             yield concatenate(blocks)
-            blocks, held = [], 0
+            blocks = []
     if blocks:
         yield concatenate(blocks)
 
@@ -171,7 +161,7 @@ def _parse(chunk: str, n_leading: int, name: str, first_line: int) -> LibsvmRows
             values = numbers[at_index + 1]
             return LibsvmRows(leading, indptr, indices.astype(np.int32), values, first_line + lines, name)
 
-    faults = ((at, _fault(line, n_leading)) for at, line in enumerate(chunk.split("\n"), first_line))
+    faults = ((at, row_fault(line, n_leading)) for at, line in enumerate(chunk.split("\n"), first_line))
     raise format_error(name, *next((at, cause) for at, cause in faults if cause))
 
 
@@ -182,32 +172,6 @@ def _numbers(words: str) -> np.ndarray:
         numbers = np.array([to_number(word) for word in words.split()])
     numbers[np.isinf(numbers)] = np.nan
     return numbers
-
-
-def _fault(line: str, n_leading: int) -> str | None:
-    """What is wrong with one line."""
-    too_few = "the label is missing" if n_leading == 1 else f"{n_leading} coefficients must start the row"
-    items = [item for item in _BLANKS.sub(" ", line).replace(" :", ":").replace(": ", ":").split(" ") if item]
-    previous = -1.0
-    for count, item in enumerate(items, 1):
-        first, colon, second = item.partition(":")
-        number = to_number(first)
-        if count <= n_leading:
-            if np.isnan(number) or colon:
-                return not_a_number(first) if first and (not colon or "," in first) else too_few
-        elif not colon:
-            return f"{quote(first)} is not index:value; a dense row needs its indices, and a comment needs #"
-        elif not (0 <= number <= MAX_INDEX and number.is_integer()):
-            return f"the index in {quote(item)} is not a whole number from 0 to {MAX_INDEX}"
-        elif number <= previous:
-            return f"index {number:.0f} follows {previous:.0f}, but indices must ascend"
-        elif not second or (":" in second and "," not in second):
-            return f"index {number:.0f} needs one value, not {quote(second)}"
-        elif np.isnan(to_number(second)):
-            return not_a_number(second)
-        else:
-            previous = number
-    return too_few if 0 < len(items) < n_leading else None
 
 
 def write_rows(file: IO[str], rows: LibsvmRows, value_format: str) -> None:

@@ -2,30 +2,19 @@
 
 import io
 import warnings
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from widemargin.formats.libsvm.conversion import (
-    KERNEL_TYPES,
-    ImportedModel,
-    from_model,
-    is_int32,
-    kernel_name,
-    matrix_rows,
-    reordered,
-    reordered_sigmoids,
-    serial_rows,
-    suits_dense,
-    to_model,
-)
+from widemargin.formats.libsvm import conversion
+from widemargin.formats.libsvm.conversion import KERNEL_TYPES, ImportedModel, reordered, reordered_sigmoids
 from widemargin.formats.libsvm.model import LibsvmModel
 from widemargin.formats.libsvm.text import KERNEL_PARAMETERS, MAX_INDEX, SVM_TYPES, open_text
 from widemargin.formats.native.values import ESTIMATORS, find_class
 
 KINDS = dict(zip(SVM_TYPES, ["SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR"], strict=True))
+SVM_TYPE_OF = {kind: svm_type for svm_type, kind in KINDS.items()}
 
 
 def read_estimator(
@@ -37,11 +26,10 @@ def read_estimator(
         raise ValueError(
             f"{text.name} has one class, and a classifier needs two: it predicts {file.label[0]}."
         )
-    estimator = find_class(KINDS[file.svm_type], ESTIMATORS)(
-        kernel=kernel_name(file.kernel_type),
-        **{key: getattr(file, key) for key in KERNEL_PARAMETERS[file.kernel_type]},
-    )
-    estimator.gamma_ = file.gamma if "gamma" in KERNEL_PARAMETERS[file.kernel_type] else None
+    parameters = {key: getattr(file, key) for key in KERNEL_PARAMETERS[file.kernel_type]}
+    kind = find_class(KINDS[file.svm_type], ESTIMATORS)
+    estimator = kind(kernel=file.kernel_type.replace("polynomial", "poly"), **parameters)
+    estimator.gamma_ = parameters.get("gamma")
 
     rows = file.rows
     first_index = int(rows.indices.all() if zero_based is None else not zero_based)
@@ -54,13 +42,13 @@ def read_estimator(
         width = int(rows.indices.max(initial=first_index)) + 1 - first_index
         shape = len(rows), max(width, n_features or 0)
         vectors = sparse.csr_matrix((rows.values, rows.indices - first_index, rows.indptr), shape)
-        vectors = vectors.toarray() if suits_dense(shape, vectors.nnz) else vectors
+        vectors = vectors.toarray() if conversion.suits_dense(shape, vectors.nnz) else vectors
     if n_features is not None:
         if n_features < width:
             raise ValueError(f"n_features is {n_features}, but {text.name} uses {width} features.")
         estimator.n_features_in_ = n_features
 
-    model = to_model(file, vectors)
+    model = conversion.to_model(file, vectors)
     order = np.zeros(1, np.intp)
     if file.label is not None:
         order = np.argsort(file.label)
@@ -75,43 +63,37 @@ def read_estimator(
     return estimator
 
 
-def from_estimator(estimator: Any) -> LibsvmModel:
-    svm_types = {kind: svm_type for svm_type, kind in KINDS.items()}
-    if obstacle := _obstacle(estimator):
-        raise ValueError(f"LIBSVM's format cannot hold {obstacle}.")
-    model, first_index = estimator.model_, 1
-    order = np.arange(len(model.counts))
-    if isinstance(model, ImportedModel):
-        order, first_index = model.file_order, model.first_index
+def from_estimator(estimator: BaseEstimator) -> LibsvmModel:
+    model = estimator.model_
+    if type(model.kernel) not in KERNEL_TYPES:
+        raise _cannot_hold(f"the kernel {model.kernel!r}: it has only {', '.join(KERNEL_TYPES.values())}")
     keys = {}
-    if len(order) > 1:
-        model, keys["label"] = reordered(model, order), estimator.classes_[order].astype(np.int64)
-        if vars(estimator).get("decision_weights_") is not None:
-            _warn_of_other_labels(estimator)
+    if len(model.counts) > 1:
+        classes = estimator.classes_
+        if classes.dtype.kind not in "biuf" or not conversion.is_int32(classes).all():
+            raise _cannot_hold(f"labels such as {classes.tolist()[-1]!r}: its classes are 32-bit integers")
+        if len(classes) > 2 and estimator.break_ties and not estimator.is_calibrated_:
+            raise _cannot_hold("break_ties=True: it gives a tie to the earliest class")
+        weights = vars(estimator).get("decision_weights_")
+        if weights is not None and (estimator.follows_vote_ or np.ptp(weights)):
+            warnings.warn(
+                "LIBSVM's format cannot hold the class weights or the vote that decide this model's labels: "
+                "with -b 1 it predicts the likeliest class, and without it the vote.",
+                stacklevel=3,
+            )
+        order = getattr(model, "file_order", np.arange(len(classes)))
+        model = reordered(model, order)
+        keys["label"] = classes[order].astype(np.int64)
         if estimator.sigmoids_ is not None:
             keys["probA"], keys["probB"] = reordered_sigmoids(estimator.sigmoids_, order).T
-    is_precomputed = isinstance(model.kernel, str)
-    vectors = serial_rows(model.vectors + 1) if is_precomputed else matrix_rows(model.vectors, first_index)
+    if model.kernel == "precomputed":  # Each row is 0:serial_number.
+        vectors = conversion.matrix_rows(model.vectors[:, None] + 1, first_index=0)
+    else:
+        vectors = conversion.matrix_rows(model.vectors, getattr(estimator.model_, "first_index", 1))
     if vectors.indices.max(initial=0) > MAX_INDEX:
-        raise ValueError(f"LIBSVM's format cannot hold a feature index above {MAX_INDEX}.")
-    return from_model(svm_types[type(estimator).__name__], model, vectors, **keys)
+        raise _cannot_hold(f"a feature index above {MAX_INDEX}")
+    return conversion.from_model(SVM_TYPE_OF[type(estimator).__name__], model, vectors, **keys)
 
 
-def _warn_of_other_labels(estimator: BaseEstimator) -> None:
-    if estimator.follows_vote_ or np.ptp(estimator.decision_weights_):
-        warnings.warn(
-            "LIBSVM's format cannot hold the class weights or the vote that decide this model's labels: with "
-            "-b 1 it predicts the likeliest class, and without it the vote.",
-            stacklevel=4,
-        )
-
-
-def _obstacle(estimator: BaseEstimator) -> str | None:
-    if type(estimator.model_.kernel) not in KERNEL_TYPES:
-        return f"the kernel {estimator.model_.kernel!r}: it has only {', '.join(KERNEL_TYPES.values())}"
-    classes = getattr(estimator, "classes_", np.zeros(0))
-    if classes.dtype.kind not in "biuf" or not is_int32(classes).all():
-        return f"labels such as {classes.tolist()[-1]!r}: its classes are 32-bit integers"
-    if len(classes) > 2 and estimator.break_ties and not estimator.is_calibrated_:
-        return "break_ties=True: it gives a tie to the earliest class"
-    return None
+def _cannot_hold(what: str) -> ValueError:
+    return ValueError(f"LIBSVM's format cannot hold {what}.")

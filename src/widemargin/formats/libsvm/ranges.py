@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from widemargin.formats.libsvm.data import LibsvmRows, positions
-from widemargin.formats.libsvm.text import MAX_INDEX, Text, open_text
+from widemargin.formats.libsvm.text import MAX_INDEX, Text, is_whole, open_text
 from widemargin.runtime.atomic import StrPath
 from widemargin.runtime.caching import cached_property
 
@@ -98,7 +98,8 @@ class Ranges:
     @classmethod
     def read(cls, path: StrPath) -> "Ranges":
         with open_text(path) as text:
-            label_limits, label_range = None, (0.0, 0.0)
+            label_limits = None
+            label_range = 0.0, 0.0
             section = text.words()
             if section == ["y"]:
                 label_limits = _interval(text)
@@ -112,7 +113,7 @@ class Ranges:
                 if len(words) != 3:
                     raise text.error("expected 'index minimum maximum'")
                 index, low, high = text.numbers(words)
-                if not (0 <= index <= MAX_INDEX and index.is_integer()) or index in ranges:
+                if not is_whole(index) or index in ranges:
                     raise text.error(f"each index must be a whole number from 0 to {MAX_INDEX}, given once")
                 ranges[index] = index, low, high
         table = np.array([row for row in sorted(ranges.values()) if row[1] != row[2]]).reshape(-1, 3)

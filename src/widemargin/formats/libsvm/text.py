@@ -26,6 +26,7 @@ MAX_INDEX = 2**31 - 1
 _CHUNK = 2**18  # Characters; the arrays made from this many stay in the processor's cache.
 _COMPRESSION = {b"\x1f\x8b": "gzip", b"BZ": "bz2", b"\xfd7": "lzma"}
 _COMMENT = re.compile(r"#.*")
+_BLANKS = re.compile(r"[ \t\v\f]+")
 _DECIMAL = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _HEXADECIMAL = re.compile(r"[+-]?0x[0-9a-f.]+(p[+-]?\d{1,4})?", re.ASCII | re.IGNORECASE)
 
@@ -58,16 +59,19 @@ class Text:
         values = [to_number(word) for word in words]
         for word, value in zip(words, values, strict=True):
             if math.isnan(value):
-                raise self.error(not_a_number(word))
+                raise self.error(_not_a_number(word))
         return values
 
     def error(self, cause: str) -> ValueError:
         return format_error(self.name, max(self.line, 1), cause)
 
     def _read(self, size: int) -> str:
+        lzma = sys.modules.get("lzma")  # Python can be built without it.
+        damage = (OSError, EOFError, zlib.error, lzma.LZMAError if lzma else OSError)
         try:
-            start, rest = self._file.read(size), self._file.readline(MAX_LINE)
-        except _decompression_errors() as error:
+            start = self._file.read(size)
+            rest = self._file.readline(MAX_LINE)
+        except damage as error:
             raise ValueError(f"{self.name} cannot be read to its end: {error}") from None
         text = start + rest
         if not text:
@@ -107,7 +111,38 @@ def to_number(word: str) -> float:
     return value if math.isfinite(value) else math.nan
 
 
-def not_a_number(word: str) -> str:
+def is_whole(values: Any, lowest: int = 0, highest: int = MAX_INDEX) -> Any:
+    """Whether a float, or each in an array of them, is a whole number within these limits."""
+    return (values % 1 == 0) & (lowest <= values) & (values <= highest)
+
+
+def row_fault(line: str, n_leading: int) -> str | None:
+    """What is wrong with one line that should hold `n_leading` numbers and then its entries."""
+    too_few = "the label is missing" if n_leading == 1 else f"{n_leading} coefficients must start the row"
+    items = [item for item in _BLANKS.sub(" ", line).replace(" :", ":").replace(": ", ":").split(" ") if item]
+    previous = -1.0
+    for count, item in enumerate(items, 1):
+        first, colon, second = item.partition(":")
+        number = to_number(first)
+        if count <= n_leading:
+            if math.isnan(number) or colon:
+                return _not_a_number(first) if first and (not colon or "," in first) else too_few
+        elif not colon:
+            return f"{quote(first)} is not index:value; a dense row needs its indices, and a comment needs #"
+        elif not is_whole(number):
+            return f"the index in {quote(item)} is not a whole number from 0 to {MAX_INDEX}"
+        elif number <= previous:
+            return f"index {number:.0f} follows {previous:.0f}, but indices must ascend"
+        elif not second or (":" in second and "," not in second):
+            return f"index {number:.0f} needs one value, not {quote(second)}"
+        elif math.isnan(to_number(second)):
+            return _not_a_number(second)
+        else:
+            previous = number
+    return too_few if 0 < len(items) < n_leading else None
+
+
+def _not_a_number(word: str) -> str:
     hint = "; write decimals with a point, and separate items with spaces" if "," in word else ""
     return f"{quote(word)} is not a finite number{hint}"
 
@@ -118,9 +153,3 @@ def quote(word: str) -> str:
 
 def format_error(name: str, line: int, cause: str) -> ValueError:
     return ValueError(f"Wrong input format at line {line} of {name}: {cause}")
-
-
-def _decompression_errors() -> tuple[type[Exception], ...]:
-    """What reading a damaged archive raises. Python can be built without lzma."""
-    lzma = sys.modules.get("lzma")
-    return (OSError, EOFError, zlib.error, lzma.LZMAError if lzma else OSError)
