@@ -16,8 +16,10 @@ from widemargin.runtime.arrays import check_members, read_array
 FORMAT = 1
 MAX_FILE_BYTES = 2**35
 MAX_JSON_BYTES = 2**27
+_LIMITS = f"the limits are {MAX_FILE_BYTES >> 30} GiB in all and {MAX_JSON_BYTES >> 20} MiB of JSON"
 ARRAY_KINDS = "biufUSMm"  # Numbers, text and times: nothing that holds a Python object.
 _JSON = "model.json"
+_PICKLE = b"\x80"
 _CHECKSUM_PREFIX = b"widemargin sha256 "  # With the digest, it is the ZIP's comment, which ends the file.
 _DIGEST_BYTES = 64
 
@@ -27,15 +29,15 @@ class ModelFileError(ValueError):
 
 
 def seems_archive(start: bytes) -> bool:
-    """Whether a file that starts so was meant to be one, even if it is damaged or empty."""
-    return b"PK".startswith(start[:2]) or _JSON.encode() in start[:64]
+    """Whether a file that starts so was meant to be one, even if it is damaged, empty or a pickle."""
+    return b"PK".startswith(start[:2]) or start.startswith(_PICKLE) or _JSON.encode() in start[:64]
 
 
 def write_archive(file: IO[bytes], model: object, arrays: Sequence[np.ndarray]) -> None:
     text = json.dumps({"format": FORMAT, "model": model}, allow_nan=False).encode()
     size = len(text) + sum(array.nbytes + 512 for array in arrays)
     if len(text) > MAX_JSON_BYTES or size > MAX_FILE_BYTES:
-        raise ValueError(f"The model is too large to save: {_limits()}.")
+        raise ValueError(f"The model is too large to save: {_LIMITS}.")
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         archive.comment = _CHECKSUM_PREFIX + bytes(_DIGEST_BYTES)
@@ -52,13 +54,11 @@ def read_archive(file: IO[bytes], name: str) -> tuple[Any, dict[int, np.ndarray]
     """What `write_archive` was given. The arrays never take more memory than the file's size."""
     file = file if file.seekable() else io.BytesIO(file.read())
     size = file.seek(0, io.SEEK_END)
-    if size > MAX_FILE_BYTES:
-        raise ModelFileError(f"{name} is too large: {_limits()}.")
     _verify(file, size, name)
     with malformed(name), zipfile.ZipFile(file) as archive:
         check_members(archive, size)
         if archive.getinfo(_JSON).file_size > MAX_JSON_BYTES:
-            raise ModelFileError(f"{name} is too large: {_limits()}.")
+            raise ModelFileError(f"{name} is too large: {_LIMITS}.")
         contents = json.loads(archive.read(_JSON))
         if contents["format"] > FORMAT:
             raise ModelFileError(
@@ -86,6 +86,13 @@ def malformed(name: str) -> Iterator[None]:
 
 
 def _verify(file: IO[bytes], size: int, name: str) -> None:
+    if not size:
+        raise ModelFileError(f"{name} is empty.")
+    file.seek(0)
+    if file.read(1) == _PICKLE:
+        raise ModelFileError(f"{name} is a pickle, which could run code. Write models with widemargin.save.")
+    if size > MAX_FILE_BYTES:
+        raise ModelFileError(f"{name} is too large: {_LIMITS}.")
     file.seek(max(size - len(_CHECKSUM_PREFIX) - _DIGEST_BYTES, 0))
     comment = file.read()
     if not comment.startswith(_CHECKSUM_PREFIX):
@@ -98,7 +105,3 @@ def _verify(file: IO[bytes], size: int, name: str) -> None:
         digest.update(file.read(min(remaining, 2**20)))
     if comment != _CHECKSUM_PREFIX + digest.hexdigest().encode():
         raise ModelFileError(f"{name} is damaged or altered: its checksum does not match its contents.")
-
-
-def _limits() -> str:
-    return f"the limits are {MAX_FILE_BYTES >> 30} GiB in all and {MAX_JSON_BYTES >> 20} MiB of JSON"

@@ -6,20 +6,12 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from widemargin.formats.native.archive import (
-    ModelFileError,
-    malformed,
-    read_archive,
-    seems_archive,
-    write_archive,
-)
+from widemargin.formats.native.archive import malformed, read_archive, seems_archive, write_archive
 from widemargin.formats.native.values import ESTIMATORS, Stored, decode, encode, is_listed
 from widemargin.runtime.atomic import StrPath, atomic_open
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
-
-_PICKLE = b"\x80"
 
 
 def save(
@@ -77,7 +69,7 @@ def load(path: StrPath, *, n_features: int | None = None, zero_based: bool | Non
         If the file is cut short, altered, too large, from a newer version, or no model at all.
     """
     with open(path, "rb") as file:
-        if seems_archive(file.peek(64)) or file.peek(1).startswith(_PICKLE):
+        if seems_archive(file.peek(64)):
             if n_features is not None or zero_based is not None:
                 raise ValueError(f"n_features and zero_based are for LIBSVM's models, and {path} is not one.")
             return _read(file, instantiate=True)
@@ -114,10 +106,6 @@ def final_svm(model: "BaseEstimator", format_name: str) -> "BaseEstimator":
 
 def _read(file: io.BufferedReader, instantiate: bool) -> Any:
     name = os.fsdecode(file.name)
-    if not file.peek(1):
-        raise ModelFileError(f"{name} is empty.")
-    if file.peek(1).startswith(_PICKLE):
-        raise ModelFileError(f"{name} is a pickle, which could run code. Write models with widemargin.save.")
     contents, arrays = read_archive(file, name)
     with malformed(name):
         if "estimator" not in contents:

@@ -35,7 +35,6 @@ CLASSES = {
     "Target": "tables.target",
 }
 _TIMES = {"date": datetime.date, "datetime": datetime.datetime}
-_SEQUENCES = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _MOST_COLLISIONS = 64  # Keys with one hash take quadratic time to insert, and chance never makes so many.
 
 
@@ -72,7 +71,7 @@ def encode(value: Any, arrays: list[np.ndarray], where: str) -> Any:
         return {name: encode(item, arrays, f"{where}.{name}") for name, item in values.items()}
 
     kind = type(value)
-    name = type(value).__name__
+    name = kind.__name__
     if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
         return value
     if kind in (list, range):
@@ -85,7 +84,7 @@ def encode(value: Any, arrays: list[np.ndarray], where: str) -> Any:
         return {"bytes": value.hex()}
     if kind in _TIMES.values():
         return {name: value.isoformat()}
-    if kind in _SEQUENCES.values():
+    if kind in (tuple, set, frozenset):
         return {name: each(value)}
     if kind is slice:
         return {name: each([value.start, value.stop, value.step])}
@@ -125,14 +124,14 @@ def encode(value: Any, arrays: list[np.ndarray], where: str) -> Any:
     raise ValueError(f"Cannot save {where}: it is {reason}." + hint * (parameter in ("cv", "scoring")))
 
 
-def decode(node: Any, arrays: dict[int, np.ndarray], instantiate: bool) -> Any:
+def decode(node: object, arrays: dict[int, np.ndarray], instantiate: bool) -> Any:
     """The inverse of `encode`. Without `instantiate`, estimators stay `Stored`, and splitters become None."""
 
-    def each(nodes: list[Any]) -> list[Any]:
+    def each(nodes: list[object]) -> list[Any]:
         return [decode(item, arrays, instantiate) for item in nodes]
 
     def named(nodes: Attributes) -> Attributes:
-        return dict(zip(nodes, each(list(nodes.values())), strict=True))
+        return {name: decode(item, arrays, instantiate) for name, item in nodes.items()}
 
     if isinstance(node, list):
         return each(node)
@@ -149,7 +148,7 @@ def decode(node: Any, arrays: dict[int, np.ndarray], instantiate: bool) -> Any:
         case "tuple", list():
             return tuple(each(content))
         case "set" | "frozenset", list():
-            return _SEQUENCES[tag](_keys(each(content)))
+            return (set if tag == "set" else frozenset)(_keys(each(content)))
         case "slice", list():
             return slice(*each(content))
         case "dict", list():
@@ -181,18 +180,16 @@ def decode(node: Any, arrays: dict[int, np.ndarray], instantiate: bool) -> Any:
             _check_known(name, ESTIMATORS)
             stored = Stored(name, named(parameters), named(attributes))
             check_fitted(name, stored.attributes)
-            return _instantiated(stored) if instantiate else stored
+            if not instantiate:
+                return stored
+            estimator = find_class(name, ESTIMATORS)(**stored.parameters)
+            vars(estimator).update(stored.attributes)
+            return estimator
         case "record", [str(name), dict(values)]:
             return _record(find_class(name, CLASSES), named(values))
         case "splitter", [str(name), dict(settings)]:
             return _splitter_class(name)(**named(settings)) if instantiate else None
     raise ValueError(f"it holds a value of the unknown form {tag!r}")
-
-
-def _instantiated(stored: Stored) -> object:
-    estimator = find_class(stored.kind, ESTIMATORS)(**stored.parameters)
-    vars(estimator).update(stored.attributes)
-    return estimator
 
 
 def _record(kind: type, values: Attributes) -> object:
@@ -231,6 +228,5 @@ def _array(value: object) -> np.ndarray:
 
 def _splitter_class(name: str) -> Any:
     """One of scikit-learn's public cross-validation splitters, or None."""
-    module = import_module("sklearn.model_selection")
-    found = vars(module).get(name)
+    found = vars(import_module("sklearn.model_selection")).get(name)
     return found if isinstance(found, type) and hasattr(found, "get_n_splits") else None

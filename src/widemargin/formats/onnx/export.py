@@ -16,8 +16,8 @@ from widemargin.formats.native.file import check_estimator, final_svm
 from widemargin.gram.matrix import Matrix
 from widemargin.kernels.columns import positions
 from widemargin.model.expansion import AnyKernel, Model
-from widemargin.model.multiclass import class_pairs, coefficient_row, pair_number
-from widemargin.model.probabilities import LEAD, LEAST_PROBABILITY, Odds
+from widemargin.model.multiclass import pair_number
+from widemargin.model.probabilities import COUPLING_TOLERANCE, LEAD, LEAST_PROBABILITY, Odds
 from widemargin.runtime.simd.arithmetic import EXP2_FLOOR
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from widemargin.formats.onnx.graph import Graph, Value
 
 VALUES_AT_ONCE = 2**21
+MOST_EXPANDED = 1e4  # Of γ‖z‖². Beyond it, ‖x‖² + ‖z‖² − 2x·z would lose digits that matter.
 
 Outputs = dict[str, tuple["Value", "DTypeLike", list[int]]]  # Each with its type and the shape of one row.
 
@@ -60,10 +61,9 @@ def to_onnx(model: BaseEstimator, input_dtype: DTypeLike = np.float64) -> ModelP
 
     with graph.body() as body:  # A block of rows at a time, so that memory does not grow with rows × vectors.
         block = graph.value()
-        expansion = _Expansion(fitted)
-        results = _results(svm, expansion.values(block))
+        results = _results(svm, _values(fitted, block))
         each_block = body([block.info(float)], [value.info(dtype) for value, dtype, _ in results.values()])
-    height = np.int64(max(1, VALUES_AT_ONCE // expansion.row_size))
+    height = np.int64(max(1, VALUES_AT_ONCE // graph.row_size))
     blocks = [graph.value() for _ in results]
     graph.node("SequenceMap", [X.astype(float).op("SplitToSequence", height)], blocks, body=each_block)
 
@@ -79,69 +79,63 @@ def to_onnx(model: BaseEstimator, input_dtype: DTypeLike = np.float64) -> ModelP
     return graph.model(type(svm).__name__, [X.info(input_dtype, ["rows", width])], outputs)
 
 
-class _Expansion:
-    """f(x) = Σ β K(support vector, x) + b for each function, and the most numbers held for one row."""
+def _values(model: Model, X: Value) -> Value:
+    """f(x) = Σ β K(support vector, x) + b for each function."""
+    classes = len(model.counts)
+    total = model.counts.sum()
+    X.graph.row_size = max(total, classes**2)
+    if not total:
+        return X.reduce("Sum", 1, keep=True) * np.zeros(len(model.biases)) + model.biases
+    if model.predicts_from_w or (isinstance(model.kernel, kernels.Linear) and len(model.biases) < total):
+        return X @ _dense(X.graph, model.primal_weights()).T + model.biases
+    K = X.take(model.vectors) if model.kernel == "precomputed" else _kernel(model.kernel, X, model.vectors)
+    if classes <= 2:
+        return K @ model.coefficients.T + model.biases
+    # Each class's vectors give a partial sum against every other class, and each pair adds two of those.
+    owners = np.split(np.arange(total), np.cumsum(model.counts)[:-1])
+    sums = X.graph.op("Concat", *(K.take(own) @ model.coefficients[:, own].T for own in owners), axis=1)
+    pairs, _ = _rivals(classes)  # The pair that each partial sum belongs to.
+    of_first, of_second = np.argsort(pairs, axis=None, kind="stable").reshape(-1, 2).T
+    return sums.take(of_first) + sums.take(of_second) + model.biases
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
-        self.row_size = max(model.coefficients.shape[1], len(model.counts) ** 2)
 
-    def values(self, X: Value) -> Value:
-        model = self.model
-        classes = len(self.model.counts)
-        if not model.counts.any():
-            return X.reduce("Sum", 1, keep=True) * np.zeros(len(model.biases)) + model.biases
-        if model.predicts_from_w or (
-            isinstance(model.kernel, kernels.Linear) and len(model.biases) < model.counts.sum()
-        ):
-            return X @ _dense(X.graph, model.primal_weights()).T + model.biases
-        is_precomputed = isinstance(model.kernel, str)
-        K = X.take(model.vectors) if is_precomputed else self.kernel(model.kernel, X, model.vectors)
-        if classes <= 2:
-            return K @ model.coefficients.T + model.biases
-        # Each class's vectors give a partial sum against every other class, and each pair adds two of those.
-        owners = np.split(np.arange(model.counts.sum()), np.cumsum(model.counts)[:-1])
-        sums = X.graph.op("Concat", *(K.take(own) @ model.coefficients[:, own].T for own in owners), axis=1)
-        first, second = class_pairs(classes)
-        of_first = sums.take(first * (classes - 1) + coefficient_row(first, second))
-        of_second = sums.take(second * (classes - 1) + coefficient_row(second, first))
-        return of_first + of_second + model.biases
+def _kernel(kernel: AnyKernel, X: Value, vectors: Matrix) -> Value:
+    match kernel:
+        case kernels.Sum(parts) | kernels.Product(parts):
+            combine = operator.add if isinstance(kernel, kernels.Sum) else operator.mul
+            return reduce(combine, (_kernel(part, X, vectors) for part in parts))
+        case kernels.Scaled(weight, inner):
+            return float(weight) * _kernel(inner, X, vectors)
+        case kernels.OnColumns(inner, columns):
+            chosen = positions(columns, vectors.shape[1], None)
+            return _kernel(inner, X.take(chosen), vectors[:, chosen])
+    Z = _dense(X.graph, vectors)
+    match kernel:
+        case kernels.Linear():
+            return X @ Z.T
+        case kernels.Polynomial(degree, gamma, coef0):
+            return (X @ Z.T * float(gamma) + float(coef0)) ** float(degree)
+        case kernels.Sigmoid(gamma, coef0):
+            return (X @ Z.T * float(gamma) + float(coef0)).op("Tanh")
+        case kernels.Laplacian(gamma, norm):
+            return _decay(_differences(X, Z).reduce(f"L{norm}", 2) * -float(gamma))
+        case kernels.RBF(gamma):
+            return _decay(_squared_distances(X, Z, gamma) * -float(gamma))
+    raise ValueError(f"ONNX cannot hold the kernel {kernel!r}, which calls a Python function.")
 
-    def kernel(self, kernel: AnyKernel, X: Value, vectors: Matrix) -> Value:
-        match kernel:
-            case kernels.Sum(parts) | kernels.Product(parts):
-                combine = operator.add if isinstance(kernel, kernels.Sum) else operator.mul
-                return reduce(combine, (self.kernel(part, X, vectors) for part in parts))
-            case kernels.Scaled(weight, inner):
-                return float(weight) * self.kernel(inner, X, vectors)
-            case kernels.OnColumns(inner, columns):
-                chosen = positions(columns, vectors.shape[1], None)
-                return self.kernel(inner, X.take(chosen), vectors[:, chosen])
-        Z = _dense(X.graph, vectors)
-        match kernel:
-            case kernels.Linear():
-                return X @ Z.T
-            case kernels.Polynomial(degree, gamma, coef0):
-                return (X @ Z.T * float(gamma) + float(coef0)) ** float(degree)
-            case kernels.Sigmoid(gamma, coef0):
-                return (X @ Z.T * float(gamma) + float(coef0)).op("Tanh")
-            case kernels.Laplacian(gamma, norm):
-                return _decay(self.differences(X, Z).reduce(f"L{norm}", 2) * -float(gamma))
-            case kernels.RBF(gamma):
-                return _decay(self.squared_distances(X, Z, gamma) * -float(gamma))
-        raise ValueError(f"ONNX cannot hold the kernel {kernel!r}, which calls a Python function.")
 
-    def differences(self, X: Value, Z: np.ndarray) -> Value:
-        self.row_size = max(self.row_size, Z.size)
-        return X.expand(1) - Z
+def _differences(X: Value, Z: np.ndarray) -> Value:
+    X.graph.row_size = max(X.graph.row_size, Z.size)
+    return X.expand(1) - Z
 
-    def squared_distances(self, X: Value, Z: np.ndarray, gamma: float) -> Value:
-        centre = Z.mean(axis=0)
-        norms = ((Z - centre) ** 2).sum(axis=1)
-        if gamma * norms.max() > 1e4:  # ‖x‖² + ‖z‖² − 2x·z would lose digits that matter.
-            return self.differences(X, Z).reduce("SumSquare", 2)
-        X = X - centre
-        return X @ (-2 * (Z - centre).T) + norms + X.reduce("SumSquare", 1, keep=True)
+
+def _squared_distances(X: Value, Z: np.ndarray, gamma: float) -> Value:
+    centre = Z.mean(axis=0)
+    norms = ((Z - centre) ** 2).sum(axis=1)
+    if gamma * norms.max() > MOST_EXPANDED:
+        return _differences(X, Z).reduce("SumSquare", 2)
+    X = X - centre
+    return X @ (-2 * (Z - centre).T) + norms + X.reduce("SumSquare", 1, keep=True)
 
 
 def _results(svm: BaseEstimator, values: Value) -> Outputs:
@@ -150,13 +144,13 @@ def _results(svm: BaseEstimator, values: Value) -> Outputs:
     f = values.take(0)
     if not hasattr(svm, "decision_function"):
         return {"predict": (f, float, [])}
-    shape: list[int]
+    shape: list[int] = []
     # In this order, a value of 0 votes for the later class of its pair, and a tied vote goes to the earlier.
     order = getattr(svm.model_, "file_order", np.arange(max(2, classes)))
     if classes <= 2:
         first_wins = f > 0.0 if order[0] == 0 else (f * -1.0 > 0.0).op("Not")
         winners = first_wins.op("Not").astype(np.int64)
-        decision, shape = f * (-1.0 if classes == 2 else 1.0), []
+        decision = f * (-1.0 if classes == 2 else 1.0)
     else:
         pairs, is_first = _rivals(classes)
         rank = np.argsort(order)
@@ -220,9 +214,11 @@ def _probabilities(z: Value, classes: int) -> Value:
 
     with graph.body() as body:
         sweep, goes_on, start = (graph.value() for _ in range(3))
-        p, Qp = start, (Q @ start.expand(2)).take(0, axis=2)
+        p = start
+        Qp = (Q @ start.expand(2)).take(0, axis=2)
         pQp = (p * Qp).reduce("Sum", 1, keep=True)
-        is_active = ((Qp - pQp).op("Abs").reduce("Max", 1, keep=True) > 0.005 / classes).astype(float)
+        error = (Qp - pQp).op("Abs").reduce("Max", 1, keep=True)
+        is_active = (error > COUPLING_TOLERANCE / classes).astype(float)
         for i in range(classes):
             step = is_active * (pQp - Qp.take([i])) / diagonal.take([i])
             p = (p + step * np.eye(1, classes, i)) / (1.0 + step)

@@ -29,14 +29,14 @@ class Value:
     __array_ufunc__ = None
 
     def __init__(self, graph: "Graph", name: str | None = None) -> None:
-        number = next(graph.numbers)
         self.graph = graph
-        self.name = name or f"v{number}"
+        self.name = name or f"v{next(graph.numbers)}"
 
     __add__ = __radd__ = _operator("Add")
     __mul__ = __rmul__ = _operator("Mul")
-    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", swapped=True)
-    __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", swapped=True)
+    __sub__ = _operator("Sub")
+    __truediv__ = _operator("Div")
+    __rtruediv__ = _operator("Div", swapped=True)
     __matmul__ = _operator("MatMul")
     __pow__ = _operator("Pow")
     __gt__ = _operator("Greater")
@@ -65,6 +65,7 @@ class Graph:
     def __init__(self) -> None:
         self.numbers = count()
         self.size = 0
+        self.row_size = 1  # The most numbers that it holds at once for one row of its input.
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
 
@@ -77,7 +78,7 @@ class Graph:
                 "The model is too large for ONNX, whose limit is 2 GiB and whose arrays are dense."
             )
 
-    def constant(self, array: ArrayLike) -> Value:
+    def _constant(self, array: ArrayLike) -> Value:
         array = np.asarray(array)
         value = Value(self)
         self.check_room(array.nbytes)
@@ -86,7 +87,7 @@ class Graph:
         return value
 
     def node(self, name: str, inputs: Sequence[Operand], outputs: Sequence[Value], **attributes: Any) -> None:
-        names = [(each if isinstance(each, Value) else self.constant(each)).name for each in inputs]
+        names = [(each if isinstance(each, Value) else self._constant(each)).name for each in inputs]
         self.nodes.append(helper.make_node(name, names, [each.name for each in outputs], **attributes))
 
     def op(self, name: str, *inputs: Operand, **attributes: Any) -> Value:
