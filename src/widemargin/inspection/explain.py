@@ -6,14 +6,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
+from widemargin.estimators.classifiers import BaseSVC
 from widemargin.estimators.inputs import checked_weights
 from widemargin.estimators.labels import label_list
 from widemargin.gram.matrix import take_rows
 from widemargin.inspection.explanation import ROLES, Explanation, PairExplanations
-from widemargin.inspection.margins import Margins, classifier_in, roles_of
+from widemargin.inspection.margins import Margins, roles_of, svm_in
 from widemargin.model.multiclass import coefficient_row
 from widemargin.problem.losses import HINGE, LOSSES, Loss, penalty
 from widemargin.runtime.compiler import compiled
+
+# What the check of the KKT conditions allows for rounding: in z, beyond the fit's tolerance, and in α/C.
+MARGIN_ROOM = 0.005
+SHARE_ROOM = 1e-6
 
 
 def explain(
@@ -32,26 +37,29 @@ def explain(
     >>> explained.roles.tolist(), explained.margin_width
     (['on_margin', 'on_margin', 'outside'], 2.0)
     """
-    margins = Margins(*classifier_in(model, X), y)
-    if not hasattr(margins.svc, "shape_fit_"):
+    svc, X = svm_in(model, X)
+    if not isinstance(svc, BaseSVC):
+        raise TypeError(f"Roles belong to SVC and NuSVC. Got widemargin's {type(svc).__name__}.")
+    margins = Margins(svc, X, y)
+    if not hasattr(svc, "shape_fit_"):
         raise ValueError("explain needs C and the training rows' numbers, which a LIBSVM file does not keep.")
     if not margins.are_training_rows:
         raise ValueError(
-            f"explain needs the {margins.svc.shape_fit_[0]:,} rows and labels that the model was fitted on, "
+            f"explain needs the {svc.shape_fit_[0]:,} rows and labels that the model was fitted on, "
             "in the same order, since only they have multipliers. For other rows, use decision_function."
         )
     weights = checked_weights(sample_weight, len(margins.own))
-    class_numbers = combinations(range(len(margins.svc.classes_)), 2)
-    members = [np.flatnonzero(margins.own == number) for number in range(len(margins.svc.classes_))]
+    class_numbers = combinations(range(len(svc.classes_)), 2)
+    members = [np.flatnonzero(margins.own == number) for number in range(len(svc.classes_))]
     pairs = []
-    for (first, second), bias in zip(class_numbers, margins.svc.model_.biases, strict=True):
+    for (first, second), bias in zip(class_numbers, svc.model_.biases, strict=True):
         rows = np.union1d(members[first], members[second])
         pairs.append(_explain_pair(margins, rows, first, second, bias, weights))
     if len(pairs) == 1:
         return pairs[0]
     is_wrong = margins.own < 0
     if len(contested := np.flatnonzero(margins.is_wrong.any(axis=1))):  # Winning every pair wins the vote.
-        winners = margins.svc.model_.winners(take_rows(margins.X, contested), margins.threads)
+        winners = svc.model_.winners(take_rows(margins.X, contested), margins.threads)
         is_wrong[contested] = winners != margins.own[contested]
     error = float(np.average(is_wrong, weights=weights))
     return PairExplanations({pair.classes: pair for pair in pairs}, error)
@@ -69,7 +77,7 @@ def _explain_pair(
     y = np.where(own == first, 1, -1)
     weights = sample_weights[rows] * svc.class_weight_[own]
     C = float(_implied_c(svc.nu, z, alpha, weights, margins.tolerance) if hasattr(svc, "nu") else svc.C)  # type: ignore[attr-defined]
-    loss = LOSSES[svc.loss if np.inf > C else "hinge"]
+    loss = LOSSES[svc.loss if np.isfinite(C) else "hinge"]
     has_weight = weights > 0
     costs = C * np.where(has_weight, weights, 1)
     if alpha[~has_weight].any() or (
@@ -83,11 +91,11 @@ def _explain_pair(
 
     structural = float((alpha * (z - y * bias)).sum()) / 2  # ‖w‖² = Σ α y (f(x) − b)
     empirical = float((weights[has_weight] * loss.of_margin(z[has_weight])).sum())
-    if np.inf > C:
+    if np.isfinite(C):
         primal = structural + C * empirical
     else:  # The hard margin allows no slack, so stretch w until there is none.
         primal = structural / least**2 if (least := float(z[has_weight].min())) > 0 else np.inf
-    share = alpha / costs if np.inf > C else 0.5 * (alpha > 0)
+    share = alpha / costs if np.isfinite(C) else 0.5 * (alpha > 0)
     roles = roles_of(z, is_wrong, margins.tolerance, share if loss.code == HINGE else None)
     dual = (0 if loss.log_odds else alpha.sum()) - structural - _penalties(loss.code, alpha, costs)
     return Explanation(
@@ -127,10 +135,10 @@ def _penalties(loss: int, alpha: np.ndarray, costs: np.ndarray) -> float:
 
 def _meets_kkt(loss: Loss, z: np.ndarray, alpha: np.ndarray, costs: np.ndarray, tolerance: float) -> bool:
     """At the optimum α = −C loss′(z), which lies between the loss's slopes a little to either side."""
-    step = 2 * tolerance + 0.005
+    step = 2 * tolerance + MARGIN_ROOM
     left, right = (
         (loss.of_margin(start) - loss.of_margin(start + step)) / step for start in (z - 2 * step, z + step)
     )
     if np.isinf(costs).any():
         return not (right > 0).any() and not alpha[left == 0].any()
-    return bool(np.all((right - 1e-6 <= alpha / costs) & (alpha / costs <= left + 1e-6)))
+    return bool(np.all((right - SHARE_ROOM <= alpha / costs) & (alpha / costs <= left + SHARE_ROOM)))

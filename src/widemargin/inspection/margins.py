@@ -16,6 +16,8 @@ from widemargin.model.multiclass import pair_number
 from widemargin.runtime.caching import cached_property
 
 OUTSIDE, ON_MARGIN, INSIDE, MISCLASSIFIED = range(4)
+ROUNDING = 1e-9  # Values of z, or of α/C, that differ by less count as equal.
+TRANSFORM_ROUNDING = 1e-4  # A pipeline's transform may round differently from its fit_transform.
 
 
 def svm_in(model: BaseEstimator, X: Samples) -> tuple[BaseSVM, Samples]:
@@ -33,18 +35,12 @@ def svm_in(model: BaseEstimator, X: Samples) -> tuple[BaseSVM, Samples]:
     )
 
 
-def classifier_in(model: BaseEstimator, X: Samples) -> tuple[BaseSVC, Samples]:
-    svm, rows = svm_in(model, X)
-    if not isinstance(svm, BaseSVC):
-        raise TypeError(f"Roles belong to SVC and NuSVC. Got widemargin's {type(svm).__name__}.")
-    return svm, rows
-
-
 class Margins:
     """z = y f(x) for each row against each other class, laid out as `dual_coef_` is, transposed."""
 
     def __init__(self, svc: BaseSVC, X: ArrayLike, y: ArrayLike | None) -> None:
         self.svc = svc
+        self.tolerance = float(svc.tol) + ROUNDING  # How far from 1 the z of a row on the margin may be.
         self.X, self.threads = svc._query(X)
         labels, codes = checked_labels(svc, y, row_count(self.X))
         place = {label: number for number, label in enumerate(svc.classes_.tolist())}
@@ -69,17 +65,15 @@ class Margins:
     def are_training_rows(self) -> bool:
         """As far as the model can tell, which keeps only its support vectors."""
         svc = self.svc
-        model = self.svc.model_
+        model = svc.model_
         classes = np.repeat(np.arange(len(model.counts)), model.counts)
-        if not hasattr(svc, "shape_fit_"):  # It came from a LIBSVM file.
-            return False
-        if len(self.own) != svc.shape_fit_[0] or (self.own[svc.support_] != classes).any():
+        rows = getattr(svc, "shape_fit_", [None])[0]  # A model from a LIBSVM file has none.
+        if len(self.own) != rows or (self.own[svc.support_] != classes).any():
             return False
         if not (isinstance(model.kernel, Kernel) and len(classes)):
             return True
-        # A pipeline's transform may round differently from its fit_transform.
         difference = take_rows(self.X, svc.support_) - model.vectors
-        return bool(abs(difference).max() <= 1e-4 * abs(model.vectors).max())
+        return bool(abs(difference).max() <= TRANSFORM_ROUNDING * abs(model.vectors).max())
 
     @cached_property
     def alpha(self) -> np.ndarray:
@@ -87,17 +81,12 @@ class Margins:
         alpha[self.svc.support_] = abs(self.svc.model_.coefficients).T
         return alpha
 
-    @property
-    def tolerance(self) -> float:
-        """How far from 1 the z of a row on the margin may be."""
-        return float(self.svc.tol) + 1e-9
-
 
 def roles_of(
-    z: np.ndarray, is_wrong: np.ndarray, tolerance: float, share: np.ndarray | None = None
+    z: np.ndarray, is_wrong: np.ndarray | bool, tolerance: float, share: np.ndarray | None = None
 ) -> np.ndarray:
     """Each row's role. With the hinge, `share` = α/C decides those whose z is too near 1 to tell."""
     near: ArrayLike = ON_MARGIN
     if share is not None:
-        near = np.select([share == 0, share < 1 - 1e-9], [OUTSIDE, ON_MARGIN], INSIDE)
+        near = np.select([share == 0, share < 1 - ROUNDING], [OUTSIDE, ON_MARGIN], INSIDE)
     return np.select([is_wrong, abs(z - 1) <= tolerance, z < 1], [MISCLASSIFIED, near, INSIDE], OUTSIDE)

@@ -1,6 +1,6 @@
 """One self-contained page about a table model and how it does on some rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from importlib.resources import files
 
@@ -18,6 +18,7 @@ from widemargin.tables.evaluation import Evaluation
 from widemargin.tables.frames import LINE, find_columns, names_of
 from widemargin.tables.target import Target
 
+FEWEST_ROWS_SHUFFLED = 50
 MOST_ROWS_SHUFFLED = 3000
 MOST_DOTS = 2000
 MOST_CLASSES_SHOWN = 30
@@ -81,9 +82,9 @@ def _each_row(model: TableSVM, evaluation: Evaluation, compute: Callable, *besid
 def _classification(model: TableSVM, target: Target, evaluation: Evaluation) -> TemplateValues:
     estimator = model.estimator_
     labels = np.array(target.texts, dtype=object)
-    truth, predicted = evaluation.truth.astype(np.intp), evaluation.predicted
+    truth = evaluation.truth.astype(np.intp)
+    predicted = evaluation.predicted
     known = truth >= 0
-    each = np.arange(len(truth))
     margins_of = partial(least_margins, estimator)
     margins = _each_row(model, evaluation, margins_of, np.maximum(truth, 0))
     roles = roles_of(margins, margins < 0, estimator.tol)[known]
@@ -92,18 +93,15 @@ def _classification(model: TableSVM, target: Target, evaluation: Evaluation) -> 
     np.add.at(counts, (truth[known], predicted[known]), 1)
     errors = counts - np.diag(counts.diagonal())
     shown = np.sort(np.argsort(-(errors.sum(0) + errors.sum(1)), kind="stable")[:MOST_CLASSES_SHOWN])
-    sections: TemplateValues = {
-        "confusion": {
-            "labels": labels[shown].tolist(),
-            "rows": [(labels[k], counts[k, shown].tolist(), int(counts[k].sum())) for k in shown],
-        },
-        "margins": charts.histogram(margins[known], roles, [0, 1]),
-        "roles": _role_counts(ROLES, roles),
+    sections = _by_role(margins[known], roles, [0, 1], ROLES)
+    sections["confusion"] = {
+        "labels": labels[shown].tolist(),
+        "rows": [(labels[k], counts[k, shown].tolist(), int(counts[k].sum())) for k in shown],
     }
     if hasattr(estimator, "predict_proba"):
         probabilities = _each_row(model, evaluation, estimator.predict_proba)
         about = np.ones_like(truth) if len(labels) == 2 else predicted
-        bins = reliability(probabilities[each, about], truth == about, np.linspace(0, 1, 11))
+        bins = reliability(probabilities[np.arange(len(truth)), about], truth == about, np.linspace(0, 1, 11))
         sections["calibration"] = charts.diagonal_plot(bins, np.array([0.0, 1.0]))
     else:
         edges = np.array([0, 0.25, 0.5, 0.75, 1, 1.5, np.inf])
@@ -118,21 +116,22 @@ def _classification(model: TableSVM, target: Target, evaluation: Evaluation) -> 
 def _regression(
     model: TableSVM, target: Target, evaluation: Evaluation, rng: np.random.Generator
 ) -> TemplateValues:
-    truth, predicted = evaluation.truth, evaluation.predicted
+    truth = evaluation.truth
+    predicted = evaluation.predicted
     residuals = truth - predicted
     tube = model.estimator_.epsilon * target.scale
     beyond = (np.abs(residuals) - tube) / target.scale
     # The tube's edge plays the part of the margin.
-    roles = roles_of(1 - beyond, np.zeros(len(truth), bool), model.estimator_.tol)
+    roles = roles_of(1 - beyond, False, model.estimator_.tol)
     dots = rng.permutation(len(truth))[:MOST_DOTS]
     worst = _lowest(-beyond, roles == INSIDE)
     details = {"given": truth[worst], "predicted": predicted[worst], "residual": residuals[worst]}
     bins = reliability(predicted, truth, np.quantile(predicted, np.linspace(0, 1, 11)))
-    return {
+    return _by_role(
+        residuals, roles, [-tube, tube], ["inside the tube", "on its edge", "outside the tube"]
+    ) | {
         "residuals": charts.residual_plot(predicted[dots], residuals[dots]),
         "tube": tube,
-        "margins": charts.histogram(residuals, roles, [-tube, tube]),
-        "roles": _role_counts(["inside the tube", "on its edge", "outside the tube"], roles),
         "calibration": charts.diagonal_plot(bins, np.array([])),
         "worst_rows": (worst, details),
     }
@@ -142,15 +141,14 @@ def _novelty(model: TableSVM, evaluation: Evaluation) -> TemplateValues:
     values = _each_row(model, evaluation, model.estimator_.decision_function)
     roles = np.where(evaluation.predicted < 0, MISCLASSIFIED, OUTSIDE)
     worst = _lowest(values, roles == MISCLASSIFIED)
-    return {
-        "margins": charts.histogram(values, roles, [0]),
-        "roles": _role_counts(["normal", None, None, "novel"], roles),
-        "worst_rows": (worst, {"decision value": values[worst]}),
-    }
+    sections = _by_role(values, roles, [0], ["normal", "", "", "novel"])
+    return sections | {"worst_rows": (worst, {"decision value": values[worst]})}
 
 
-def _role_counts(names: Sequence[str | None], roles: np.ndarray) -> list[tuple[int, str, int]]:
-    return [(role, name, int(np.sum(roles == role))) for role, name in enumerate(names) if name]
+def _by_role(values: np.ndarray, roles: np.ndarray, marks: list[float], names: list[str]) -> TemplateValues:
+    """A histogram, and its legend. A role that cannot occur has an empty name."""
+    legend = [(role, name, int(np.sum(roles == role))) for role, name in enumerate(names) if name]
+    return {"margins": charts.histogram(values, roles, marks), "roles": legend}
 
 
 def _lowest(values: np.ndarray, among: np.ndarray) -> np.ndarray:
@@ -196,9 +194,8 @@ def importances(model: TableSVM, X: np.ndarray, rng: np.random.Generator) -> dic
     preparation = model.preparation_
     estimator = model.estimator_
     work_per_row = len(preparation.used) * len(estimator.support_) * (X.shape[1] + 30)
-    X = X[
-        np.resize(rng.permutation(len(X)), int(np.clip(WORK_FOR_IMPORTANCE / (work_per_row + 1), 50, 3000)))
-    ]
+    rows = int(np.clip(WORK_FOR_IMPORTANCE / (work_per_row + 1), FEWEST_ROWS_SHUFFLED, MOST_ROWS_SHUFFLED))
+    X = X[np.resize(rng.permutation(len(X)), rows)]
     if preparation.task == "classification":
         output = partial(least_margins, estimator, classes=estimator.predict(X))
     else:

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +16,7 @@ from widemargin.gram.matrix import Matrix, row_count, take_rows
 from widemargin.model.expansion import AnyKernel, Model
 from widemargin.problem.formulations import HardMargin
 from widemargin.solvers.control import Monitor
-from widemargin.solvers.platt_dual import kkt_gap, run_verified, start
+from widemargin.solvers.platt_dual import dual_objective, kkt_gap, run_verified, start
 from widemargin.training.data import TrainingSet
 
 
@@ -109,7 +108,7 @@ class Problem:
 
 
 def trace(
-    X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, **params: Any
+    X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, **params: object
 ) -> Iterator[Step]:
     """Yield each `Step` that Platt's algorithm takes on two classes. `params` are those of `SVC`.
 
@@ -144,7 +143,7 @@ def _steps(problem: Problem, asked: SVC) -> Iterator[Step]:
     rows = np.flatnonzero(problem.C)
     gram = TrainingSet(problem.X, problem.y, is_opaque=True).gram(problem.kernel, None, options)
     platt = start(gram, rows, problem.y[rows], problem.C[rows], options, threads=1)
-    y, C, _, alpha, E = platt.rows
+    y, C, _, alpha, _ = platt.rows
     tol = float(options.tol) * (HardMargin.TOLERANCE_SCALE if np.isinf(asked.C) else 1)
     moves = islice(filter(None, run_verified(platt, gram, rows, tol)), options.most_steps)
     with Monitor(options) as monitor:
@@ -159,7 +158,7 @@ def _steps(problem: Problem, asked: SVC) -> Iterator[Step]:
                 C1=float(C[move.i1]),
                 C2=float(C[move.i2]),
                 b=platt.b,
-                objective=float((alpha * (y * (E + y - platt.b) / 2 - 1)).sum()),
+                objective=dual_objective(platt),
                 gap=kkt_gap(platt.rows),
                 alpha=np.bincount(rows, alpha, len(problem.y)),
                 problem=problem,

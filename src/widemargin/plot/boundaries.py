@@ -12,38 +12,27 @@ from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.classifiers import SVC, BaseSVC
 from widemargin.estimators.inputs import checked_targets
 from widemargin.estimators.regressors import SVR, BaseSVR
-from widemargin.inspection.margins import Margins, classifier_in, roles_of, svm_in
-from widemargin.kernels import Kernel
-from widemargin.model.multiclass import class_pairs
-from widemargin.plot.plane import ONE_CLASS, TUBE, Matrix, Plane, legend_handles
+from widemargin.inspection.margins import ROUNDING, Margins, roles_of, svm_in
+from widemargin.kernels.columns import MatrixLike
+from widemargin.model.multiclass import pair_number
+from widemargin.plot.plane import ONE_CLASS, TUBE, Plane, legend_handles
 from widemargin.plot.style import GREY, legend_below, literal, short, tidied
 
 MOST_PANELS = 100
 
 
-def _leads(svc: BaseSVC, X: Matrix) -> np.ndarray:
+def _leads(svc: BaseSVC, X: MatrixLike) -> np.ndarray:
     """[class, row]: the least of the class's y f(x) against each of the others."""
     classes = len(svc.classes_)
-    first, second = class_pairs(classes)
-    return np.hstack(
-        [
-            [np.hstack([f[:, first == c], -f[:, second == c]]).min(axis=1) for c in range(classes)]
-            for f in svc.model_.decision_slices(*svc._query(X))
-        ]
-    )
-
-
-def _roles(margins: Margins) -> np.ndarray:
-    """Each row's worst role in any pair."""
-    share = None
-    if margins.svc.loss == "hinge" and margins.are_training_rows:
-        share = 0.5 * (margins.alpha > 0)  # At y f(x) = 1, every support vector is drawn as on the margin.
-    return roles_of(margins.z, margins.is_wrong, margins.tolerance, share).max(axis=1)
+    own, other = np.ogrid[:classes, : classes - 1]
+    pairs = pair_number(own, other, classes)
+    y = np.where(other >= own, 1, -1)  # A pair's first class is its positive side.
+    return np.vstack([(y * f[:, pairs]).min(axis=2) for f in svc.model_.decision_slices(*svc._query(X))]).T
 
 
 def _tolerance(svm: BaseSVM, y: np.ndarray) -> float:
     """How far from the tube's edge, or from a one-class boundary, a fit may leave a row that is on it."""
-    return (svm.tol + 1e-9) * svm._formulation().unit(y, np.ones(len(y)))
+    return (svm.tol + ROUNDING) * svm._formulation().unit(y, np.ones(len(y)))
 
 
 def _epsilon(svr: BaseSVR, residuals: np.ndarray, tolerance: float) -> float:
@@ -58,19 +47,23 @@ def _epsilon(svr: BaseSVR, residuals: np.ndarray, tolerance: float) -> float:
 
 
 def _draw_classifier(
-    model: BaseEstimator, X: Matrix, y: ArrayLike | None, ax: Axes | None, resolution: int
+    model: BaseEstimator, svc: BaseSVC, X: MatrixLike, y: ArrayLike | None, ax: Axes | None, resolution: int
 ) -> Axes:
-    svc, inner_rows = classifier_in(model, X)
     plane = Plane(X, svc.model_.kernel, resolution)
-    margins = Margins(svc, inner_rows, y)
-    leads = _leads(*classifier_in(model, plane.grid()))
+    margins = Margins(svc, svm_in(model, X)[1], y)
+    leads = _leads(svc, svm_in(model, plane.grid())[1])
+    # At y f(x) = 1, every support vector is drawn as on the margin.
+    share = 0.5 * (margins.alpha > 0) if svc.loss == "hinge" and margins.are_training_rows else None
+    worst_roles = roles_of(margins.z, margins.is_wrong, margins.tolerance, share).max(axis=1)  # In any pair.
     ax = plane.axes(ax)
     plane.draw_margins(ax, leads)
-    plane.draw_rows(ax, margins.own, _roles(margins))
+    plane.draw_rows(ax, margins.own, worst_roles)
     return ax
 
 
-def _draw_one_class(model: BaseEstimator, svm: BaseSVM, X: Matrix, ax: Axes | None, resolution: int) -> Axes:
+def _draw_one_class(
+    model: BaseEstimator, svm: BaseSVM, X: MatrixLike, ax: Axes | None, resolution: int
+) -> Axes:
     plane = Plane(X, svm.model_.kernel, resolution)
     f = model.decision_function(X)
     on_grid = model.decision_function(plane.grid())
@@ -81,7 +74,7 @@ def _draw_one_class(model: BaseEstimator, svm: BaseSVM, X: Matrix, ax: Axes | No
 
 
 def _draw_regression(
-    model: BaseEstimator, svr: BaseSVR, X: Matrix, y: ArrayLike | None, ax: Axes | None, resolution: int
+    model: BaseEstimator, svr: BaseSVR, X: MatrixLike, y: ArrayLike | None, ax: Axes | None, resolution: int
 ) -> Axes:
     f = model.predict(X)
     targets = checked_targets(svr, y, len(f))
@@ -95,13 +88,13 @@ def _draw_regression(
     ax.set_ylabel(literal(getattr(y, "name", None) or "y"))
     plane.draw_tube(ax, on_grid, epsilon)
     z = 1 + epsilon - abs(targets - f)  # Like y f(x), it is 1 on the edge and less where there is a loss.
-    plane.draw_rows(ax, np.zeros(len(f), int), roles_of(z, np.zeros(len(f), bool), tolerance), TUBE)
+    plane.draw_rows(ax, np.zeros(len(f), int), roles_of(z, False, tolerance), TUBE)
     return ax
 
 
 def boundary(
     model: BaseEstimator,
-    X: Matrix,
+    X: MatrixLike,
     y: ArrayLike | None = None,
     *,
     ax: Axes | None = None,
@@ -119,7 +112,7 @@ def boundary(
     if np.shape(X)[1:] != (columns,):
         model, X = svm, inner_rows
     if isinstance(svm, BaseSVC):
-        ax = _draw_classifier(model, X, y, ax, resolution)
+        ax = _draw_classifier(model, svm, X, y, ax, resolution)
         handles = legend_handles(svm.classes_.tolist())
     elif isinstance(svm, BaseSVR):
         ax = _draw_regression(model, svm, X, y, ax, resolution)
@@ -132,11 +125,10 @@ def boundary(
     return ax
 
 
-def _widths(svc: SVC, X: Matrix, y: ArrayLike, gammas: Sequence[float] | None) -> list[dict[str, float]]:
+def _widths(svc: SVC, X: MatrixLike, y: ArrayLike, gammas: Sequence[float] | None) -> list[dict[str, float]]:
     """The parameters of each row of panels."""
-    is_object = isinstance(svc.kernel, Kernel)
     names = [name for name in svc.get_params() if name.startswith("kernel__") and name.endswith("__gamma")]
-    if not is_object and svc.kernel in ("rbf", "poly", "laplacian", "sigmoid"):
+    if svc.kernel in ("rbf", "poly", "laplacian", "sigmoid"):
         names = ["gamma"]
     if len(names) != 1:
         if gammas is not None:
@@ -150,7 +142,7 @@ def _widths(svc: SVC, X: Matrix, y: ArrayLike, gammas: Sequence[float] | None) -
 
 
 def gallery(
-    X: Matrix,
+    X: MatrixLike,
     y: ArrayLike,
     Cs: Sequence[float] = (0.1, 1, 100),
     gammas: Sequence[float] | None = None,
@@ -183,7 +175,7 @@ def gallery(
         ax = plt.subplots(*shape, figsize=(max(3.0 * shape[1], 5), height), layout="compressed")[1]
     axes: np.ndarray = np.array(ax, object).reshape(shape)
     for ((row, _), panel), model in zip(np.ndenumerate(axes), models, strict=True):
-        _draw_classifier(model, X, y, panel, resolution)
+        boundary(model, X, y, ax=panel, legend=False, resolution=resolution)
         title = f"C = {short(model.C)}" + "".join(f",  γ = {short(gamma)}" for gamma in widths[row].values())
         panel.set_title(title, loc="left", fontsize="medium")
         panel.set_title(f"{len(model.support_):,} SV", loc="right", fontsize="small", color=GREY)

@@ -1,25 +1,21 @@
 """Rows and margins, drawn in the plane of two columns, or of one column and the targets."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from numpy.typing import ArrayLike
-from scipy import sparse
 
 from widemargin.inspection.explanation import ROLES
 from widemargin.inspection.margins import INSIDE, MISCLASSIFIED, ON_MARGIN, OUTSIDE
-from widemargin.kernels.columns import as_rows, column_names
+from widemargin.kernels.columns import MatrixLike, as_rows, column_names
 from widemargin.model.expansion import AnyKernel
 from widemargin.plot.style import BLUE, GREY, INK, axes_for, class_look, literal, tint
 
 MOST_RESOLUTION = 2000
 LINES = (1.6, "-"), (0.8, "--")  # The width and style of a boundary, and of a margin.
-
-Matrix: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix  # A DataFrame is an ArrayLike.
 
 
 class Captions(NamedTuple):
@@ -34,20 +30,19 @@ TUBE = Captions(("f(x)", "f(x) ± ε"), {OUTSIDE: "in_tube", ON_MARGIN: "on_edge
 ONE_CLASS = Captions(("boundary",), {OUTSIDE: "inlier", ON_MARGIN: "on_boundary", MISCLASSIFIED: "outlier"})
 
 
-def _role_look(role: int, colour: str) -> tuple[str, str, float, float]:
-    """Face, edge, the edge's width, and area."""
+def _role_look(role: int, colour: str, shape: str) -> tuple[str, str, str, float, float]:
+    """The marker's shape, face, edge, the edge's width, and area."""
     return {
-        OUTSIDE: (tint(colour, 0.85), "white", 0.4, 26),
-        ON_MARGIN: (colour, INK, 1.5, 62),
-        INSIDE: ("white", colour, 1.4, 34),
-        MISCLASSIFIED: (colour, "white", 0.6, 66),
+        OUTSIDE: (shape, tint(colour, 0.85), "white", 0.4, 26),
+        ON_MARGIN: (shape, colour, INK, 1.5, 62),
+        INSIDE: (shape, "white", colour, 1.4, 34),
+        MISCLASSIFIED: ("X", colour, "white", 0.6, 66),
     }[role]
 
 
 def legend_handles(classes: Sequence[object] = (), captions: Captions = CLASSIFIER) -> list[Line2D]:
     def marker(role: int, colour: str, shape: str, label: str) -> Line2D:
-        face, edge, width, area = _role_look(role, colour)
-        shape = "X" if role == MISCLASSIFIED else shape
+        shape, face, edge, width, area = _role_look(role, colour, shape)
         size = max(area, 30) ** 0.5
         return Line2D([], [], ls="", marker=shape, mfc=face, mec=edge, mew=width, ms=size, label=label)
 
@@ -63,7 +58,7 @@ class Plane:
     """The rows, and a grid of points that covers them. With `targets`, those are the second axis."""
 
     def __init__(
-        self, X: Matrix, kernel: AnyKernel | None, resolution: int, targets: np.ndarray | None = None
+        self, X: MatrixLike, kernel: AnyKernel | None, resolution: int, targets: np.ndarray | None = None
     ) -> None:
         if kernel == "precomputed":
             raise ValueError("A precomputed kernel has no values between the rows to draw a boundary from.")
@@ -97,7 +92,7 @@ class Plane:
                 axis.set_label_text(literal(name))
         return ax
 
-    def grid(self) -> Matrix:
+    def grid(self) -> MatrixLike:
         """The grid's points, in the same kind of container as the rows."""
         points = np.column_stack([axis.ravel() for axis in np.meshgrid(*self.coordinates)])
         if self.names is not None:
@@ -136,9 +131,7 @@ class Plane:
         scale = np.clip(inches / 4, 0.3, 1) * np.clip((200 / len(own)) ** 0.5, 0.12, 1)
         for role in OUTSIDE, INSIDE, MISCLASSIFIED, ON_MARGIN:
             for number in np.unique(own[(roles == role) & (own >= 0)]).tolist():
-                colour, shape = class_look(number)
-                shape = "X" if role == MISCLASSIFIED else shape
-                face, edge, width, area = _role_look(role, colour)
+                shape, face, edge, width, area = _role_look(role, *class_look(number))
                 area *= scale * (0.85 if shape in "sD" else 1)
                 x, y = self.rows[(own == number) & (roles == role)].T
                 drawn.append(ax.scatter(x, y, area, marker=shape, fc=face, ec=edge, lw=width * scale**0.5))

@@ -58,7 +58,7 @@ def smo_step(step: Step, *, ax: Axes | None = None, legend: bool = True) -> Axes
     ax.set(xlim=(-pad, shown[0] + pad), ylim=(-pad, shown[1] + pad), aspect="equal")
     ax.set(xlabel=f"α₁  (row {step.i1})", ylabel=f"α₂  (row {step.i2})")
     for axis, C in (ax.xaxis, step.C1), (ax.yaxis, step.C2):
-        if np.inf > C:
+        if np.isfinite(C):
             axis.set_ticks([0, C], ["0", f"C = {short(C)}"])
     ax.tick_params("y", labelrotation=90)
     plt.setp(ax.get_yticklabels(), va="center")
