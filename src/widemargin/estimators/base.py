@@ -14,10 +14,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.backends import backend_for, on_host, predictor
 from widemargin.estimators.aliases import KernelLike, Samples
-from widemargin.estimators.inputs import checked_weights
+from widemargin.estimators.inputs import checked_weights, checked_y
 from widemargin.estimators.on_cluster import computed, is_on_cluster, partitioned
 from widemargin.estimators.parameters import check_parameters
-from widemargin.estimators.preparation import kernel_for, options_of, rows_for, training_set
+from widemargin.estimators.preparation import Prepared, kernel_for, options_of, prepared, rows_for
 from widemargin.estimators.scales import warn_of_unequal_scales
 from widemargin.gram.matrix import Matrix, row_count
 from widemargin.kernels import RBF, Kernel, Laplacian, Linear
@@ -27,7 +27,6 @@ from widemargin.problem.formulations import Formulation
 from widemargin.runtime.threads import thread_count
 from widemargin.solvers.control import Options
 from widemargin.training.assembly import Fit
-from widemargin.training.data import TrainingSet
 from widemargin.training.train import train
 from widemargin.training.warm_start import coefficients_of
 
@@ -48,16 +47,13 @@ class BaseSVM(BaseEstimator, ABC):
 
     def _keep(self, parameters: dict[str, object]) -> None:
         """Store a constructor's `locals()` unchanged, as scikit-learn requires."""
-        self.__dict__.update(
-            (name, value) for name, value in parameters.items() if name not in ("self", "__class__")
-        )
+        self.__dict__.update({name: value for name, value in parameters.items() if name != "self"})
 
     @abstractmethod
     def _formulation(self) -> Formulation: ...
 
-    @abstractmethod
-    def _train(self, X: Samples, y: ArrayLike | None, weights: np.ndarray) -> Fit:
-        """Check y, and call `_train_on`."""
+    def _formulation_for(self, kernel: AnyKernel, rows: Prepared) -> Formulation:
+        return self._formulation()
 
     def fit(self, X: Samples, y: ArrayLike | None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model, until its KKT gap in float64 is at most `tol`.
@@ -87,7 +83,9 @@ class BaseSVM(BaseEstimator, ABC):
             else:
                 X = rows_for(self, computed(X), self.kernel, reset=True)
                 y = computed(y)
-            fit = self._train(X, y, checked_weights(sample_weight, row_count(X)))
+            weights = checked_weights(sample_weight, row_count(X))
+            classes, y = checked_y(self, y, len(weights))
+            fit = self._train(prepared(self, X, classes, y, weights))
         except BaseException:
             self.__dict__ = before
             raise
@@ -111,23 +109,28 @@ class BaseSVM(BaseEstimator, ABC):
     def _options(self) -> Options:
         return options_of(self)
 
-    def _train_on(self, X: Samples, y: np.ndarray, weights: np.ndarray) -> Fit:
-        data = training_set(self, X, y, weights)
-        kernel, self.gamma_ = kernel_for(self, data)
-        self._check_scales(kernel, data)
-        backend = backend_for(self.device, X)
-        return train(self._formulation(), kernel, data, self._options(), backend, start=self._start(data))
+    def _folds_seed(self) -> int | None:
+        """None, unless probabilities are to be fitted."""
+        return None
 
-    def _start(self, data: TrainingSet) -> Coefficients | None:
-        if not (self.warm_start and hasattr(self, "support_")):  # A model from a LIBSVM file has none.
-            return None
-        model, support = vars(self).get("_latest") or (self.model_, self.support_)
-        return coefficients_of(model, support, data)
-
-    def _check_scales(self, kernel: AnyKernel, data: TrainingSet) -> None:
+    def _train(self, rows: Prepared) -> Fit:
+        data = rows.data
+        kernel, self.gamma_ = kernel_for(self, rows.all_classes)
         if isinstance(kernel, RBF | Laplacian):
             is_gamma_scaled = self.gamma_ is not None and self.gamma == "scale"
             warn_of_unequal_scales(data, vars(self).get("feature_names_in_"), is_gamma_scaled)
+        formulation = self._formulation_for(kernel, rows)
+        backend = backend_for(self.device, data.X)
+        start = self._start(rows) if self.warm_start else None
+        seed = self._folds_seed()
+        return train(formulation, kernel, data, self._options(), backend, rows.class_weights, start, seed)
+
+    def _start(self, rows: Prepared) -> Coefficients | None:
+        """The last fit, if it had the same classes. A model from a LIBSVM file has no `support_`."""
+        if not (hasattr(self, "support_") and np.array_equal(vars(self).get("classes_", ()), rows.classes)):
+            return None
+        model, support = vars(self).get("_latest") or (self.model_, self.support_)
+        return coefficients_of(model, support, rows.data)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "model_" in vars(self)

@@ -5,25 +5,23 @@ import warnings
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
-from widemargin.backends import backend_for, takes_cupy
+from widemargin.backends import backend_for
 from widemargin.estimators.aliases import ClassWeight, FilePath, KernelLike, Samples, Seed
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.docstrings import documented
-from widemargin.estimators.inputs import checked_labels
-from widemargin.estimators.on_cluster import ScoreMixin, lazy
-from widemargin.estimators.preparation import classification_set, kernel_for
+from widemargin.estimators.on_cluster import ScoreMixin, prediction
+from widemargin.estimators.parameters import LOSSES_WITH_PROBABILITIES
+from widemargin.estimators.preparation import Prepared
 from widemargin.model.expansion import AnyKernel
 from widemargin.model.multiclass import one_vs_rest
 from widemargin.model.probabilities import Odds, own_sigmoids
 from widemargin.problem import formulations
 from widemargin.problem.formulations import Formulation, c_svc
 from widemargin.training.assembly import Fit
-from widemargin.training.data import TrainingSet
 from widemargin.training.train import train
 
 
@@ -33,9 +31,16 @@ def calibrates(classifier: BaseEstimator) -> bool:
 
 def gives_probabilities(classifier: BaseEstimator) -> bool:
     """The test for `available_if`, which shows the error to whoever asks for the method."""
-    if not (calibrates(classifier) or classifier.loss in ("logistic", "exponential")):
+    if not (calibrates(classifier) or classifier.loss in LOSSES_WITH_PROBABILITIES):
         raise AttributeError("predict_proba is not available when probability=False")
     return True
+
+
+def shaped(values: np.ndarray, classes: int, shape: str) -> np.ndarray:
+    """The pairs' decision values, as `decision_function` returns them."""
+    if classes == 2:
+        return -values[:, 0]
+    return values if shape == "ovo" else one_vs_rest(values, classes)
 
 
 class BaseSVC(ScoreMixin, ClassifierMixin, BaseSVM):
@@ -46,36 +51,25 @@ class BaseSVC(ScoreMixin, ClassifierMixin, BaseSVM):
     random_state: Seed
     sigmoids_: np.ndarray | None
     decision_weights_: np.ndarray | None
-    loss = "hinge"
+    loss = formulations.SoftMargin.loss  # NuSVC has only the default.
 
-    def _train(self, X: Samples, y: ArrayLike | None, weights: np.ndarray) -> Fit:
-        classes, codes = checked_labels(self, y, len(weights))
-        all_classes, data, is_present, class_weights = classification_set(self, X, classes, codes, weights)
-        kernel, self.gamma_ = kernel_for(self, all_classes)
-        self._check_scales(kernel, data)
-        is_resumable = self.warm_start and np.array_equal(vars(self).get("classes_", ()), classes[is_present])
-        start = self._start(data) if is_resumable else None
-        self.classes_ = classes[is_present]
-        self.class_weight_ = class_weights
-        formulation = self._weighted_formulation(kernel, data)
-        backend = backend_for(self.device, X)
-        seed = self._seed() if calibrates(self) else None
-        fit = train(formulation, kernel, data, self._options(), backend, class_weights, start, seed)
+    def _train(self, rows: Prepared) -> Fit:
+        fit = super()._train(rows)
+        self.classes_ = rows.classes
+        self.class_weight_ = rows.class_weights
         self.is_calibrated_ = calibrates(self)
         own = own_sigmoids(self.loss, math.comb(len(self.classes_), 2))
         self.sigmoids_, self.decision_weights_, self.follows_vote_ = fit.odds or (own, None, False)
         return fit
 
-    def _weighted_formulation(self, kernel: AnyKernel, data: TrainingSet) -> Formulation:
-        return self._formulation()
-
-    def _seed(self) -> int:
+    def _folds_seed(self) -> int | None:
+        if not calibrates(self):
+            return None
         if isinstance(self.random_state, np.random.RandomState):
             return int(self.random_state.randint(2**31 - 1))
         return int(self.random_state or 0)
 
-    @takes_cupy
-    @lazy
+    @prediction
     def decision_function(self, X: Samples) -> np.ndarray:
         """The margin f(x) of each row of X, whatever `probability` is.
 
@@ -85,18 +79,11 @@ class BaseSVC(ScoreMixin, ClassifierMixin, BaseSVM):
             With two classes, positive for `classes_[1]`. With more and "ovr", each class's votes, plus less
             than a third for its margins. With "ovo", the pairs (0, 1), (0, 2), …, positive for the first.
         """
-        query = self._query(X)
-        classes = len(self.classes_)
-        if classes == 2:
-            return -self._predictor.decision_values(*query)[:, 0]
-        if self.decision_function_shape == "ovo":
-            return self._predictor.decision_values(*query)
-        return np.concatenate(
-            [one_vs_rest(values, classes) for values in self._predictor.decision_slices(*query)]
-        )
+        slices = self._predictor.decision_slices(*self._query(X))
+        shape = self.decision_function_shape
+        return np.concatenate([shaped(values, len(self.classes_), shape) for values in slices])
 
-    @takes_cupy
-    @lazy
+    @prediction
     def predict(self, X: Samples) -> np.ndarray:
         """The class of each row, by the vote of the class pairs.
 
@@ -120,18 +107,16 @@ class BaseSVC(ScoreMixin, ClassifierMixin, BaseSVM):
         return Odds.of(vars(self)).probabilities(self._predictor, *query)
 
     @available_if(gives_probabilities)
-    @takes_cupy
-    @lazy
+    @prediction
     def predict_proba(self, X: Samples) -> np.ndarray:
         """The probability of each class, in the order of `classes_`.
 
-        It needs `probability=True`, or the logistic or exponential loss.
+        It needs `probability=True`, or a `loss` that has probabilities of its own.
         """
         return self._probabilities(X)
 
     @available_if(gives_probabilities)
-    @takes_cupy
-    @lazy
+    @prediction
     def predict_log_proba(self, X: Samples) -> np.ndarray:
         """The logarithm of `predict_proba`."""
         return np.log(self._probabilities(X))
@@ -147,7 +132,7 @@ class BaseSVC(ScoreMixin, ClassifierMixin, BaseSVM):
         return np.empty(0) if self.sigmoids_ is None else self.sigmoids_[:, 1]
 
 
-@documented(is_classifier=True)
+@documented
 class SVC(BaseSVC):
     """C-support vector classification.
 
@@ -197,7 +182,7 @@ class SVC(BaseSVC):
         return c_svc(self.C, self.loss)
 
 
-@documented(is_classifier=True)
+@documented
 class NuSVC(BaseSVC):
     """ν-support vector classification.
 
@@ -242,20 +227,21 @@ class NuSVC(BaseSVC):
     def _formulation(self) -> Formulation:
         return formulations.NuSVC(self.nu)
 
-    def _weighted_formulation(self, kernel: AnyKernel, data: TrainingSet) -> Formulation:
+    def _formulation_for(self, kernel: AnyKernel, rows: Prepared) -> Formulation:
         """scikit-learn ignores NuSVC's class weights, so a program that ran there must not fail on them."""
+        _, data, _, class_weights = rows
         totals = np.bincount(data.y, data.weights)
         formulation = self._formulation()
-        most = formulations.NuSVC.highest_nu(totals * self.class_weight_)
+        most = formulations.NuSVC.highest_nu(totals * class_weights)
         if not most < self.nu <= formulations.NuSVC.highest_nu(totals):
             return formulation
         options = replace(self._options(), checkpoint=None)
         backend = backend_for(self.device, data.X)
         margins = formulation.margins(train(formulation, kernel, data, options, backend).outcomes)
-        C = float(np.median(1 / margins) / self.class_weight_.max())
+        C = float(np.median(1 / margins) / class_weights.max())
         warnings.warn(
             f"With this class_weight nu can be at most {most:.6g}, but it is {self.nu:g}. Fitting "
             f"SVC(C={C:.6g}) instead, so that the heaviest class has the C that nu implies unweighted.",
-            stacklevel=4,
+            stacklevel=5,
         )
         return c_svc(C)

@@ -80,11 +80,8 @@ def recorded_columns(estimator: BaseEstimator) -> dict[str, object]:
 
 def check_width(estimator: BaseEstimator, width: int, reset: bool) -> None:
     """As `check_names`, for the number of columns. A model from a LIBSVM file may have no record of it."""
-    record = vars(estimator)
     if reset:
-        record["n_features_in_"] = width
-    elif width != record.get("n_features_in_", width):
-        raise ValueError(
-            f"X has {width} features, but {type(estimator).__name__} is expecting "
-            f"{record['n_features_in_']} features as input."
-        )
+        estimator.n_features_in_ = width
+    elif width != (fitted := vars(estimator).get("n_features_in_", width)):
+        kind = type(estimator).__name__
+        raise ValueError(f"X has {width} features, but {kind} is expecting {fitted} features as input.")

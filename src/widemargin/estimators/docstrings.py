@@ -1,10 +1,20 @@
 """Each parameter and fitted attribute, described once for all the estimators that have it."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import TypeVar
 
+from sklearn.base import ClassifierMixin
+
+from widemargin.estimators.parameters import LOSSES_WITH_PROBABILITIES
+from widemargin.problem.losses import LOSSES
+
 Estimator = TypeVar("Estimator", bound=type)
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return ", ".join(f'"{name}"' for name in names)
+
 
 # For each name: its type, then what it means.
 PARAMETERS = {
@@ -16,9 +26,9 @@ PARAMETERS = {
         this share supports it.""",
     "epsilon": """float
         Half the width of the tube within which errors cost nothing.""",
-    "loss": """{"hinge", "squared_hinge", "logistic", "exponential"}
-        What a row pays for its margin. The last two have probabilities of their own, and make every row a
-        support vector.""",
+    "loss": f"""{{{_quoted(LOSSES)}}}
+        What a row pays for its margin. Some ({_quoted(LOSSES_WITH_PROBABILITIES)}) have probabilities of
+        their own, and make every row a support vector.""",
     "kernel": """str, Kernel or callable
         "linear", "poly", "rbf", "laplacian" (in the L1 norm) or "sigmoid"; "precomputed", if X is a kernel
         matrix; an object from `widemargin.kernels`; or a function `k(X, Z)` that returns the matrix between
@@ -94,35 +104,64 @@ ATTRIBUTES = {
         Their names, if X had names that are all strings.""",
 }
 
+SEARCH_PARAMETERS = PARAMETERS | {
+    "Cs": """list of float, int or None
+        The values of C to try, or how many of them to spread over a wide range. None searches freely.""",
+    "gammas": """list, int or None
+        The same for γ, if the kernel has one. A named kernel's list may hold "scale" and "auto".""",
+    "epsilons": """list of float, int or None
+        The same for ε.""",
+    "cv": """int, splitter, list of splits, "loo" or None
+        As in GridSearchCV, where None is 5 folds. "loo" is exact leave-one-out, scored over all rows.""",
+    "scoring": """str, callable or None
+        One of scikit-learn's scorers, or a function `(estimator, X, y)`. None is accuracy, or R².""",
+    "refit": """bool
+        Whether to fit the best point on all the rows, as `best_estimator_`.""",
+    "max_time": """float or None
+        The most seconds to search. The best point so far is then fitted.""",
+    "probability": """bool
+        Whether `best_estimator_` has probabilities. The search scores them only if the scorer asks.""",
+    "cache_size": """float
+        The most megabytes of kernel values for each running fit, and for the matrix that they all share.""",
+}
+SEARCH_ATTRIBUTES = {
+    "best_params_": """dict
+        The point with the highest mean score.""",
+    "best_score_": """float
+        That score.""",
+    "best_index_": """int
+        Its position in `cv_results_`.""",
+    "best_estimator_": """SVC or SVR
+        The model of all the rows at that point, if `refit`.""",
+    "cv_results_": """dict of arrays
+        Each scored point, as GridSearchCV lays them out.""",
+    "n_splits_": """int
+        The number of splits; 1 with "loo".""",
+    "stopped_by_": """{None, "max_time", "interrupt"}
+        What ended the search early.""",
+    **{name: ATTRIBUTES[name] for name in ("classes_", "n_features_in_", "feature_names_in_")},
+}
+
 
 def _section(title: str, entries: dict[str, str]) -> str:
     lines = [f"{name} : {text}".replace("\n" + 8 * " ", "\n    ") for name, text in entries.items()]
     return "\n".join([title, "-" * len(title), *lines])
 
 
-def documented(
-    is_classifier: bool = False,
-    own_parameters: dict[str, str] | None = None,
-    own_attributes: dict[str, str] | None = None,
-) -> Callable[[Estimator], Estimator]:
+def documented(kind: Estimator) -> Estimator:
     """Put the Parameters and Attributes sections into a class's docstring, before its Examples."""
-    texts = PARAMETERS | (own_parameters or {})
-    attributes = ATTRIBUTES
-    if own_attributes:  # A search has only these of a model's.
-        attributes = own_attributes | {
-            name: ATTRIBUTES[name] for name in ("classes_", "n_features_in_", "feature_names_in_")
-        }
-
-    def complete(kind: Estimator) -> Estimator:
-        if kind.__doc__:  # python -OO drops them.
-            parameters = {
-                name: texts[name].replace("\n", f", default={parameter.default!r}\n", 1)
-                for name, parameter in inspect.signature(kind).parameters.items()
-            }
-            own = {name: text for name, text in attributes.items() if is_classifier or "class" not in name}
-            summary, heading, examples = inspect.cleandoc(kind.__doc__).partition("\n\nExamples\n")
-            sections = summary, _section("Parameters", parameters), _section("Attributes", own)
-            kind.__doc__ = "\n\n".join(sections) + heading + examples
+    if not kind.__doc__:  # python -OO drops them.
         return kind
-
-    return complete
+    signature = inspect.signature(kind).parameters
+    texts = SEARCH_PARAMETERS if "cv" in signature else PARAMETERS
+    attributes = SEARCH_ATTRIBUTES if "cv" in signature else ATTRIBUTES
+    parameters = {
+        name: texts[name].replace("\n", f", default={parameter.default!r}\n", 1)
+        for name, parameter in signature.items()
+    }
+    if not issubclass(kind, ClassifierMixin):
+        attributes = {name: text for name, text in attributes.items() if "class" not in name}
+    summary, heading, examples = inspect.cleandoc(kind.__doc__).partition("\n\nExamples\n")
+    sections = summary, _section("Parameters", parameters), _section("Attributes", attributes)
+    kind.__doc__ = "\n\n".join(sections) + heading + examples
+    return kind

@@ -8,13 +8,11 @@ from typing import TypeAlias, TypeGuard
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin, OutlierMixin
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from widemargin.estimators.aliases import (
-    Samples,
-)
+from widemargin.estimators.aliases import Samples
 from widemargin.estimators.columns import check_names, check_width, names_of
 from widemargin.estimators.labels import exact_labels, refuse_unusable
 from widemargin.gram.matrix import Matrix
@@ -149,9 +147,8 @@ def _one_for_each_row(y: np.ndarray, rows: int) -> np.ndarray:
 def checked_targets(estimator: BaseEstimator, y: ArrayLike | None, rows: int) -> np.ndarray:
     y = _required(estimator, y)
     if not is_numeric(y, 1):
-        y = check_array(
-            column_or_1d(y, warn=True), ensure_2d=False, dtype=np.float64, ensure_all_finite=False
-        )
+        y = column_or_1d(y, warn=True)
+        y = check_array(y, ensure_2d=False, dtype=np.float64, ensure_all_finite=False)
     return _one_for_each_row(np.asarray(y, np.float64), rows)
 
 
@@ -165,6 +162,15 @@ def checked_labels(estimator: BaseEstimator, y: ArrayLike | None, rows: int) -> 
     if not is_usual or 2 * len(classes) > len(y):  # It warns if most rows have a class of their own.
         check_classification_targets(y)
     return classes, np.searchsorted(classes, y)
+
+
+def checked_y(estimator: BaseEstimator, y: ArrayLike | None, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """`checked_labels` for a classifier. For the others, no classes and their targets."""
+    if isinstance(estimator, ClassifierMixin):
+        return checked_labels(estimator, y, rows)
+    if isinstance(estimator, OutlierMixin):
+        return np.empty(0), np.zeros(rows, np.intp)
+    return np.empty(0), checked_targets(estimator, y, rows)
 
 
 def checked_weights(sample_weight: ArrayLike | None, rows: int) -> np.ndarray:

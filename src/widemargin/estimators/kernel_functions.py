@@ -12,9 +12,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from widemargin.estimators.aliases import (
-    Samples,
-)
+from widemargin.estimators.aliases import Samples
 from widemargin.estimators.columns import check_names, check_width, names_of
 from widemargin.estimators.inputs import canonical, checked_rows, is_numeric, with_valid_indices
 from widemargin.estimators.labels import EXACT_INTEGERS

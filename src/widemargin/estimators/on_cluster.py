@@ -13,9 +13,7 @@ from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.backends import active_client, is_collection, takes_cupy
-from widemargin.estimators.aliases import (
-    Samples,
-)
+from widemargin.estimators.aliases import Samples
 from widemargin.estimators.columns import recorded_columns
 from widemargin.estimators.inputs import checked_rows
 from widemargin.estimators.kernel_functions import KernelFunction, is_function
@@ -92,9 +90,10 @@ def _empty_result(method: Prediction, estimator: BaseEstimator, X: Samples) -> n
     return method(estimator, _row_of_zeros(X))[:0]
 
 
-def lazy(method: Prediction) -> Prediction:
-    """Given a Dask collection, this prediction method returns a Dask array with the same partitions."""
+def prediction(method: Prediction) -> Prediction:
+    """Let a method take a CuPy array, or a Dask collection. For that it returns a lazy Dask array."""
 
+    @takes_cupy
     @wraps(method)
     def wrapper(self: BaseEstimator, X: Samples) -> Any:
         if not is_collection(X):
@@ -111,13 +110,11 @@ def lazy(method: Prediction) -> Prediction:
         sent = dask.delayed(estimator, pure=False, traverse=False)
         on_block = partial(_on_block, name=method.__name__, empty=empty)
         if hasattr(X, "columns"):
-            import dask.array
+            from dask import array
 
             shape = np.nan, *empty.shape[1:]
             parts = [dask.delayed(on_block, pure=False)(part, sent) for part in X.to_delayed()]
-            return dask.array.concatenate(
-                [dask.array.from_delayed(part, shape, meta=empty) for part in parts]
-            )
+            return array.concatenate([array.from_delayed(part, shape, meta=empty) for part in parts])
         layout = {"drop_axis": 1} if empty.ndim == 1 else {"chunks": (X.chunks[0], empty.shape[1:])}
         return X.map_blocks(on_block, sent, meta=empty, **layout)
 

@@ -6,16 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
 
-from widemargin.backends import takes_cupy
 from widemargin.estimators.aliases import FilePath, KernelLike, Samples
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.docstrings import documented
-from widemargin.estimators.on_cluster import lazy
+from widemargin.estimators.on_cluster import prediction
 from widemargin.problem.formulations import Formulation, OneClass
-from widemargin.training.assembly import Fit
 
 
-@documented()
+@documented
 class OneClassSVM(OutlierMixin, BaseSVM):
     """Novelty detection: the region that holds all but a share `nu` of the rows.
 
@@ -52,9 +50,6 @@ class OneClassSVM(OutlierMixin, BaseSVM):
     def _formulation(self) -> Formulation:
         return OneClass(self.nu)
 
-    def _train(self, X: Samples, y: ArrayLike | None, weights: np.ndarray) -> Fit:
-        return self._train_on(X, np.zeros(len(weights), np.intp), weights)
-
     def fit(self, X: Samples, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the region of X. `y` is ignored."""
         return super().fit(X, y, sample_weight)
@@ -64,20 +59,17 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         """`score_samples` less `decision_function`."""
         return -self.intercept_
 
-    @takes_cupy
-    @lazy
+    @prediction
     def decision_function(self, X: Samples) -> np.ndarray:
         """Positive inside the region and negative outside."""
         return self._predictor.decision_values(*self._query(X))[:, 0]
 
-    @takes_cupy
-    @lazy
+    @prediction
     def score_samples(self, X: Samples) -> np.ndarray:
         """Σ α K(support vector, x): higher where the training rows are dense."""
         return self.decision_function(X) + self.offset_
 
-    @takes_cupy
-    @lazy
+    @prediction
     def predict(self, X: Samples) -> np.ndarray:
         """1 inside the region and −1 outside."""
         return 1 - 2 * self._predictor.winners(*self._query(X))

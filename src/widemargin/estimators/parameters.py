@@ -13,6 +13,8 @@ from widemargin.backends import DEVICES, backend_for
 from widemargin.kernels import Kernel
 from widemargin.problem.losses import LOSSES
 
+LOSSES_WITH_PROBABILITIES = [name for name, loss in LOSSES.items() if loss.log_odds]
+
 
 class Rule(NamedTuple):
     allows: Callable[[object], bool]
@@ -33,9 +35,8 @@ def _instance(words: str, *kinds: type) -> Rule:
 
 
 def _either(first: Rule, second: Rule) -> Rule:
-    return Rule(
-        lambda value: first.allows(value) or second.allows(value), f"{first.words}, or {second.words}"
-    )
+    words = f"{first.words}, or {second.words}"
+    return Rule(lambda value: first.allows(value) or second.allows(value), words)
 
 
 NONE = _instance("None", type(None))
@@ -70,10 +71,7 @@ RULES: dict[str, Rule] = {
     "warm_start": FLAG,
     "checkpoint": _instance("None or a path", type(None), str, os.PathLike),
     "refit": FLAG,
-    "cv": Rule(
-        lambda value: not isinstance(value, str) or value == "loo",
-        "a count, a splitter, splits or 'loo'",
-    ),
+    "cv": Rule(lambda cv: not isinstance(cv, str) or cv == "loo", "a count, a splitter, splits or 'loo'"),
     "scoring": _either(_instance("None, one scorer's name", type(None), str), Rule(callable, "a function")),
     "class_weight": _either(_instance("None or a dict", type(None), dict), _one_of("balanced")),
     "decision_function_shape": _one_of("ovr", "ovo"),

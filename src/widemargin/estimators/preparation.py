@@ -28,31 +28,33 @@ def rows_for(estimator: BaseEstimator, X: Samples, kernel: KernelLike, reset: bo
         raise TypeError("Sparse precomputed kernels are not supported.")
     X = checked_rows(estimator, X, reset)
     if kernel == "precomputed" and reset and X.shape[0] != X.shape[1]:
-        raise ValueError(
-            "Precomputed matrix must be a square matrix. Input is a {}x{} matrix.".format(*X.shape)
-        )
+        rows, columns = X.shape
+        raise ValueError(f"Precomputed matrix must be a square matrix. Input is a {rows}x{columns} matrix.")
     return X
 
 
-def training_set(estimator: BaseEstimator, X: Samples, y: np.ndarray, weights: np.ndarray) -> TrainingSet:
+def _training_set(estimator: BaseEstimator, X: Samples, y: np.ndarray, weights: np.ndarray) -> TrainingSet:
     if is_function(estimator.kernel):
         return function_set(X, y, weights)
     statistics = getattr(X, "statistics", None)  # Rows on a cluster come with theirs.
     return TrainingSet(X, y, weights, threads=thread_count(estimator.n_jobs), statistics=statistics)
 
 
-class ClassificationSet(NamedTuple):
+class Prepared(NamedTuple):
     all_classes: TrainingSet  # gamma="scale" is worked out from these rows, whatever `class_weight` is.
     data: TrainingSet  # Without the classes that have no weight. The rest are numbered from 0.
-    is_present: np.ndarray  # For each class, whether it is in `data`.
-    class_weights: np.ndarray  # Of the classes in `data`.
+    classes: np.ndarray  # Those in `data`. Only a classifier has any.
+    class_weights: np.ndarray
 
 
-def classification_set(
-    estimator: BaseEstimator, X: Samples, classes: np.ndarray, codes: np.ndarray, weights: np.ndarray
-) -> ClassificationSet:
-    """`codes` holds each row's position in `classes`."""
-    totals = np.bincount(codes, weights, len(classes))
+def prepared(
+    estimator: BaseEstimator, X: Samples, classes: np.ndarray, y: np.ndarray, weights: np.ndarray
+) -> Prepared:
+    """The training rows of a fit or a fold. `classes` and `y` are from `checked_y`."""
+    all_classes = data = _training_set(estimator, X, y, weights)
+    if not len(classes):
+        return Prepared(all_classes, data, classes, np.empty(0))
+    totals = np.bincount(y, weights, len(classes))
     class_weights = class_factors(estimator.class_weight, classes, totals)
     is_present = totals * class_weights > 0
     if is_present.sum() < 2:
@@ -62,11 +64,10 @@ def classification_set(
         if hasattr(estimator, "nu"):
             message += " So the specified nu is infeasible."
         raise ValueError(message)
-    all_classes = data = training_set(estimator, X, codes, weights)
     if not is_present.all():
-        new_codes = (np.cumsum(is_present) - 1).clip(0)
-        data = training_set(estimator, X, new_codes[codes], weights * is_present[codes])
-    return ClassificationSet(all_classes, data, is_present, class_weights[is_present])
+        new_numbers = (np.cumsum(is_present) - 1).clip(0)
+        data = _training_set(estimator, X, new_numbers[y], weights * is_present[y])
+    return Prepared(all_classes, data, classes[is_present], class_weights[is_present])
 
 
 def gamma_for(kernel: KernelLike, gamma: float | str, data: TrainingSet) -> float | None:

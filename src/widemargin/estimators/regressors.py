@@ -3,15 +3,13 @@
 import warnings
 
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 
-from widemargin.backends import takes_cupy
 from widemargin.estimators.aliases import FilePath, KernelLike, Samples
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.docstrings import documented
-from widemargin.estimators.inputs import checked_targets
-from widemargin.estimators.on_cluster import ScoreMixin, lazy
+from widemargin.estimators.on_cluster import ScoreMixin, prediction
+from widemargin.estimators.preparation import Prepared
 from widemargin.estimators.scales import ScaleWarning
 from widemargin.problem import formulations
 from widemargin.problem.formulations import Formulation
@@ -25,17 +23,13 @@ FEW_SUPPORT_VECTORS = 0.25  # As a share of the rows. With fewer, the tube may b
 class BaseSVR(ScoreMixin, RegressorMixin, BaseSVM):
     C: float
 
-    def _train(self, X: Samples, y: ArrayLike | None, weights: np.ndarray) -> Fit:
-        return self._train_on(X, checked_targets(self, y, len(weights)), weights)
-
-    @takes_cupy
-    @lazy
+    @prediction
     def predict(self, X: Samples) -> np.ndarray:
         """f(x) for each row, in float64."""
         return self._predictor.decision_values(*self._query(X))[:, 0]
 
 
-@documented()
+@documented
 class SVR(BaseSVR):
     """ε-support vector regression.
 
@@ -75,8 +69,9 @@ class SVR(BaseSVR):
     def _formulation(self) -> Formulation:
         return formulations.EpsilonSVR(HARD_TUBE if np.isinf(self.C) else self.C, self.epsilon)
 
-    def _train(self, X: Samples, y: ArrayLike | None, weights: np.ndarray) -> Fit:
-        fit = super()._train(X, y, weights)
+    def _train(self, rows: Prepared) -> Fit:
+        fit = super()._train(rows)
+        weights = rows.data.row_weights
         if np.isinf(self.C) and (
             fit.convergence.reason == "precision"
             or (abs(fit.model.coefficients) > AT_BOUND * HARD_TUBE * weights[fit.support]).any()
@@ -86,21 +81,18 @@ class SVR(BaseSVR):
                 "no such function, as far as float64 can tell. Use a finite C."
             )
         if len(fit.support) < FEW_SUPPORT_VECTORS * len(weights):
-            self._check_epsilon(checked_targets(self, y, len(weights))[weights > 0], weights[weights > 0])
+            spread = formulations.target_spread(rows.data.row_labels[weights > 0], weights[weights > 0])
+            if 0 < spread < self.epsilon:
+                warnings.warn(
+                    f"The targets vary by about {spread:.3g}, so most lie within epsilon={self.epsilon:g} "
+                    "of a constant, and the model learns little. Lower epsilon, or scale the targets.",
+                    ScaleWarning,
+                    stacklevel=3,
+                )
         return fit
 
-    def _check_epsilon(self, y: np.ndarray, weights: np.ndarray) -> None:
-        spread = formulations.target_spread(y, weights)
-        if 0 < spread < self.epsilon:
-            warnings.warn(
-                f"The targets vary by about {spread:.3g}, so most lie within epsilon={self.epsilon:g} "
-                "of a constant, and the model learns little. Lower epsilon, or scale the targets.",
-                ScaleWarning,
-                stacklevel=4,
-            )
 
-
-@documented()
+@documented
 class NuSVR(BaseSVR):
     """ν-support vector regression.
 

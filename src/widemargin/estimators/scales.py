@@ -6,9 +6,8 @@ import warnings
 from itertools import takewhile
 
 import numpy as np
-from scipy import sparse
 
-from widemargin.training.data import TrainingSet
+from widemargin.training.data import TrainingSet, used_columns
 
 SAMPLE = 64  # Rows.
 # A column is unseen if all of its range is this many times less than one deviation of another column.
@@ -22,17 +21,6 @@ class ScaleWarning(UserWarning):
     """The columns are so unequal in scale that a distance kernel cannot see most of them."""
 
 
-def _sample(data: TrainingSet) -> tuple[np.ndarray, np.ndarray]:
-    """Some rows, as [column, row], and the numbers of those columns."""
-    rows = data.X[data.rows[:: 1 + len(data.rows) // SAMPLE]]
-    if not sparse.issparse(rows):
-        return rows.T.copy(), np.arange(rows.shape[1])
-    columns, places = np.unique(rows.indices, return_inverse=True)
-    values = np.zeros((len(columns), rows.shape[0]))
-    values[places, np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr))] = rows.data
-    return values, columns
-
-
 def callers_level() -> int:
     """The `stacklevel` of the first frame outside the package."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1)))
@@ -41,7 +29,8 @@ def callers_level() -> int:
 
 def warn_of_unequal_scales(data: TrainingSet, names: np.ndarray | None, is_gamma_scaled: bool) -> None:
     """With gamma="scale" a column far from the others, such as a timestamp, blinds the kernel as well."""
-    values, columns = _sample(data)
+    rows, columns = used_columns(data.X[data.sample(SAMPLE)])
+    values = rows.T.copy()  # [column, row]
     high, low = values.max(axis=1), values.min(axis=1)
     ranges = np.sort((high - low)[high > low])
     if not len(ranges):

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterator
 from copy import copy
-from dataclasses import replace
 from itertools import product
 from numbers import Integral
 from typing import ClassVar, NamedTuple, Self
@@ -17,40 +16,26 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, indexable
 
 from widemargin.backends import backend_for, moved, on_host
-from widemargin.estimators.aliases import (
-    Candidates,
-    KernelLike,
-    Samples,
-    Scoring,
-    Splits,
-)
+from widemargin.estimators.aliases import Candidates, KernelLike, Samples, Scoring, Splits
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.columns import recorded_columns
-from widemargin.estimators.inputs import checked_labels, checked_targets, checked_weights
+from widemargin.estimators.inputs import checked_weights, checked_y
 from widemargin.estimators.on_cluster import computed, is_on_cluster, partitioned
 from widemargin.estimators.parameters import NOT_NEGATIVE, RULES, Rule, check_parameters
-from widemargin.estimators.preparation import (
-    classification_set,
-    gamma_for,
-    kernel_for,
-    options_of,
-    rows_for,
-    training_set,
-)
+from widemargin.estimators.preparation import gamma_for, kernel_for, options_of, prepared, rows_for
 from widemargin.estimators.scoring import FoldScorer, estimator_at
 from widemargin.estimators.search_results import cv_results, report_failures
 from widemargin.gram.matrix import row_count
-from widemargin.training.data import TrainingSet
+from widemargin.training.problems import Problems
 from widemargin.tuning.axes import Axis, typical_c, typical_gamma, typical_target
-from widemargin.tuning.fold import Fold
+from widemargin.tuning.fold import Fold, FoldPredictions
 from widemargin.tuning.grams import Grams, gamma_name
-from widemargin.tuning.held_out import HeldOut
 from widemargin.tuning.hill_climb import HillClimb
 from widemargin.tuning.leave_one_out import LeftOut
 from widemargin.tuning.search import Search
 from widemargin.tuning.study import Point, Result, Study
 
-# With a count in place of a list, the values span these powers of two, times the data's fold_weights scale.
+# With a count in place of a list, the values span these powers of two, times the data's own scale.
 SPANS = {"Cs": (-3, 11), "gammas": (-7, 5), "epsilons": (-3, 3)}
 MOST_SPLIT_ROWS = 50_000_000  # Splits times rows. Each takes about 100 bytes.
 FIRST_EPSILON = 1 / 8  # As a share of the targets' standard deviation.
@@ -126,9 +111,8 @@ class BaseSearch(BaseEstimator):
             points = [Point(*(axis.middle for axis in summary.axes))]
             search.results[points[0]] = dict.fromkeys(search.folds, Result())
             estimator.max_time = self.max_time
-            message = (
-                f"No point was scored within max_time, so best_params_ is a guess: {points[0].parameters()}."
-            )
+            guess = points[0].parameters()
+            message = f"No point was scored within max_time, so best_params_ is a guess: {guess}."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
         results = cv_results(search, points)
@@ -175,30 +159,26 @@ class BaseSearch(BaseEstimator):
         """Check the data, and prepare all that the fits have in common."""
         estimator = self._base_estimator()
         rows = rows_for(estimator, X, self.kernel, reset=True)
-        if is_classifier(self):
-            classes, y = checked_labels(self, y, row_count(rows))
-        else:
-            classes, y = None, checked_targets(self, y, row_count(rows))
+        classes, y = checked_y(self, y, row_count(rows))
         weights = checked_weights(sample_weight, len(y))
         score_weights = None if sample_weight is None else weights
         scorer = FoldScorer(estimator, self.scoring, indexable(X)[0], y, classes, score_weights)
         whole = self._fold(rows, scorer, weights, np.arange(len(y)), np.arange(len(y)))
-        options = replace(options_of(estimator), max_time=self.max_time, verbose=self.verbose)
-        kernel, _ = kernel_for(estimator, whole.data)
-        grams = Grams(kernel, whole.data, options, backend_for(self.device))
+        kernel, _ = kernel_for(estimator, whole.problems.data)
+        grams = Grams(kernel, whole.problems.data, options_of(self), backend_for(self.device))
         axes = self._axes(grams)
         is_loo = isinstance(self.cv, str)
         study = Study(
             [whole] if is_loo else self._folds(rows, scorer, weights, groups),
             grams,
             scorer,
-            options,
-            loss=getattr(self, "loss", "hinge"),
-            held_out=LeftOut if is_loo else HeldOut,
+            grams.options,
+            loss=getattr(self, "loss", ""),
+            predictions=LeftOut if is_loo else FoldPredictions,
             reuses_scores=not (is_loo or callable(self.scoring) or getattr(self, "probability", False)),
         )
         attributes = recorded_columns(estimator)
-        if classes is not None:
+        if len(classes):
             attributes["classes_"] = classes[whole.classes]
         return study, DataSummary(axes, scorer.labels, attributes)
 
@@ -206,14 +186,10 @@ class BaseSearch(BaseEstimator):
         self, X: Samples, scorer: FoldScorer, weights: np.ndarray, train: np.ndarray, test: np.ndarray
     ) -> Fold:
         """`weights` are 0 outside the training rows."""
-        if scorer.classes is None:
-            data = training_set(self, X, scorer.y, weights)
-            return Fold(data, train, test, self._named_gammas(data))
-        all_classes, data, is_present, class_weights = classification_set(
-            self, X, scorer.classes, scorer.y, weights
-        )
-        gammas = self._named_gammas(all_classes)
-        return Fold(data, train, test, gammas, np.flatnonzero(is_present), class_weights)
+        rows = prepared(self, X, scorer.classes, scorer.y, weights)
+        problems = Problems(rows.data, len(rows.classes) > 0, rows.class_weights)
+        gammas = {word: gamma_for(self.kernel, word, rows.all_classes) for word in ("scale", "auto")}
+        return Fold(problems, np.searchsorted(scorer.classes, rows.classes), gammas, train, test, test)
 
     def _folds(
         self, X: Samples, scorer: FoldScorer, weights: np.ndarray, groups: ArrayLike | None
@@ -244,9 +220,8 @@ class BaseSearch(BaseEstimator):
         if given is None:
             return Axis([start], is_free=True)
         if isinstance(given, Integral) and not isinstance(given, bool) and int(given) > 0:
-            return Axis(
-                [start] if given == 1 else (start * 2 ** np.linspace(*SPANS[name], int(given))).tolist()
-            )
+            powers = np.linspace(*SPANS[name], int(given))
+            return Axis([start] if given == 1 else (start * 2**powers).tolist())
         values = list(given) if np.iterable(given) and not isinstance(given, str) else []
         if not (values and all(map(rule.allows, values))):
             raise ValueError(
@@ -270,12 +245,6 @@ class BaseSearch(BaseEstimator):
             C *= spread
             epsilon = self._axis("epsilons", NOT_NEGATIVE, FIRST_EPSILON * spread)
         return self._axis("Cs", self._C_RULE, C), gamma, epsilon
-
-    def _named_gammas(self, data: TrainingSet) -> dict[str, float | None]:
-        """What "scale" and "auto" come to on these rows, if they are among `gammas`."""
-        given = self.gammas if np.iterable(self.gammas) else ()
-        words = [word for word in given if isinstance(word, str) and word in ("scale", "auto")]
-        return {word: gamma_for(self.kernel, word, data) for word in words}
 
     @property
     def _best(self) -> BaseEstimator:

@@ -12,45 +12,8 @@ from widemargin.estimators.parameters import FINITE_POSITIVE
 from widemargin.estimators.regressors import SVR
 from widemargin.estimators.search import BaseSearch
 
-PARAMETERS = {
-    "Cs": """list of float, int or None
-        The values of C to try, or how many of them to spread over a wide range. None searches freely.""",
-    "gammas": """list, int or None
-        The same for γ, if the kernel has one. A named kernel's list may hold "scale" and "auto".""",
-    "epsilons": """list of float, int or None
-        The same for ε.""",
-    "cv": """int, splitter, list of splits, "loo" or None
-        As in GridSearchCV, where None is 5 folds. "loo" is exact leave-one-out, scored over all rows.""",
-    "scoring": """str, callable or None
-        One of scikit-learn's scorers, or a function `(estimator, X, y)`. None is accuracy, or R².""",
-    "refit": """bool
-        Whether to fit the best point on all the rows, as `best_estimator_`.""",
-    "max_time": """float or None
-        The most seconds to search. The best point so far is then fitted.""",
-    "probability": """bool
-        Whether `best_estimator_` has probabilities. The search scores them only if the scorer asks.""",
-    "cache_size": """float
-        The most megabytes of kernel values for each running fit, and for the matrix that they all share.""",
-}
-ATTRIBUTES = {
-    "best_params_": """dict
-        The point with the highest mean score.""",
-    "best_score_": """float
-        That score.""",
-    "best_index_": """int
-        Its position in `cv_results_`.""",
-    "best_estimator_": """SVC or SVR
-        The model of all the rows at that point, if `refit`.""",
-    "cv_results_": """dict of arrays
-        Each scored point, as GridSearchCV lays them out.""",
-    "n_splits_": """int
-        The number of splits; 1 with "loo".""",
-    "stopped_by_": """{None, "max_time", "interrupt"}
-        What ended the search early.""",
-}
 
-
-@documented(is_classifier=True, own_parameters=PARAMETERS, own_attributes=ATTRIBUTES)
+@documented
 class SVCCV(ScoreMixin, ClassifierMixin, BaseSearch):
     """C-support vector classification, with C and γ chosen by cross-validation.
 
@@ -107,7 +70,7 @@ class SVCCV(ScoreMixin, ClassifierMixin, BaseSearch):
         return self._best.predict_log_proba(X)
 
 
-@documented(own_parameters=PARAMETERS, own_attributes=ATTRIBUTES)
+@documented
 class SVRCV(ScoreMixin, RegressorMixin, BaseSearch):
     """ε-support vector regression, with C, γ and ε chosen by cross-validation.
 

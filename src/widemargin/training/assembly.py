@@ -7,32 +7,35 @@ import numpy as np
 
 from widemargin.gram.matrix import row_count, take_rows
 from widemargin.kernels import Linear
-from widemargin.model.expansion import AnyKernel, Model
+from widemargin.model.expansion import Model
 from widemargin.model.linear import with_weights
 from widemargin.model.multiclass import coefficient_row
 from widemargin.model.probabilities import Odds
-from widemargin.problem.dual import (
-    STOPPED_SHORT,
-    Coefficients,
-    Reason,
-)
-from widemargin.problem.formulations import Formulation
+from widemargin.problem.dual import STOPPED_SHORT, Coefficients, Reason
 from widemargin.runtime.compiler import compiled
 from widemargin.training.data import TrainingSet
-from widemargin.training.problems import Problems, spans
+from widemargin.training.job import Job
+from widemargin.training.problems import spans
 from widemargin.training.solved import Solved
 
 ENTRIES_AT_ONCE = 2**18
+USELESS_GAP = 0.995  # A larger duality gap would be printed as 100%.
 
 
 @dataclass(frozen=True)
 class Convergence:
     """How a fit ended.
 
-    objective: the dual objective, as LIBSVM prints it, summed over class pairs.
-    gap: the worst KKT gap.
-    reason: "optimal", or what stopped the fit short: "max_iter", "max_time", "precision" or "no_margin".
-    duality_gap: if the fit stopped short, the most that the optimum can gain, as a share of the model's own
+    Attributes
+    ----------
+    objective : float
+        The dual objective, as LIBSVM prints it, summed over class pairs.
+    gap : float
+        The worst KKT gap.
+    reason : str
+        "optimal", or what stopped the fit short: "max_iter", "max_time", "precision" or "no_margin".
+    duality_gap : float or None
+        If the fit stopped short, the most that the optimum can gain, as a share of the model's own
         objective: 0.05 is within 5%, and 1 is no bound at all. Otherwise None.
     """
 
@@ -44,7 +47,7 @@ class Convergence:
     def distance(self) -> str:
         """How far from optimal a fit is that stopped short."""
         gap = f"The KKT gap is {self.gap:.3g}"
-        if self.duality_gap is None or self.duality_gap > 0.995:
+        if self.duality_gap is None or self.duality_gap > USELESS_GAP:
             return f"{gap}, and the model may be far from the optimum."
         return (
             f"{gap}, and the optimum's objective is at most {100 * self.duality_gap:.2g}% below this model's."
@@ -84,7 +87,9 @@ def _deal(
     largest part takes what rounding leaves over, since the sum is what the solver verified.
     """
     for row in range(len(alphas)):
-        alpha, dealt, largest = alphas[row], 0.0, offsets[row]
+        alpha = alphas[row]
+        dealt = 0.0
+        largest = offsets[row]
         rate = (bounds[row] if alpha < bounds[row] else alpha) / totals[row]
         for copy in range(offsets[row], offsets[row + 1]):
             left = alpha - dealt
@@ -109,61 +114,56 @@ def _share_among_duplicates(data: TrainingSet, merged: Coefficients) -> Coeffici
     return each._replace(member=rows, beta=np.copysign(alphas, each.beta)).taken(alphas != 0)
 
 
-def _lay_out(
-    kernel: AnyKernel, problems: Problems, merged: Coefficients, margins: np.ndarray, biases: np.ndarray
-) -> tuple[Model, np.ndarray]:
+def _lay_out(job: Job, outcomes: np.ndarray, merged: Coefficients) -> tuple[Model, np.ndarray]:
     """One model over the caller's own rows, and its support vectors' numbers."""
-    data, classes, n = problems.data, len(problems.counts), row_count(problems.data.X)
-    label, pieces = np.full(n, classes, np.min_scalar_type(classes)), []
+    merged, biases = job.functions(outcomes, merged)
+    data = job.problems.data
+    classes = len(job.problems.counts)
+    n = row_count(data.X)
+    label = np.full(n, classes, np.min_scalar_type(classes))  # Each support vector's class.
+    class_sums = job.problems.classes.sum(axis=1)
+    pieces = []
     for first in range(0, len(merged.beta), ENTRIES_AT_ONCE):
-        problem, rows, beta, _ = _share_among_duplicates(
-            data, merged.taken(slice(first, first + ENTRIES_AT_ONCE))
-        )
-        own = row = np.zeros(len(rows), np.intp)
-        if problems.is_classification:
-            own = data.row_labels[rows]
-            row = coefficient_row(own, problems.first[problem] + problems.second[problem] - own)
+        some = merged.taken(slice(first, first + ENTRIES_AT_ONCE))
+        problem, rows, beta, _ = _share_among_duplicates(data, some)
+        own = data.row_labels[rows] if classes > 1 else np.zeros(len(rows), np.intp)
+        row = coefficient_row(own, class_sums[problem] - own)
         label[rows] = own
-        pieces.append((row.astype(label.dtype), rows.astype(np.min_scalar_type(n)), beta / margins[problem]))
+        pieces.append((row.astype(label.dtype), rows.astype(np.min_scalar_type(n)), beta))
     support = np.flatnonzero(label < classes)
     support = support[np.argsort(label[support], kind="stable")]
-    column, coefficients = np.empty(n, np.intp), np.zeros((max(1, classes - 1), len(support)))
+    column = np.empty(n, np.intp)
     column[support] = np.arange(len(support))
+    coefficients = np.zeros((max(1, classes - 1), len(support)))
     for row, rows, beta in pieces:
         coefficients[row, column[rows]] = beta
-    vectors = support if isinstance(kernel, str) else take_rows(data.X, support)
+    vectors = support if isinstance(job.kernel, str) else take_rows(data.X, support)
     counts = np.bincount(label[support], minlength=classes)
-    return Model(kernel, vectors, coefficients, biases, counts), support
+    return Model(job.kernel, vectors, coefficients, biases, counts), support
 
 
-def _convergence(formulation: Formulation, outcomes: np.ndarray, tol: float) -> Convergence:
-    reason, gaps = Reason(outcomes["reason"].max()), formulation.gaps(outcomes, tol)
+def _convergence(job: Job, outcomes: np.ndarray) -> Convergence:
+    reason = Reason(outcomes["reason"].max())
     duality_gap = None
     if reason in STOPPED_SHORT:
         lowest = -outcomes["objective"]  # No model's primal objective is below this.
         primal = np.where(outcomes["primal"] == 0, lowest, outcomes["primal"])
         share = (primal - lowest).sum() / (np.maximum(abs(primal), abs(lowest)).sum() + 1e-300)
         duality_gap = float(abs(share)) if abs(share) < 1 else 1.0
-    objective = float(formulation.objectives(outcomes).sum())
-    return Convergence(objective, float(gaps.max()), reason.name.lower(), duality_gap)
+    objective = float(job.formulation.objectives(outcomes).sum())
+    gap = float(job.formulation.gaps(outcomes, job.options.tol).max())
+    return Convergence(objective, gap, reason.name.lower(), duality_gap)
 
 
-def assemble(
-    formulation: Formulation,
-    kernel: AnyKernel,
-    problems: Problems,
-    solved: Solved,
-    tol: float,
-    origin: np.ndarray | None,
-) -> Fit:
-    """The fit that these solutions make. `origin` is what was taken off a linear model's rows."""
-    (outcomes, merged, latest, _), data = solved, problems.data
-    margins, biases = formulation.margins(outcomes), formulation.biases(outcomes, tol)
-    model, support = _lay_out(kernel, problems, merged, margins, biases)
-    if isinstance(kernel, Linear):
+def assemble(job: Job, solved: Solved) -> Fit:
+    """The fit that these solutions make."""
+    outcomes, merged, latest, _ = solved
+    model, support = _lay_out(job, outcomes, merged)
+    if isinstance(job.kernel, Linear):
+        data = job.problems.data
         entries = merged.problem, data.rows[merged.member], merged.beta
-        model = with_weights(model, data.X, entries, origin, margins)
-    if origin is not None:
-        model.biases[:] -= model.primal_weights() @ origin
-    resumable = latest and _lay_out(kernel, problems, latest, margins, biases)
-    return Fit(model, support, _convergence(formulation, outcomes, tol), outcomes, resumable)
+        model = with_weights(model, data.X, entries, job.origin, job.formulation.margins(outcomes))
+    if job.origin is not None:
+        model.biases[:] -= model.primal_weights() @ job.origin
+    resumable = latest and _lay_out(job, outcomes, latest)
+    return Fit(model, support, _convergence(job, outcomes), outcomes, resumable)

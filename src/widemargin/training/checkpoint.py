@@ -28,10 +28,8 @@ from widemargin.runtime.atomic import atomic_open
 from widemargin.solvers.control import Options
 from widemargin.solvers.smo.loop import OnRound
 from widemargin.solvers.smo.state import State
-from widemargin.training.data import TrainingSet
 from widemargin.training.problems import Problems
 from widemargin.training.solved import Solved
-from widemargin.training.warm_start import started
 
 FORMAT = "widemargin checkpoint 1"
 LEAST_INTERVAL = 1.0  # Seconds between two writes.
@@ -55,14 +53,10 @@ def _in_words(thing: object) -> str:
     return re.sub(r"(?<![\w.])\d+(\.\d*)?(e[-+]?\d+)?", lambda number: f"{float(number[0]):.10g}", text)
 
 
-def _identity(
-    formulation: Formulation,
-    kernel: AnyKernel,
-    gram: Gram,
-    data: TrainingSet,
-    class_weights: np.ndarray | None,
-) -> dict[str, str]:
+def _identity(formulation: Formulation, kernel: AnyKernel, gram: Gram, problems: Problems) -> dict[str, str]:
     """All that decides the optimum, under the names by which a refusal calls it."""
+    data = problems.data
+    class_weights = problems.class_weights
     hashes = () if data.statistics is None else (data.statistics.hashes,)
     kernel_words = _in_words(kernel)
     if not isinstance(kernel, Kernel) or "Weighted" in kernel_words:
@@ -99,29 +93,25 @@ class Checkpoint:
     """Shared by the threads of one fit. Leaving its `with` block writes whatever is new."""
 
     def __init__(
-        self,
-        formulation: Formulation,
-        kernel: AnyKernel,
-        gram: Gram,
-        problems: Problems,
-        options: Options,
-        class_weights: np.ndarray | None,
+        self, formulation: Formulation, kernel: AnyKernel, gram: Gram, problems: Problems, options: Options
     ) -> None:
         if options.solver == "platt":
             raise ValueError('checkpoint needs solver="block": Platt\'s solver always starts from zero.')
-        data, count = problems.data, len(problems.sizes)
-        identity = _identity(formulation, kernel, gram, data, class_weights)
-        # The caller's row for each distinct one, and the other way round.
-        self.rows, self.members = data.duplicates.earliest(), data.duplicates.groups(len(data.row_weights))
-        self.path, self.tol = os.fspath(options.checkpoint), float(options.tol)
+        identity = _identity(formulation, kernel, gram, problems)
+        self.rows = problems.data.duplicates.earliest()  # The caller's row for each distinct one.
+        self.members = problems.data.duplicates.groups(len(problems.data.row_weights))  # The other way round.
+        self.path = os.fspath(options.checkpoint)
+        self.tol = float(options.tol)
         self.header = {"format": FORMAT, "tol": self.tol, "identity": identity}
-        self.outcomes = np.zeros(count, OUTCOME)
+        self.outcomes = np.zeros(len(problems.sizes), OUTCOME)
         self.outcomes["reason"] = NEVER_SOLVED
         self.old = NOTHING  # What the file held.
-        self.is_old = np.ones(count, bool)  # For which problems that still holds.
+        self.is_old = np.ones(len(problems.sizes), bool)  # For which problems that still holds.
         self.new: list[Coefficients] = []
         self.snapshots: dict[int, Snapshot] = {}
-        self.lock, self.has_news, self.due = threading.RLock(), False, time.monotonic() + LEAST_INTERVAL
+        self.lock = threading.RLock()
+        self.has_news = False
+        self.due = time.monotonic() + LEAST_INTERVAL
         if os.path.exists(self.path) and os.path.getsize(self.path):
             self._read(identity, len(self.members))
         else:
@@ -142,18 +132,15 @@ class Checkpoint:
                 header = json.loads(read_array(archive, "header.npy", "u").tobytes())
                 if header["format"] != FORMAT:
                     raise ValueError(f"its format is {header['format']!r}")
-                differences = {name: header["identity"][name] for name in identity}
-                differences = {
-                    name: then for name, then in differences.items() if _differs(then, identity[name])
-                }
+                saved = header["identity"]
+                differences = [name for name in identity if _differs(saved[name], identity[name])]
                 if not differences:
                     self._take_over(archive, header, rows)
         except (ValueError, LookupError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile) as error:
             raise ValueError(f"{self.path} is not a checkpoint, or is damaged ({error}). {advice}") from None
-        for name, then in differences.items():
-            detail = (
-                f": {then}, not {identity[name]}" if name in ("class weights", "parameters", "kernel") else ""
-            )
+        for name in differences:
+            is_in_words = name in ("class weights", "parameters", "kernel")
+            detail = f": {saved[name]}, not {identity[name]}" if is_in_words else ""
             what = "another kernel" if name == "kernel" else f"other {name}"
             raise ValueError(f"The checkpoint {self.path} was made with {what}{detail}. {advice}")
 
@@ -184,9 +171,8 @@ class Checkpoint:
         with self.lock:
             header = json.dumps(self.header | {"under way": list(self.snapshots)}).encode()
             arrays: dict[str, Any] = {"header": np.frombuffer(header, np.uint8), "outcomes": self.outcomes}
-            arrays |= Coefficients.joined(
-                [self.old.taken(self.is_old[self.old.problem]), *self.new]
-            )._asdict()
+            still_old = self.old.taken(self.is_old[self.old.problem])
+            arrays |= Coefficients.joined([still_old, *self.new])._asdict()
             for p, (*vectors, betas) in self.snapshots.items():
                 offsets = np.cumsum([0, *(len(beta) for _, beta in betas)])
                 parts = *vectors, offsets, *map(np.concatenate, zip(*betas, strict=True))
@@ -194,7 +180,8 @@ class Checkpoint:
             with atomic_open(self.path) as file:
                 np.savez(file, **arrays)
             now = time.monotonic()
-            self.has_news, self.due = False, now + max(LEAST_INTERVAL, (now - began) / WRITING_SHARE)
+            self.has_news = False
+            self.due = now + max(LEAST_INTERVAL, (now - began) / WRITING_SHARE)
 
     def _latest(self, batch: slice) -> Coefficients:
         """The latest β of these problems."""
@@ -218,12 +205,11 @@ class Checkpoint:
         return latest if len(latest.beta) else None
 
     def resumed(self, batch: slice, members: np.ndarray, dual: Dual) -> tuple[Dual, OnRound | None]:
-        """The dual, from where it was left, and what keeps the progress of a lone problem."""
-        if start := self.start(batch):
-            dual = started(dual, start, batch, members)
+        """For a lone problem: its dual with the residuals that were saved, and what goes on saving them."""
         if len(dual) > 1:
             return dual, None
-        rows, variables = self.rows[members], np.full(len(self.members), -1)
+        rows = self.rows[members]
+        variables = np.full(len(self.members), -1)
         variables[rows] = np.arange(len(rows))
         if (known := self.snapshots.get(batch.start)) is not None:
             dual = replace(dual, known=known.renumbered(rows, variables))
@@ -239,9 +225,12 @@ class Checkpoint:
 
     def record(self, batch: slice, solved: Solved) -> None:
         """These problems have ended, at their optimum or at a limit."""
-        outcomes, coefficients = solved.outcomes, solved.latest or solved.coefficients
+        outcomes = solved.outcomes
+        coefficients = solved.latest or solved.coefficients
         with self.lock:
-            self.outcomes[batch], self.is_old[batch], self.has_news = outcomes, False, True
+            self.outcomes[batch] = outcomes
+            self.is_old[batch] = False
+            self.has_news = True
             self.new.append(coefficients._replace(member=self.rows[coefficients.member]))
             if len(outcomes) > 1 or outcomes["reason"][0] not in (Reason.MAX_ITER, Reason.MAX_TIME):
                 self.snapshots = {

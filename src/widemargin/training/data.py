@@ -6,11 +6,11 @@ import numpy as np
 
 from widemargin.gram.duplicates import Duplicates, RowStatistics, find_duplicates, row_statistics
 from widemargin.gram.given import FunctionGram, StoredGram, call_kernel
-from widemargin.gram.layout import SPARSE_COST
+from widemargin.gram.layout import SPARSE_COST, is_sparse
 from widemargin.gram.linear import kernel_gram
-from widemargin.gram.matrix import Gram, row_count
-from widemargin.gram.origin import moved
-from widemargin.kernels import Kernel
+from widemargin.gram.matrix import Gram, Matrix, row_count
+from widemargin.gram.origin import far_origin, moved
+from widemargin.kernels import Kernel, Linear
 from widemargin.model.expansion import AnyKernel
 from widemargin.solvers.control import Options
 
@@ -26,13 +26,22 @@ def _symmetric(K: np.ndarray) -> np.ndarray:
     v = np.sin(np.arange(1, len(K) + 1))
     i = abs(K @ v - v @ K).argmax()
     j = abs(K[i] - K[:, i]).argmax()
-    difference, size = abs(K[i, j] - K[j, i]), abs(K[i]).max()
+    difference = abs(K[i, j] - K[j, i])
+    size = abs(K[i]).max()
     if difference > MOST_ASYMMETRY * size:
         raise ValueError(
             f"The kernel matrix must be symmetric, but K[{i}, {j}] is {K[i, j]:.6g} and K[{j}, {i}] is "
             f"{K[j, i]:.6g}. If its rows and columns are in the same order, use (K + K.T) / 2."
         )
     return K if difference <= ROUNDING_ASYMMETRY * size else (K + K.T) / 2
+
+
+def used_columns(X: Matrix) -> tuple[np.ndarray, np.ndarray]:
+    """A few rows as a dense array, without the empty columns of a sparse X; and the columns' numbers."""
+    if not is_sparse(X):
+        return X, np.arange(X.shape[1])
+    columns, places = np.unique(X.indices, return_inverse=True)
+    return type(X)((X.data, places, X.indptr), (X.shape[0], len(columns))).toarray(), columns
 
 
 class TrainingSet:
@@ -52,11 +61,22 @@ class TrainingSet:
         threads: int = 1,
         statistics: RowStatistics | None = None,
     ) -> None:
-        self.X, self.row_weights = X, np.ones(len(y)) if weights is None else weights
+        self.X = X
+        self.row_labels = y
+        self.row_weights = np.ones(len(y)) if weights is None else weights
         self.statistics = None if is_opaque else statistics or row_statistics(X, threads)
         self.duplicates = find_duplicates(self.statistics, y, np.flatnonzero(self.row_weights > 0))
-        self.rows, self.weights = self.duplicates.firsts, self.duplicates.totals(self.row_weights)
-        self.y, self.row_labels = y[self.rows], y
+        self.rows = self.duplicates.firsts
+        self.weights = self.duplicates.totals(self.row_weights)
+        self.y = y[self.rows]
+
+    def sample(self, size: int) -> np.ndarray:
+        """At most so many of `rows`. Those are in the order of their hashes, whatever the caller's order."""
+        return self.rows[:: 1 + len(self.rows) // size]
+
+    def origin(self, kernel: AnyKernel) -> np.ndarray | None:
+        """What to take off the rows. Where Σβ = 0, that changes only a linear model's bias."""
+        return far_origin(self.X, self.rows) if isinstance(kernel, Linear) else None
 
     def equal_rows(self) -> Duplicates:
         """`rows` in groups that differ only in their labels."""
@@ -65,7 +85,8 @@ class TrainingSet:
     def scale_gamma(self) -> float:
         """1/(columns × variance of all values), each row counted by its weight."""
         assert self.statistics is not None
-        shares, means = self.weights / self.weights.sum(), self.statistics.means[self.rows]
+        shares = self.weights / self.weights.sum()
+        means = self.statistics.means[self.rows]
         between = self.X.shape[1] * (means - (shares * means).sum()) ** 2
         spread = float((shares * (self.statistics.deviations[self.rows] + between)).sum())
         return 1 / spread if spread > 1e-30 * abs(means).max() ** 2 else 1.0

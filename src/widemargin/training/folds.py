@@ -11,6 +11,7 @@ from widemargin.problem.formulations import Examples, Formulation
 from widemargin.solvers.control import Monitor, Options
 from widemargin.solvers.solve import solve
 from widemargin.training.data import TrainingSet
+from widemargin.training.problems import by_variable
 
 FOLDS = 3  # Five cost nearly twice as much, and give no better probabilities.
 # Whole weights are counts in a table of fewer distinct rows than this, or with this share under two labels.
@@ -39,7 +40,8 @@ def observations(data: TrainingSet, classes: np.ndarray) -> np.ndarray:
     """How often each distinct row was observed. `classes` gives their classes, and ascends."""
     if _is_table_of_counts(data):
         return data.weights.astype(np.int64)
-    duplicates, sizes = np.diff(data.duplicates.offsets), np.bincount(classes)
+    duplicates = np.diff(data.duplicates.offsets)
+    sizes = np.bincount(classes)
     factors = np.gcd.reduceat(duplicates, np.cumsum(sizes) - sizes)
     return duplicates // np.where((sizes >= MANY_ROWS) | (factors <= SMALL_FACTOR), factors, 1)[classes]
 
@@ -60,7 +62,8 @@ class Folds(NamedTuple):
 
         So only a row that was seen once is new to its refit, as it would be with one row left out.
         """
-        random, totals = np.random.default_rng(seed), observations(data, classes)
+        random = np.random.default_rng(seed)
+        totals = observations(data, classes)
         turns = np.argsort(np.argsort(classes + random.random(len(classes)) / 2))
         counts = (turns % FOLDS == np.arange(FOLDS)[:, None]).astype(np.int64)
         counts += np.roll(counts, 1, axis=0) * (totals > 1)
@@ -72,11 +75,9 @@ class Folds(NamedTuple):
 
 def fitted_values(formulation: Formulation, examples: Examples, fitted: Fitted) -> np.ndarray:
     """f at each variable, read from the residual, which the solver keeps up even where there is no weight."""
-    outcomes, sizes = fitted.outcomes, np.diff(examples.offsets)
-    unbiased = (formulation.targets(examples) - fitted.residual) / np.repeat(
-        formulation.margins(outcomes), sizes
-    )
-    return unbiased + np.repeat(formulation.biases(outcomes, tol=0.0), sizes)
+    margins = by_variable(examples, formulation.margins(fitted.outcomes))
+    biases = by_variable(examples, formulation.biases(fitted.outcomes, tol=0.0))
+    return (formulation.targets(examples) - fitted.residual) / margins + biases
 
 
 def _matched(refitted: np.ndarray, fitted: np.ndarray, kept: Examples) -> np.ndarray:
@@ -85,25 +86,23 @@ def _matched(refitted: np.ndarray, fitted: np.ndarray, kept: Examples) -> np.nda
     Where few multipliers are free, the bias jumps from fold to fold, and f grows with the number of rows.
     Neither says anything about the rows that are held out.
     """
-    sizes = np.diff(kept.offsets)
-    shares = kept.weights / np.repeat(kept.sums(kept.weights) + 1e-300, sizes)
+    shares = kept.weights / by_variable(kept, kept.sums(kept.weights) + 1e-300)
 
     def mean(f: np.ndarray) -> np.ndarray:
-        return np.repeat(kept.sums(shares * f), sizes)
+        return by_variable(kept, kept.sums(shares * f))
 
-    centre, deviations = mean(fitted), refitted - mean(refitted)
+    centre = mean(fitted)
+    deviations = refitted - mean(refitted)
     stretch = np.sqrt((mean((fitted - centre) ** 2) + 1e-20) / (mean(deviations**2) + 1e-20))
     return centre + deviations * stretch.clip(1 / MOST_STRETCH, MOST_STRETCH)
 
 
 def _loosened(options: Options, fitted: np.ndarray, examples: Examples) -> Options:
     """Few numbers are read from a classifier's folds, so they need not be solved to `tol`."""
-    plus, minus = (
-        examples.sums(own * fitted) / examples.sums(own) for own in examples.by_label(examples.weights)
-    )
-    return replace(
-        options, tol=min(max(FOLD_GAP * (plus - minus).min(), options.tol), MOST_LOOSENESS * options.tol)
-    )
+    sides = examples.by_label(examples.weights)
+    plus, minus = (examples.sums(weights * fitted) / examples.sums(weights) for weights in sides)
+    tol = max(FOLD_GAP * (plus - minus).min(), options.tol)
+    return replace(options, tol=min(tol, MOST_LOOSENESS * options.tol))
 
 
 def held_out(
@@ -117,7 +116,7 @@ def held_out(
     threads: int,
 ) -> np.ndarray:
     """[fold, variable]: f by a model that went without these shares of the weights, wherever it did."""
-    fitted, sizes = fitted_values(formulation, examples, full), np.diff(examples.offsets)
+    fitted = fitted_values(formulation, examples, full)
     if formulation.is_classification:
         options = _loosened(options, fitted, examples)
     values = np.tile(fitted, (FOLDS, 1))
@@ -132,7 +131,7 @@ def held_out(
         refitted = fitted_values(formulation, examples, refit)
         refitted = _matched(refitted, fitted, examples._replace(weights=abs(full.beta) * (1 - share)))
         reasons = refit.outcomes["reason"]
-        is_held = (share > 0) & np.repeat(is_near_optimum & (reasons < Reason.NO_MARGIN), sizes)
+        is_held = (share > 0) & by_variable(examples, is_near_optimum & (reasons < Reason.NO_MARGIN))
         values[fold, is_held] = refitted[is_held]
         full.outcomes["reason"][reasons == Reason.MAX_TIME] = Reason.MAX_TIME
     return values

@@ -24,48 +24,50 @@ def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return np.repeat(starts - ends + lengths, lengths) + np.arange(lengths.sum())
 
 
+def by_variable(examples: Examples, numbers: np.ndarray) -> np.ndarray:
+    """Each problem's number, repeated for each of its variables."""
+    return np.repeat(numbers, np.diff(examples.offsets))
+
+
 class Problems:
     """The problems of one fit: one for each pair of classes, or else just one."""
 
     def __init__(
         self, data: TrainingSet, is_classification: bool, class_weights: np.ndarray | None = None
     ) -> None:
-        self.data, self.is_classification, self.weights = data, is_classification, data.weights
+        self.data = data
+        self.is_classification = is_classification
+        self.class_weights = class_weights if is_classification else None
+        self.weights = data.weights * (1 if self.class_weights is None else self.class_weights[data.y])
+        self.rows = data.rows  # As the Gram matrix numbers them.
         self.counts = np.bincount(data.y) if is_classification else np.array([len(data.y)])
-        self.starts, self.sizes = np.cumsum(self.counts) - self.counts, self.counts
+        self.starts = np.cumsum(self.counts) - self.counts
         if len(self.counts) > MOST_CLASSES:
             raise ValueError(
                 f"There are {len(self.counts):,} classes, and the limit is {MOST_CLASSES:,}: each pair "
                 "needs a model. If the labels are quantities, use regression."
             )
-        if is_classification:
-            self.first, self.second = class_pairs(len(self.counts))
-            self.sizes = self.counts[self.first] + self.counts[self.second]
-            if class_weights is not None:
-                self.weights = data.weights * class_weights[data.y]
+        # [problem, side]: its two classes. Without classes, all the rows count as class 0.
+        self.classes = np.column_stack(class_pairs(len(self.counts)) if is_classification else [0])
+        self.sizes = self.counts[self.classes].sum(axis=1)
 
-    def only(self, numbers: np.ndarray | slice) -> "Problems":
+    def only(self, numbers: np.ndarray) -> "Problems":
         """These of the problems, numbered from 0."""
         some = copy(self)
-        if self.is_classification:
-            some.first, some.second, some.sizes = (
-                self.first[numbers],
-                self.second[numbers],
-                self.sizes[numbers],
-            )
+        some.classes = self.classes[numbers]
+        some.sizes = self.sizes[numbers]
         return some
 
     def examples(self, some: slice) -> tuple[np.ndarray, Examples]:
         """These problems' variables, as numbers of distinct rows, and the problems themselves."""
         offsets = np.append(0, np.cumsum(self.sizes[some]))
-        if not self.is_classification:
-            return np.arange(offsets[1]), Examples(
-                self.data.rows, self.data.y.astype(float), self.weights, offsets
-            )
-        classes = np.column_stack([self.first[some], self.second[some]]).ravel()
+        classes = self.classes[some].ravel()
         members = spans(self.starts[classes], self.counts[classes])
-        y = np.repeat(1.0 - 2 * (np.arange(len(classes)) % 2), self.counts[classes])
-        return members, Examples(self.data.rows[members], y, self.weights[members], offsets)
+        if self.is_classification:
+            y = np.repeat(1.0 - 2 * (np.arange(len(classes)) % 2), self.counts[classes])
+        else:
+            y = self.data.y.astype(float)
+        return members, Examples(self.rows[members], y, self.weights[members], offsets)
 
     def batches(self, gram: Gram, options: Options, among: slice) -> list[slice]:
         """Runs of problems that are solved by one call: a large one alone, small ones a moment's worth."""

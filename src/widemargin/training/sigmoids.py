@@ -1,11 +1,13 @@
 """Platt scaling: the sigmoid 1/(1 + exp(A f + B)) that best fits a class pair's held-out values f."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from widemargin.problem.formulations import Examples
 from widemargin.runtime.compiler import compiled, inner
+from widemargin.training.problems import by_variable
 
 FLATTEST = -1e-3  # The highest A, for standardised f. Being negative, it keeps the order of the margins.
 RIDGE = 1e-2  # A faint prior on that A, which counts only where the values say nothing.
@@ -22,7 +24,8 @@ def _cross_entropy(
     targets = 1 - 1 / (sizes[0] + 2), 1 / (sizes[1] + 2)
     loss, dA, dB, dAA, dAB, dBB = RIDGE * A * A / 2, RIDGE * A, 0.0, RIDGE, 0.0, 1e-100
     for t in range(len(f)):
-        z, target = A * f[t] + B, targets[0] if y[t] > 0 else targets[1]
+        z = A * f[t] + B
+        target = targets[0] if y[t] > 0 else targets[1]
         odds = math.exp(-abs(z))
         likelier = 1 / (1 + odds)
         loss += weights[t] * (target * z + max(-z, 0.0) - math.log(likelier))
@@ -49,13 +52,16 @@ def _newton(
     """
     for p in range(len(out)):
         own = slice(offsets[p], offsets[p + 1])
-        problem, A, B = (f[own], y[own], weights[own], sizes[p]), -2.0, out[p, 1]
+        problem = f[own], y[own], weights[own], sizes[p]
+        A, B = -2.0, out[p, 1]
         loss, dA, dB, dAA, dAB, dBB = _cross_entropy(*problem, A, B)
         for _ in range(100):
             inverse = fits_B / dBB
             step_A = min(FLATTEST - A, (dB * dAB * inverse - dA) / (dAA - dAB**2 * inverse))
             step_B = -(dB + dAB * step_A) * inverse
-            gain, share, before = -(dA * step_A + dB * step_B), 1.0, loss
+            gain = -(dA * step_A + dB * step_B)
+            share = 1.0
+            before = loss
             while gain > 1e-5 * before and share > 1e-100:
                 loss, dA, dB, dAA, dAB, dBB = _cross_entropy(*problem, A + share * step_A, B + share * step_B)
                 if loss < before - 1e-4 * share * gain:
@@ -69,9 +75,8 @@ def _newton(
 
 def errs_more(changes: np.ndarray, counts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """Whether the changes in cost between two offsets add up to more than their standard deviation."""
-    return np.add.reduceat(changes, offsets[:-1]) > np.sqrt(
-        np.add.reduceat(changes**2 / counts, offsets[:-1])
-    )
+    variances = np.add.reduceat(changes**2 / counts, offsets[:-1])
+    return np.add.reduceat(changes, offsets[:-1]) > np.sqrt(variances)
 
 
 def fit_sigmoids(
@@ -82,18 +87,17 @@ def fit_sigmoids(
     `counts` says how many observations each example stands for. With B = `even_B[pair]` the probabilities
     give the SVM's own labels, and B leaves that value only where the held-out values are evidence against it.
     """
-    lengths, totals = np.diff(examples.offsets), examples.sums(counts)
-    weights = examples.weights * np.repeat(totals / examples.sums(examples.weights), lengths)
+    each = partial(by_variable, examples)
+    totals = examples.sums(counts)
+    weights = examples.weights * each(totals / examples.sums(examples.weights))
     sizes = np.column_stack([examples.sums(side) for side in examples.by_label(counts * 1.0)])
 
     def mean(f: np.ndarray) -> np.ndarray:
         return examples.sums(weights * f) / totals
 
-    def each(numbers: np.ndarray) -> np.ndarray:
-        return np.repeat(numbers, lengths)
-
     def best(centres: np.ndarray, spreads: np.ndarray, B: np.ndarray, fits_B: bool) -> np.ndarray:
-        out, spreads = np.column_stack([B, B, B]), spreads + LEAST_SPREAD
+        out = np.column_stack([B, B, B])
+        spreads = spreads + LEAST_SPREAD
         standardised = (values - each(centres)) / each(spreads)
         _newton(standardised, examples.y, weights, examples.offsets, sizes, fits_B, out)
         out[:, 0] /= spreads
@@ -101,7 +105,8 @@ def fit_sigmoids(
         return out
 
     # Held-out values that hardly vary must not bring a steep sigmoid: the fitted values set the scale too.
-    centres, zeros = mean(values), np.zeros(len(lengths))
+    centres = mean(values)
+    zeros = np.zeros(len(totals))
     variances = mean((values - each(centres)) ** 2 + (fitted - each(mean(fitted))) ** 2) / 2
     free = best(centres, np.sqrt(variances), zeros, True)
     pinned = best(zeros, np.sqrt(variances + centres**2), even_B, False)

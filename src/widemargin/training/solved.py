@@ -8,10 +8,9 @@ from widemargin.problem.dual import COST, MINUS, MU, OUTCOME, PLUS, Coefficients
 from widemargin.problem.losses import HINGE
 
 
-class HeldOut(NamedTuple):
+class BatchCalibration(NamedTuple):
     """What the folds of a batch showed: each pair's sigmoid, and the held-out values of a sample of rows."""
 
-    batch: slice
     sigmoids: np.ndarray
     samples: np.ndarray
     pairs: np.ndarray
@@ -24,7 +23,7 @@ class Solved(NamedTuple):
     outcomes: np.ndarray
     coefficients: Coefficients
     latest: Coefficients | None = None  # If they differ.
-    held_out: tuple[HeldOut, ...] = ()
+    calibrations: tuple[BatchCalibration, ...] = ()
 
     @staticmethod
     def of(batch: slice, members: np.ndarray, dual: Dual, fitted: Fitted) -> "Solved":
@@ -40,7 +39,7 @@ class Solved(NamedTuple):
         latest = None
         if any(part.latest for part in parts):
             latest = Coefficients.joined(part.latest or part.coefficients for part in parts)
-        return Solved(outcomes, best, latest, tuple(each for part in parts for each in part.held_out))
+        return Solved(outcomes, best, latest, tuple(each for part in parts for each in part.calibrations))
 
 
 def _nonzero_coefficients(batch: slice, members: np.ndarray, dual: Dual, beta: np.ndarray) -> Coefficients:

@@ -17,7 +17,8 @@ def started(dual: Dual, earlier: Coefficients, batch: slice, members: np.ndarray
     """A batch's dual, at a feasible point near the `earlier` solution, which may have had another C or ν."""
     earlier = earlier.of(batch)
     variables = earlier.variables(batch, members, dual.offsets)
-    problem, beta = earlier.problem - batch.start, earlier.beta
+    problem = earlier.problem - batch.start
+    beta = earlier.beta
     at_bound = abs(beta) == earlier.bound
     follows = np.bincount(problem, at_bound) > FOLLOWING_SHARE * np.bincount(problem)
     if not dual.admits_zero:  # The earlier β may have been rescaled, or have had other sums.
@@ -40,7 +41,8 @@ def coefficients_of(model: Model, support: np.ndarray, data: TrainingSet) -> Coe
     beta = np.bincount(places, beta[is_found]).astype(float)  # Duplicates are merged again.
 
     # The model does not know its C, but several multipliers at a side's highest level were at their bound.
-    levels, sides = abs(beta) / data.weights[member], 2 * problem + (beta > 0)
+    levels = abs(beta) / data.weights[member]
+    sides = 2 * problem + (beta > 0)
     highest = np.zeros(2 * len(model.biases))
     np.maximum.at(highest, sides, levels)
     is_highest = levels > (1 - 1e-9) * highest[sides]
@@ -50,13 +52,12 @@ def coefficients_of(model: Model, support: np.ndarray, data: TrainingSet) -> Coe
 
 def _members_of(model: Model, support: np.ndarray, data: TrainingSet) -> np.ndarray:
     """Each support vector's number among the distinct rows, or −1. If it has moved, its hash finds it."""
-    by_row = np.full(max(len(data.row_weights), support.max() + 1), -1)
-    by_row[data.duplicates.order] = np.repeat(np.arange(len(data.rows)), np.diff(data.duplicates.offsets))
-    members = by_row[support]
+    members = data.duplicates.groups(max(len(data.row_weights), support.max() + 1))[support]
     own = np.repeat(np.arange(len(model.counts)), model.counts).astype(np.uint64)
     keys = (data.y if len(model.counts) > 1 else np.zeros(len(data.y))).astype(np.uint64)
     if isinstance(model.kernel, Kernel) and data.statistics is not None:
-        own, keys = own + row_statistics(model.vectors).hashes, keys + data.statistics.hashes[data.rows]
+        own += row_statistics(model.vectors).hashes
+        keys += data.statistics.hashes[data.rows]
         order = np.argsort(keys)
         found = order[np.searchsorted(keys[order], own).clip(max=len(keys) - 1)]
         members = np.where((members >= 0) & (keys[members] == own), members, found)

@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widemargin.gram.formulas import GAUSSIAN, LAPLACIAN_L1, LAPLACIAN_L2
-from widemargin.gram.layout import is_sparse
 from widemargin.gram.matrix import Gram
 from widemargin.kernels import Kernel
 from widemargin.model.expansion import AnyKernel
 from widemargin.problem.formulations import target_spread
-from widemargin.training.data import TrainingSet
+from widemargin.training.data import TrainingSet, used_columns
 from widemargin.tuning.grams import with_gamma
 
 SAMPLE = 128  # Rows.
@@ -31,11 +30,6 @@ class Axis(NamedTuple):
         return self.values[len(self.values) // 2]
 
 
-def _sample(data: TrainingSet) -> np.ndarray:
-    """Distinct rows are in the order of their hashes, so these do not depend on the caller's order."""
-    return data.rows[:: 1 + len(data.rows) // SAMPLE]
-
-
 def _typical(values: np.ndarray) -> float:
     """The power of two nearest to the median of the positive values, or 1."""
     values = values[(values > NEGLIGIBLE) & (values < np.inf)]
@@ -50,10 +44,8 @@ def typical_gamma(kernel: AnyKernel, data: TrainingSet) -> float:
     marked = with_gamma(kernel, 0.0)
     assert isinstance(marked, Kernel)
     leaf = next(leaf for term in marked.terms() for leaf in term.leaves if leaf.gamma == 0)
-    X = data.X[_sample(data)] if leaf.view is None else leaf.view(data.X[_sample(data)])
-    if is_sparse(X):
-        used, columns = np.unique(X.indices, return_inverse=True)
-        X = type(X)((X.data, columns, X.indptr), (X.shape[0], max(1, len(used)))).toarray()
+    rows = data.X[data.sample(SAMPLE)]
+    X, _ = used_columns(rows if leaf.view is None else leaf.view(rows))
     return 1 / _typical(pdist(X, METRICS[leaf.formula]) if leaf.formula in METRICS else (X * X).sum(axis=1))
 
 
@@ -64,5 +56,5 @@ def typical_target(data: TrainingSet) -> float:
 
 def typical_c(gram: Gram, data: TrainingSet) -> float:
     """The C at which one row can move f by about 1: 1 over its weight and its distance in feature space."""
-    K = gram.block(_sample(data), _sample(data))
+    K = gram.block(data.sample(SAMPLE), data.sample(SAMPLE))
     return 1 / _typical(K.diagonal()[:, None] + K.diagonal() - 2 * K) / _typical(data.weights)

@@ -1,6 +1,7 @@
 """The Gram matrix at each γ. For wide rows, the sums over columns are computed once and serve every fit."""
 
 from copy import copy
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,7 +16,6 @@ from widemargin.runtime.threads import thread_count
 from widemargin.solvers.control import Options
 from widemargin.training.backend import Backend
 from widemargin.training.data import TrainingSet
-from widemargin.training.train import origin_for
 
 SHARING_COST = 700  # A kernel value that costs fewer multiply-adds is as quickly computed as looked up.
 WIDENING = 1024  # Distances are read from a kernel whose γ is this many times less, so as not to underflow.
@@ -48,17 +48,17 @@ class SharedGram(StoredGram):
         return self._sizes
 
 
+@dataclass
 class Grams:
     """Makes the Gram matrix of all the rows at any γ, and keeps the latest."""
 
-    def __init__(self, kernel: AnyKernel, data: TrainingSet, options: Options, backend: Backend) -> None:
-        self.kernel = kernel
-        self.data = data
-        self.options = options
-        self.backend = backend
-        self.typical_gamma: float | None = None  # A γ that suits the data, if the kernel has one to choose.
-        self.sums: np.ndarray | None = None
-        self.latest: tuple[float | None, Gram] | None = None
+    kernel: AnyKernel
+    data: TrainingSet
+    options: Options
+    backend: Backend
+    typical_gamma: float | None = None  # A γ that suits the data, if the kernel has one to choose.
+    sums: np.ndarray | None = None
+    latest: tuple[float | None, Gram] | None = None
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"latest": None}
@@ -87,7 +87,7 @@ class Grams:
         if latest is None or latest[0] != gamma:
             kernel = with_gamma(self.kernel, gamma)
             earlier = latest[1] if latest else None
-            gram = self.backend.gram(self.data, kernel, origin_for(kernel, self.data), self.options, earlier)
+            gram = self.backend.gram(self.data, kernel, self.data.origin(kernel), self.options, earlier)
             if self.sums is not None and isinstance(kernel, Kernel):
                 gram = SharedGram(self.sums, kernel.terms()[0].leaves[0], gram.sizes()[self.order])
             latest = self.latest = gamma, gram

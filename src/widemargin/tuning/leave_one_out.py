@@ -11,62 +11,60 @@ import numpy as np
 
 from widemargin.model.multiclass import vote_on_values
 from widemargin.problem.dual import Reason
-from widemargin.problem.formulations import Examples
+from widemargin.problem.formulations import Examples, SoftMargin
+from widemargin.problem.losses import HINGE, LOSSES
 from widemargin.runtime.threads import parallel_map, thread_count
 from widemargin.solvers.solve import SMALL_WORK, solve
 from widemargin.training.problems import BATCH_VARIABLES, spans
-from widemargin.tuning.held_out import HeldOut
+from widemargin.tuning.fold import FoldPredictions
 
 
 class Refits(NamedTuple):
     """Copies of one problem, in each of which one variable has less weight."""
 
     problem: int
+    examples: Examples
     beta: np.ndarray  # With all the rows.
     tests: np.ndarray
     variables: np.ndarray
     weights: np.ndarray
 
 
-class LeftOut(HeldOut):
+class LeftOut(FoldPredictions):
     """The test rows are all the rows, and each is predicted by the model of the others."""
 
     def values(self) -> np.ndarray:
         return self._left_out(signs_suffice=False)
 
     def winners(self) -> np.ndarray:
-        return vote_on_values(self._left_out(signs_suffice=True), len(self.fold.problems.counts))
+        return vote_on_values(self._left_out(signs_suffice=True), len(self.fold.classes))
 
     def _left_out(self, signs_suffice: bool) -> np.ndarray:
         values = super().values()
-        coefficients = self.solved.coefficients
-        offsets = np.searchsorted(coefficients.problem, np.arange(values.shape[1] + 1))
-        variables = self.fold.variables_of(coefficients)
-        batches: list[Refits] = []
-        for p, size in enumerate(self.fold.problems.sizes.tolist()):
-            own = slice(offsets[p], offsets[p + 1])
-            beta = np.zeros(size)
-            beta[variables[own]] = coefficients.beta[own]
-            batches += self._needed(p, beta, values[:, p], signs_suffice)
-        refitted = parallel_map(thread_count(self.options.n_jobs), self._refit, batches)
+        batches = [each for p, own in enumerate(values.T) for each in self._needed(p, own, signs_suffice)]
+        refitted = parallel_map(thread_count(self.job.options.n_jobs), self._refit, batches)
         for refits, new in zip(batches, refitted, strict=True):
             values[refits.tests, refits.problem] = new
         return values
 
-    def _needed(self, p: int, beta: np.ndarray, values: np.ndarray, signs_suffice: bool) -> list[Refits]:
+    def _needed(self, p: int, values: np.ndarray, signs_suffice: bool) -> list[Refits]:
         """The refits of problem p. A class's only row needs none: its value is set against the class here."""
-        data = self.fold.data
-        members, examples = self.fold.problems.examples(slice(p, p + 1))
+        data = self.job.problems.data
+        formulation = self.job.formulation
+        members, examples = self.job.problems.examples(slice(p, p + 1))
+        own = self.solved.coefficients.of(slice(p, p + 1))
+        beta = np.bincount(np.searchsorted(members, own.member), own.beta, len(members))
         duplicates = np.diff(data.duplicates.offsets)[members]
         tests = data.duplicates.order[spans(data.duplicates.offsets[members], duplicates)]
         t = np.repeat(np.arange(len(members)), duplicates)  # Each test row's variable.
         remaining = examples.weights[t] * (1 - data.row_weights[tests] / data.weights[members[t]])
-        C = self.solved.C if getattr(self.formulation, "loss", "hinge") == "hinge" else 0.0
+        is_smooth = isinstance(formulation, SoftMargin) and LOSSES[formulation.loss].code != HINGE
+        C = 0.0 if is_smooth else getattr(formulation, "C", np.inf)  # The hard margin has no bound.
         with np.errstate(invalid="ignore"):
             is_needed = (beta[t] != 0) & ~(abs(beta[t]) < C * remaining)
         if C > 0 and not ((beta != 0) & (abs(beta) < C * examples.weights)).any():
             is_needed[:] = True  # No variable is free, so the bias may move.
-        if self.formulation.is_classification:
+        if formulation.is_classification:
             y = examples.y[t]
             is_alone = np.where(y > 0, (y > 0).sum(), (y < 0).sum()) == 1
             values[tests[is_alone]] = -y[is_alone]
@@ -74,24 +72,23 @@ class LeftOut(HeldOut):
         needed = np.flatnonzero(is_needed)
         step = 1 + int(min(BATCH_VARIABLES / len(beta), SMALL_WORK / (len(beta) ** 2 * self.gram.cost)))
         parts = (needed[start : start + step] for start in range(0, len(needed), step))
-        return [Refits(p, beta, tests[part], t[part], remaining[part]) for part in parts]
+        return [Refits(p, examples, beta, tests[part], t[part], remaining[part]) for part in parts]
 
     def _refit(self, refits: Refits) -> np.ndarray:
         """f at each left-out row."""
-        _, one = self.fold.problems.examples(slice(refits.problem, refits.problem + 1))
+        one = refits.examples
         count = len(refits.tests)
         offsets = len(one.rows) * np.arange(count + 1)
-        examples = Examples(
-            np.tile(one.rows, count), np.tile(one.y, count), np.tile(one.weights, count), offsets
-        )
-        examples.weights[offsets[:-1] + refits.variables] = refits.weights
+        rows, y, weights = (np.tile(array, count) for array in (one.rows, one.y, one.weights))
+        weights[offsets[:-1] + refits.variables] = refits.weights
         if self.monitor.is_late():
             self.reason = Reason.MAX_TIME
             return np.zeros(count)
-        dual = self.formulation.dual(examples).started_from(np.tile(refits.beta, count))
-        beta, _, outcomes, _ = solve(self.gram, dual, self.options, self.monitor)
+        formulation = self.job.formulation
+        dual = formulation.dual(Examples(rows, y, weights, offsets)).started_from(np.tile(refits.beta, count))
+        beta, _, outcomes, _ = solve(self.gram, dual, self.job.options, self.monitor)
         if worst := Reason(outcomes["reason"].max()):
             self.reason = max(self.reason, worst)
         sums = self.gram.block(one.rows[refits.variables], one.rows) * beta.reshape(count, -1)
-        biases = self.formulation.biases(outcomes, self.options.tol)
-        return sums.sum(axis=1) / self.formulation.margins(outcomes) + biases
+        biases = formulation.biases(outcomes, self.job.options.tol)
+        return sums.sum(axis=1) / formulation.margins(outcomes) + biases

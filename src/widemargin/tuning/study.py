@@ -15,10 +15,9 @@ from widemargin.problem.dual import Reason
 from widemargin.problem.formulations import EpsilonSVR, c_svc
 from widemargin.solvers.control import Monitor, Options
 from widemargin.training.job import Job
-from widemargin.training.train import in_units_of
-from widemargin.tuning.fold import Fold, SolvedAt
+from widemargin.training.solved import Solved
+from widemargin.tuning.fold import Fold, FoldPredictions
 from widemargin.tuning.grams import Grams
-from widemargin.tuning.held_out import HeldOut
 
 # A regularisation path: the points that share this γ and ε, and differ only in C.
 Path = tuple[float | str | None, float | None]
@@ -48,7 +47,7 @@ class Result(NamedTuple):
     steps: int = 0
     reason: Reason = Reason.OPTIMAL
     error: str = ""  # Why the point has no model, as when a hard margin does not exist.
-    solved: SolvedAt | None = None
+    solved: Solved | None = None  # Where the next C on the path may start.
 
 
 class Trial(NamedTuple):
@@ -72,44 +71,50 @@ class Outline(NamedTuple):
 class Study:
     folds: list[Fold]
     grams: Grams
-    score: Callable[[Point, HeldOut], float]
+    score: Callable[[Point, FoldPredictions], float]
     options: Options
-    loss: str = "hinge"
-    held_out: type[HeldOut] = HeldOut
-    reuses_scores: bool = False  # Whether a solution that C does not change keeps its score.
+    loss: str  # Of a classifier.
+    predictions: type[FoldPredictions]
+    reuses_scores: bool  # Whether a solution that C does not change keeps its score.
 
     def __post_init__(self) -> None:
         if (numbers := self.grams.share()) is not None:
             for fold in self.folds:
-                fold.renumber(numbers)
+                fold.problems.rows = numbers[fold.problems.rows]
+                fold.gram_test = numbers[fold.test]
 
     def outline(self) -> Outline:
         problems = self.folds[0].problems
         return Outline(self.options, len(self.folds), int(problems.counts.sum()), int(problems.sizes.sum()))
 
     def run(self, trial: Trial, monitor: Monitor, threads: int = 1) -> Result:
+        """The steps of `train`, on a Gram matrix that the folds share, as far as the fold's predictions."""
         started = time.perf_counter()
         point, number, last = trial
         fold = self.folds[number]
-        options = replace(self.options, n_jobs=threads)
         gamma = fold.named_gammas[point.gamma] if isinstance(point.gamma, str) else point.gamma
+        is_hard_margin = np.inf == point.C  # Another formulation, which neither takes nor gives a start.
         try:
             formulation = (
                 c_svc(point.C, self.loss) if point.epsilon is None else EpsilonSVR(point.C, point.epsilon)
             )
+            job = Job(formulation, self.grams.kernel, fold.problems, replace(self.options, n_jobs=threads))
+            job.check()
             gram = self.grams.at(gamma)
-            options = in_units_of(formulation, fold.data, gram, options)
-            job = Job(formulation, self.grams.kernel, fold.problems, options)
-            solved = fold.solve(job, point.C, gram, last.solved, monitor)
+            job = job.in_units(gram)
+            if last.solved is None or is_hard_margin:
+                solved = job.solve_all(gram, monitor)
+            else:
+                solved = job.solve_again(gram, monitor, last.solved, point.C)
         except ValueError as error:
             return Result(error=str(error))
         fitted = time.perf_counter()
         reason = Reason(solved.outcomes["reason"].max())
         if reason == Reason.MAX_TIME:
             return Result(reason=reason)
-        held_out = self.held_out(fold, formulation, gram, solved, options, monitor, reason)
-        score = last.score if self.reuses_scores and solved.is_unchanged else self.score(point, held_out)
-        steps = int(solved.outcomes["steps"].sum())
-        return Result(
-            score, fitted - started, time.perf_counter() - fitted, steps, held_out.reason, solved=solved
-        )
+        predictions = self.predictions(fold, job, gram, solved, monitor, reason)
+        is_unchanged = solved is last.solved
+        score = last.score if self.reuses_scores and is_unchanged else self.score(point, predictions)
+        steps = 0 if is_unchanged else int(solved.outcomes["steps"].sum())
+        result = Result(score, fitted - started, time.perf_counter() - fitted, steps, predictions.reason)
+        return result if is_hard_margin else result._replace(solved=solved)
