@@ -60,7 +60,10 @@ def weighted_sum(values: np.ndarray, places: np.ndarray, weights: np.ndarray) ->
 @compiled
 def fill(panel: Panel, block: Block, out: np.ndarray, diagonal: int) -> None:
     """out[r, c] = K(left[lefts[c]], right[rights[r]]), at least where c ≥ r + `diagonal`."""
-    while (first := fetch_and_increment(block.counter) * lanes(out)) < len(block.lefts):
+    while True:
+        first = fetch_and_increment(block.counter) * lanes(out)
+        if first >= len(block.lefts):
+            return
         if (height := min(first + lanes(out) - diagonal, len(block.rights))) > 0:
             write_panel(panel, block, first, height, out, first)
 
@@ -83,7 +86,10 @@ def mirror(matrix: np.ndarray, first: int, last: int) -> None:
 @compiled
 def expand(panel: Panel, block: Block, weights: np.ndarray, out: np.ndarray) -> None:
     """out += K(left[lefts], right[rights]) @ weights; `out` covers whole vectors."""
-    while (first := fetch_and_increment(block.counter) * lanes(panel.tiles)) < len(block.lefts):
+    while True:
+        first = fetch_and_increment(block.counter) * lanes(panel.tiles)
+        if first >= len(block.lefts):
+            return
         pack(panel, block.leaves, block.left, block.lefts, first)
         for top in range(0, len(weights), HEIGHT):
             tile(panel, block.leaves, block.right, block.rights[top : top + HEIGHT])

@@ -90,7 +90,10 @@ def _vote_on_panels(
     spare = tally[2]
     classes = len(sure)
     zero = widen(filled(kernel, 0.0))
-    while (start := fetch_and_increment(block.counter) * count) < len(lefts):
+    while True:
+        start = fetch_and_increment(block.counter) * count
+        if start >= len(lefts):
+            return
         write_panel(panel, block, start, len(block.rights), kernel, np.intp(0))
         for c in range(2 * classes):
             store(tally, c * count, zero)
