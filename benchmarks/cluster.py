@@ -17,7 +17,7 @@ import numpy as np
 from distributed import Client, LocalCluster, get_worker, wait
 
 from widemargin import SVC
-from widemargin.backends.dask.workers import ShardActor, Worker, Workers
+from widemargin.backends.dask.workers import Shard, Worker, Workers
 from widemargin.gram.tiled import TileGram
 from widemargin.solvers.smo.subproblem import Subproblem
 
@@ -118,7 +118,7 @@ def tally(owner, name, counts, amounts=lambda *_: {}):
 
 def count_kernel_values():
     counts = get_worker().counts = Counter()
-    tally(ShardActor, "call", counts)
+    tally(Shard, "call", counts)
     tally(TileGram, "matvec", counts, lambda _, lefts, rights, *rest: {"values": len(lefts) * len(rights)})
 
 
@@ -133,7 +133,7 @@ def model():
     with two_workers() as client:
         wait([client.submit(count_kernel_values, workers=[w], pure=False) for w in client.nthreads()])
         tally(Worker, "send", counts, lambda _, method, own, common: {"bytes": len(common)})
-        tally(Workers, "_ask", counts)
+        tally(Workers, "ask", counts)
         tally(Subproblem, "solve", counts)
         for rows in 25_000, 100_000, 200_000, 400_000:
             counts.clear()
@@ -150,9 +150,9 @@ def project(runs):
     passes, value = total["values"] / (n @ S), total["matvec seconds"] / total["values"]
     per_support, least = np.polyfit(S, rounds, 1)
     block = total["solve seconds"] / rounds.sum()
-    sweep = (seconds.sum() - total["_ask seconds"] - total["solve seconds"]) / (n @ rounds)
-    calls, message = total["_ask"] / rounds.sum(), total["bytes"] / rounds.sum() / 2
-    call = (total["_ask seconds"] - total["matvec seconds"] / 2) / total["send"]
+    sweep = (seconds.sum() - total["ask seconds"] - total["solve seconds"]) / (n @ rounds)
+    calls, message = total["ask"] / rounds.sum(), total["bytes"] / rounds.sum() / 2
+    call = (total["ask seconds"] - total["matvec seconds"] / 2) / total["send"]
     print(f"{passes:.2f} n S values at {value * 1e9:.2f} ns; {least:.0f} + S/{1 / per_support:.0f} rounds")
     print(f"a round: a working set of {block * 1e3:.1f} ms, and a sweep of {sweep * 1e9:.0f} ns a row")
     print(f"for each worker: {calls:.1f} calls of {call * 1e3:.1f} ms, and {message / 1e3:.0f} kB")

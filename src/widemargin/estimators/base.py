@@ -193,5 +193,5 @@ class BaseSVM(BaseEstimator, ABC):
         if not isinstance(self._model.kernel, Linear):
             raise AttributeError("coef_ is only available when using a linear kernel")
         weights = self._sign * self._model.primal_weights()
-        (weights.data if sparse.issparse(weights) else weights).flags.writeable = False
+        np.asarray(weights.data if sparse.issparse(weights) else weights).flags.writeable = False
         return type(self._model.vectors)(weights) if sparse.issparse(weights) else weights

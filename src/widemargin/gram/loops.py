@@ -64,7 +64,8 @@ def fill(panel: Panel, block: Block, out: np.ndarray, diagonal: int) -> None:
         first = fetch_and_increment(block.counter) * lanes(out)
         if first >= len(block.lefts):
             return
-        if (height := min(first + lanes(out) - diagonal, len(block.rights))) > 0:
+        height = min(first + lanes(out) - diagonal, len(block.rights))
+        if height > 0:
             write_panel(panel, block, first, height, out, first)
 
 

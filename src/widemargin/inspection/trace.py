@@ -144,7 +144,7 @@ def _steps(problem: Problem, asked: SVC) -> Iterator[Step]:
     gram = TrainingSet(problem.X, problem.y, is_opaque=True).gram(problem.kernel, None, options)
     platt = start(gram, rows, problem.y[rows], problem.C[rows], options, threads=1)
     y, C, _, alpha, _ = platt.rows
-    tol = float(options.tol) * (HardMargin.TOLERANCE_SCALE if np.isinf(asked.C) else 1)
+    tol = float(options.tol) * (HardMargin.tolerance_scale if np.isinf(asked.C) else 1)
     moves = islice(filter(None, run_verified(platt, gram, rows, tol)), options.most_steps)
     with Monitor(options) as monitor:
         for number, move in enumerate(moves, 1):

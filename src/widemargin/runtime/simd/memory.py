@@ -4,7 +4,7 @@ from functools import partial
 
 from llvmlite.ir import IRBuilder, Value, VectorType
 from numba import types
-from numba.types import Array, Integer, UniTuple, intp
+from numba.types import Array, Integer, UniTuple, intp  # type: ignore[attr-defined]
 
 from widemargin.runtime.simd.vector import (
     DEPTH,
