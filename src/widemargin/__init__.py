@@ -48,11 +48,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'widemargin' has no attribute {name!r}")
     with no_fork():
         module = import_module(f"widemargin.{_HOMES[name]}")
-    globals()[name] = (
-        module
-        if module.__name__.endswith(f".{name}") and not hasattr(module, name)
-        else getattr(module, name)
-    )
+    globals()[name] = getattr(module, name, module)  # `kernels` and `plot` are themselves modules.
     return globals()[name]
 
 

@@ -1,14 +1,16 @@
 """Ill-conditioned problems end at the optimum, both as one small block and through block SMO."""
 
 import warnings
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
-from truth import kkt_gap
+from truth import kkt_gap, noisy_classes
 
 from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from widemargin.solvers.smo import loop
 
 pytestmark = pytest.mark.filterwarnings("ignore::widemargin.ScaleWarning")
 UNIX_TIME = 1.7e9
@@ -129,3 +131,15 @@ def test_an_infinite_c_in_regression_is_a_hard_tube():
 def test_the_cache_size_is_only_a_ceiling(problem, megabytes):
     X, _, y = problem
     assert kkt_gap(SVC(cache_size=megabytes).fit(X, y), X, y) <= 1e-3
+
+
+@pytest.mark.parametrize("model", [SVC(C=10), SVC(C=10, tol=1e-6), SVR(), OneClassSVM(nu=0.2)])
+def test_working_sets_that_are_solved_in_rounds_meet_tol(monkeypatch, model):
+    monkeypatch.setattr("widemargin.solvers.smo.sizes.FEWEST_NESTED", 700)
+    monkeypatch.setattr("widemargin.solvers.smo.sizes.VIOLATORS_SHARE", 1 / 4)
+    rounds = Mock(wraps=loop.solve_in_rounds)
+    monkeypatch.setattr(loop, "solve_in_rounds", rounds)
+    X, y = noisy_classes(0, 6000)
+    y = None if isinstance(model, OneClassSVM) else y
+    assert kkt_gap(model.fit(X, y), X, y) <= model.tol
+    assert rounds.called

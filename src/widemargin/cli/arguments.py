@@ -43,9 +43,7 @@ def parser() -> Parser:
     _add_fit_options(fit)
 
     predict = command("predict", "write a prediction for each row, as CSV", file="the rows to predict")
-    predict.add_argument(
-        "-o", "--output", metavar="OUT", help="the CSV file to write (default: standard output)"
-    )
+    predict.add_argument("-o", "--output", metavar="OUT", help="the CSV file (default: standard output)")
     predict.add_argument("--probabilities", action="store_true", help="add each class's probability")
     _add_columns(predict, "--keep", "copy these columns to the output")
 
@@ -78,7 +76,7 @@ def _add_fit_options(fit: argparse.ArgumentParser) -> None:
 
     add = fit.add_argument_group("model", argument_default=argparse.SUPPRESS).add_argument
     add("--kernel", choices=["rbf", "linear", "poly", "laplacian", "sigmoid"], help="default: rbf")
-    add("--loss", type=_loss, help="for classes: any that SVC takes, and by default the same")
+    add("--loss", type=_loss, help="for classes: hinge (the default), logistic, or any other of SVC's")
     add("-C", "--C", type=float, help="the cost of an error (default: tune it)")
     add("--gamma", type=float, help="the kernel's inverse width (default: tune it)")
     add("--nu", type=float, help="the share of rows to call novel (default: 0.05)")
@@ -86,13 +84,7 @@ def _add_fit_options(fit: argparse.ArgumentParser) -> None:
     add("--probability", "--probabilities", action="store_true", help="also learn class probabilities")
     add("--max-time", type=float, metavar="SECONDS", help="a budget for all tuning and fitting")
     add("--jobs", dest="n_jobs", type=int, metavar="N", help="threads (default: all cores)")
-    add(
-        "--seed",
-        dest="random_state",
-        type=int,
-        metavar="SEED",
-        help="decides the folds and samples (default: 0)",
-    )
+    add("--seed", dest="random_state", type=int, metavar="SEED", help="for folds and samples (default: 0)")
 
 
 def _add_reading_options(command: argparse.ArgumentParser) -> None:

@@ -13,7 +13,8 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.backends import backend_for, on_host, predictor
-from widemargin.estimators.aliases import KernelLike, Samples
+from widemargin.estimators.aliases import FilePath, Samples
+from widemargin.estimators.constructors import KernelParameters
 from widemargin.estimators.inputs import checked_weights, checked_y
 from widemargin.estimators.on_cluster import computed, is_on_cluster, partitioned
 from widemargin.estimators.parameters import check_parameters
@@ -31,23 +32,12 @@ from widemargin.training.train import train
 from widemargin.training.warm_start import coefficients_of
 
 
-class BaseSVM(BaseEstimator, ABC):
+class BaseSVM(KernelParameters, BaseEstimator, ABC):
     """`model_` holds the fitted function; scikit-learn's attributes are views of it."""
 
-    kernel: KernelLike
-    degree: int
-    gamma: float | str
-    coef0: float
-    tol: float
-    max_iter: int
-    n_jobs: int | None
-    device: str
-    warm_start: bool
-    n_features_in_: int
-
-    def _keep(self, parameters: dict[str, object]) -> None:
-        """Store a constructor's `locals()` unchanged, as scikit-learn requires."""
-        self.__dict__.update({name: value for name, value in parameters.items() if name != "self"})
+    gamma: float | str = "scale"
+    warm_start: bool = False
+    checkpoint: FilePath | None = None
 
     @abstractmethod
     def _formulation(self) -> Formulation: ...

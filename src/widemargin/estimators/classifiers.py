@@ -10,17 +10,18 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
 from widemargin.backends import backend_for
-from widemargin.estimators.aliases import ClassWeight, FilePath, KernelLike, Samples, Seed
+from widemargin.estimators.aliases import Samples
 from widemargin.estimators.base import BaseSVM
+from widemargin.estimators.constructors import ClassParameters
 from widemargin.estimators.docstrings import documented
 from widemargin.estimators.on_cluster import ScoreMixin, prediction
-from widemargin.estimators.parameters import LOSSES_WITH_PROBABILITIES
 from widemargin.estimators.preparation import Prepared
 from widemargin.model.expansion import AnyKernel
 from widemargin.model.multiclass import one_vs_rest
 from widemargin.model.probabilities import Odds, own_sigmoids
 from widemargin.problem import formulations
 from widemargin.problem.formulations import Formulation, c_svc
+from widemargin.problem.losses import LOSSES_WITH_PROBABILITIES
 from widemargin.training.assembly import Fit
 from widemargin.training.train import train
 
@@ -43,14 +44,7 @@ def shaped(values: np.ndarray, classes: int, shape: str) -> np.ndarray:
     return values if shape == "ovo" else one_vs_rest(values, classes)
 
 
-class BaseSVC(ScoreMixin, ClassifierMixin, BaseSVM):
-    class_weight: ClassWeight
-    decision_function_shape: str
-    break_ties: bool
-    probability: bool | str
-    random_state: Seed
-    sigmoids_: np.ndarray | None
-    decision_weights_: np.ndarray | None
+class BaseSVC(ScoreMixin, ClassifierMixin, ClassParameters, BaseSVM):
     loss = formulations.SoftMargin.loss  # NuSVC has only the default.
 
     def _train(self, rows: Prepared) -> Fit:
@@ -59,7 +53,9 @@ class BaseSVC(ScoreMixin, ClassifierMixin, BaseSVM):
         self.class_weight_ = rows.class_weights
         self.is_calibrated_ = calibrates(self)
         own = own_sigmoids(self.loss, math.comb(len(self.classes_), 2))
-        self.sigmoids_, self.decision_weights_, self.follows_vote_ = fit.odds or (own, None, False)
+        self.sigmoids_ = fit.odds.sigmoids if fit.odds else own
+        self.decision_weights_ = fit.odds.class_weights if fit.odds else None
+        self.follows_vote_ = bool(fit.odds and fit.odds.follows_vote)
         return fit
 
     def _folds_seed(self) -> int | None:
@@ -148,35 +144,9 @@ class SVC(BaseSVC):
     'optimal'
     """
 
-    C: float
-
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        loss: str = "hinge",
-        solver: str = "block",
-        kernel: KernelLike = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        probability: bool = False,
-        tol: float = 1e-3,
-        cache_size: float = 200,
-        verbose: bool | int = False,
-        max_iter: int = -1,
-        max_time: float | None = None,
-        n_jobs: int | None = None,
-        device: str = "cpu",
-        warm_start: bool = False,
-        checkpoint: FilePath | None = None,
-        class_weight: ClassWeight = None,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        random_state: Seed = None,
-    ) -> None:
-        self._keep(locals())
+    C: float = 1.0
+    loss: str = "hinge"
+    solver: str = "block"
 
     def _formulation(self) -> Formulation:
         return c_svc(self.C, self.loss)
@@ -196,33 +166,7 @@ class NuSVC(BaseSVC):
     array([0, 1])
     """
 
-    nu: float
-
-    def __init__(
-        self,
-        *,
-        nu: float = 0.5,
-        kernel: KernelLike = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        probability: bool = False,
-        tol: float = 1e-3,
-        cache_size: float = 200,
-        verbose: bool | int = False,
-        max_iter: int = -1,
-        max_time: float | None = None,
-        n_jobs: int | None = None,
-        device: str = "cpu",
-        warm_start: bool = False,
-        checkpoint: FilePath | None = None,
-        class_weight: ClassWeight = None,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        random_state: Seed = None,
-    ) -> None:
-        self._keep(locals())
+    nu: float = 0.5
 
     def _formulation(self) -> Formulation:
         return formulations.NuSVC(self.nu)

@@ -2,14 +2,11 @@
 
 import inspect
 from collections.abc import Iterable
-from typing import TypeVar
 
 from sklearn.base import ClassifierMixin
 
-from widemargin.estimators.parameters import LOSSES_WITH_PROBABILITIES
-from widemargin.problem.losses import LOSSES
-
-Estimator = TypeVar("Estimator", bound=type)
+from widemargin.estimators.constructors import Kind, constructed
+from widemargin.problem.losses import LOSSES, LOSSES_WITH_PROBABILITIES
 
 
 def _quoted(names: Iterable[str]) -> str:
@@ -148,8 +145,9 @@ def _section(title: str, entries: dict[str, str]) -> str:
     return "\n".join([title, "-" * len(title), *lines])
 
 
-def documented(kind: Estimator) -> Estimator:
-    """Put the Parameters and Attributes sections into a class's docstring, before its Examples."""
+def documented(kind: Kind) -> Kind:
+    """Give a class its constructor, and the Parameters and Attributes sections before its Examples."""
+    constructed(kind)
     if not kind.__doc__:  # python -OO drops them.
         return kind
     signature = inspect.signature(kind).parameters

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
 
-from widemargin.estimators.aliases import FilePath, KernelLike, Samples
+from widemargin.estimators.aliases import Samples
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.docstrings import documented
 from widemargin.estimators.on_cluster import prediction
@@ -24,28 +24,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
     array([ 1, -1])
     """
 
-    nu: float
-
-    def __init__(
-        self,
-        *,
-        nu: float = 0.5,
-        kernel: KernelLike = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        tol: float = 1e-3,
-        cache_size: float = 200,
-        verbose: bool | int = False,
-        max_iter: int = -1,
-        max_time: float | None = None,
-        n_jobs: int | None = None,
-        device: str = "cpu",
-        warm_start: bool = False,
-        checkpoint: FilePath | None = None,
-    ) -> None:
-        self._keep(locals())
+    nu: float = 0.5
 
     def _formulation(self) -> Formulation:
         return OneClass(self.nu)

@@ -13,8 +13,6 @@ from widemargin.backends import DEVICES, backend_for
 from widemargin.kernels import Kernel
 from widemargin.problem.losses import LOSSES
 
-LOSSES_WITH_PROBABILITIES = [name for name, loss in LOSSES.items() if loss.log_odds]
-
 
 class Rule(NamedTuple):
     allows: Callable[[object], bool]

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from widemargin.estimators.aliases import FilePath, KernelLike, Samples
+from widemargin.estimators.aliases import Samples
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.docstrings import documented
 from widemargin.estimators.on_cluster import ScoreMixin, prediction
@@ -21,8 +21,6 @@ FEW_SUPPORT_VECTORS = 0.25  # As a share of the rows. With fewer, the tube may b
 
 
 class BaseSVR(ScoreMixin, RegressorMixin, BaseSVM):
-    C: float
-
     @prediction
     def predict(self, X: Samples) -> np.ndarray:
         """f(x) for each row, in float64."""
@@ -42,29 +40,8 @@ class SVR(BaseSVR):
     array([9.])
     """
 
-    epsilon: float
-
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        epsilon: float = 0.1,
-        kernel: KernelLike = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        tol: float = 1e-3,
-        cache_size: float = 200,
-        verbose: bool | int = False,
-        max_iter: int = -1,
-        max_time: float | None = None,
-        n_jobs: int | None = None,
-        device: str = "cpu",
-        warm_start: bool = False,
-        checkpoint: FilePath | None = None,
-    ) -> None:
-        self._keep(locals())
+    C: float = 1.0
+    epsilon: float = 0.1
 
     def _formulation(self) -> Formulation:
         return formulations.EpsilonSVR(HARD_TUBE if np.isinf(self.C) else self.C, self.epsilon)
@@ -105,29 +82,8 @@ class NuSVR(BaseSVR):
     array([9.])
     """
 
-    nu: float
-
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        nu: float = 0.5,
-        kernel: KernelLike = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        tol: float = 1e-3,
-        cache_size: float = 200,
-        verbose: bool | int = False,
-        max_iter: int = -1,
-        max_time: float | None = None,
-        n_jobs: int | None = None,
-        device: str = "cpu",
-        warm_start: bool = False,
-        checkpoint: FilePath | None = None,
-    ) -> None:
-        self._keep(locals())
+    C: float = 1.0
+    nu: float = 0.5
 
     def _formulation(self) -> Formulation:
         if np.isinf(self.C):

@@ -7,7 +7,8 @@ from itertools import takewhile
 
 import numpy as np
 
-from widemargin.training.data import TrainingSet, used_columns
+from widemargin.gram.layout import used_columns
+from widemargin.training.data import TrainingSet
 
 SAMPLE = 64  # Rows.
 # A column is unseen if all of its range is this many times less than one deviation of another column.

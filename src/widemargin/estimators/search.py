@@ -16,9 +16,9 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, indexable
 
 from widemargin.backends import backend_for, moved, on_host
-from widemargin.estimators.aliases import Candidates, KernelLike, Samples, Scoring, Splits
-from widemargin.estimators.base import BaseSVM
+from widemargin.estimators.aliases import Candidates, Samples, Scoring, Splits
 from widemargin.estimators.columns import recorded_columns
+from widemargin.estimators.constructors import KernelParameters
 from widemargin.estimators.inputs import checked_weights, checked_y
 from widemargin.estimators.on_cluster import computed, is_on_cluster, partitioned
 from widemargin.estimators.parameters import NOT_NEGATIVE, RULES, Rule, check_parameters
@@ -51,18 +51,14 @@ class DataSummary(NamedTuple):
     attributes: dict[str, object]  # `classes_`, and the record of the columns.
 
 
-class BaseSearch(BaseEstimator):
+class BaseSearch(KernelParameters, BaseEstimator):
     _ESTIMATOR: ClassVar[type[BaseEstimator]]  # The class that is tuned.
     _C_RULE: ClassVar[Rule] = RULES["C"]
-    _keep = BaseSVM._keep
-    kernel: KernelLike
-    gammas: Candidates
-    cv: Splits
-    scoring: Scoring
-    refit: bool
-    device: str
-    max_time: float | None
-    verbose: bool
+    Cs: Candidates = None
+    gammas: Candidates = None
+    cv: Splits = None
+    scoring: Scoring = None
+    refit: bool = True
 
     def _base_estimator(self) -> BaseEstimator:
         """An unfitted SVC or SVR, with every parameter that is not searched."""

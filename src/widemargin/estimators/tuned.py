@@ -4,8 +4,9 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
-from widemargin.estimators.aliases import Candidates, ClassWeight, KernelLike, Samples, Scoring, Seed, Splits
+from widemargin.estimators.aliases import Candidates, Samples
 from widemargin.estimators.classifiers import SVC, gives_probabilities
+from widemargin.estimators.constructors import ClassParameters
 from widemargin.estimators.docstrings import documented
 from widemargin.estimators.on_cluster import ScoreMixin
 from widemargin.estimators.parameters import FINITE_POSITIVE
@@ -14,7 +15,7 @@ from widemargin.estimators.search import BaseSearch
 
 
 @documented
-class SVCCV(ScoreMixin, ClassifierMixin, BaseSearch):
+class SVCCV(ScoreMixin, ClassifierMixin, ClassParameters, BaseSearch):
     """C-support vector classification, with C and γ chosen by cross-validation.
 
     Examples
@@ -26,34 +27,7 @@ class SVCCV(ScoreMixin, ClassifierMixin, BaseSearch):
     """
 
     _ESTIMATOR = SVC
-
-    def __init__(
-        self,
-        *,
-        Cs: Candidates = None,
-        gammas: Candidates = None,
-        cv: Splits = None,
-        scoring: Scoring = None,
-        refit: bool = True,
-        loss: str = "hinge",
-        kernel: KernelLike = "rbf",
-        degree: int = 3,
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        probability: bool = False,
-        tol: float = 1e-3,
-        cache_size: float = 200,
-        verbose: bool | int = False,
-        max_iter: int = -1,
-        max_time: float | None = None,
-        n_jobs: int | None = None,
-        device: str = "cpu",
-        class_weight: ClassWeight = None,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        random_state: Seed = None,
-    ) -> None:
-        self._keep(locals())
+    loss: str = "hinge"
 
     def decision_function(self, X: Samples) -> np.ndarray:
         """The best estimator's margins."""
@@ -84,26 +58,4 @@ class SVRCV(ScoreMixin, RegressorMixin, BaseSearch):
 
     _ESTIMATOR = SVR
     _C_RULE = FINITE_POSITIVE
-
-    def __init__(
-        self,
-        *,
-        Cs: Candidates = None,
-        gammas: Candidates = None,
-        epsilons: Candidates = None,
-        cv: Splits = None,
-        scoring: Scoring = None,
-        refit: bool = True,
-        kernel: KernelLike = "rbf",
-        degree: int = 3,
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        tol: float = 1e-3,
-        cache_size: float = 200,
-        verbose: bool | int = False,
-        max_iter: int = -1,
-        max_time: float | None = None,
-        n_jobs: int | None = None,
-        device: str = "cpu",
-    ) -> None:
-        self._keep(locals())
+    epsilons: Candidates = None

@@ -52,6 +52,14 @@ def entries(X: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return X.ravel()[places], places % X.shape[1], np.searchsorted(places, np.arange(len(X) + 1) * X.shape[1])
 
 
+def used_columns(X: Matrix) -> tuple[np.ndarray, np.ndarray]:
+    """A few rows as a dense array, without the empty columns of a sparse X; and the columns' numbers."""
+    if not is_sparse(X):
+        return X, np.arange(X.shape[1])
+    columns, places = np.unique(X.indices, return_inverse=True)
+    return type(X)((X.data, places, X.indptr), (X.shape[0], len(columns))).toarray(), columns
+
+
 class Part(NamedTuple):
     """A matrix after a `Split`: the fields of `Rows`, before the norms are known."""
 

@@ -5,7 +5,7 @@ Where Σβ = 0, any origin gives the same w. A near one keeps the digits of a co
 
 import numpy as np
 
-from widemargin.gram.layout import is_sparse
+from widemargin.gram.layout import is_sparse, used_columns
 from widemargin.gram.matrix import Matrix
 
 FAR = 1e3  # A column is far from zero if its values exceed its range, or 1, by this factor.
@@ -15,12 +15,9 @@ SAMPLE = 32  # Rows that this is judged on.
 def far_origin(X: Matrix, among: np.ndarray) -> np.ndarray | None:
     """A point among these rows, in the columns that are far from zero for their range, if there are any."""
     rows = X[among[:: 1 + len(among) // SAMPLE]]
-    columns: slice | np.ndarray = slice(None)
-    if is_sparse(rows):
-        if abs(rows.data).max(initial=0) <= FAR:
-            return None
-        columns, places = np.unique(rows.indices, return_inverse=True)
-        rows = type(rows)((rows.data, places, rows.indptr), (rows.shape[0], len(columns))).toarray()
+    if is_sparse(rows) and abs(rows.data).max(initial=0) <= FAR:
+        return None
+    rows, columns = used_columns(rows)
     is_far = abs(rows[0]) > FAR * np.maximum(1, abs(rows - rows[0]).max(axis=0))
     if not is_far.any():
         return None

@@ -129,7 +129,7 @@ def _penalties(loss: int, alpha: np.ndarray, costs: np.ndarray) -> float:
     total = 0.0
     for i in range(len(alpha)):
         if alpha[i] > 0:
-            total += penalty(loss, 0.0, alpha[i], max(0.0, costs[i] - alpha[i]), costs[i])
+            total += penalty(loss, 0.0, alpha[i], max(0.0, costs[i] - alpha[i]), costs[i])[0]
     return total
 
 

@@ -35,6 +35,7 @@ LOSSES = {
     "logistic": Loss(LOGISTIC, lambda z: np.logaddexp(0, -z), True, 1.0),
     "exponential": Loss(EXPONENTIAL, lambda z: np.exp(-z), False, 2.0),
 }
+LOSSES_WITH_PROBABILITIES = [name for name, loss in LOSSES.items() if loss.log_odds]
 
 
 @inner

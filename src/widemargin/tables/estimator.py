@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Self
 
@@ -14,9 +13,10 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.backends import DEVICES, backend_for, moved
+from widemargin.estimators.constructors import HasParameters, constructed
 from widemargin.estimators.labels import exact_labels
 from widemargin.model.expansion import AnyKernel
-from widemargin.problem.losses import LOSSES
+from widemargin.problem.losses import LOSSES_WITH_PROBABILITIES
 from widemargin.tables import frames
 from widemargin.tables.categories import category_codes
 from widemargin.tables.cells import ORDER, Spelling
@@ -24,7 +24,7 @@ from widemargin.tables.evaluation import scores
 from widemargin.tables.frames import ColumnLike, TableLike, as_frame, as_series, listed, names_of
 from widemargin.tables.study import Study
 from widemargin.tables.summary import summarise
-from widemargin.tables.training import LOSSES_WITH_PROBABILITIES, Training
+from widemargin.tables.training import Training
 from widemargin.tables.wording import summary_lines
 
 CHOICES = {
@@ -40,8 +40,8 @@ INAPPLICABLE = {  # The parameters that each task has no use for.
 }
 
 
-@dataclass(repr=False, eq=False)
-class TableSVM(BaseEstimator):
+@constructed
+class TableSVM(HasParameters, BaseEstimator):
     """Prepares a table's columns, tunes an SVM on them, and scores it on rows that neither step saw.
 
     Parameters
@@ -87,10 +87,10 @@ class TableSVM(BaseEstimator):
     True
     """
 
+    _POSITIONAL = ("task",)
     task: str = "auto"
-    _: KW_ONLY
     kernel: str | AnyKernel = "rbf"
-    loss: str = next(iter(LOSSES))  # The first, which is SVC's default too.
+    loss: str = "hinge"
     C: float | None = None
     gamma: float | None = None
     nu: float = 0.05

@@ -15,7 +15,7 @@ from widemargin.estimators.one_class import OneClassSVM
 from widemargin.estimators.regressors import SVR
 from widemargin.estimators.tuned import SVCCV, SVRCV
 from widemargin.gram.matrix import Matrix
-from widemargin.problem.losses import LOSSES
+from widemargin.problem.losses import LOSSES_WITH_PROBABILITIES
 from widemargin.tables import splits
 from widemargin.tables.evaluation import comparison, trivial_predictions
 from widemargin.tables.frames import listed
@@ -33,7 +33,6 @@ MOST_HELD_OUT = 20_000
 MOST_TUNING_ROWS = 5000
 ROWS_OF_EACH_CLASS = 20
 NEAR_TIE = 0.02  # Of the best trial's error.
-LOSSES_WITH_PROBABILITIES = [name for name, loss in LOSSES.items() if loss.log_odds]
 
 Point = dict[str, float]  # Values of the parameters that are tuned, by name.
 
@@ -102,7 +101,7 @@ class Training:
         if self.model.probability and self.model.loss not in LOSSES_WITH_PROBABILITIES:
             options["probability"] = True
         kind = {"classification": SVC, "regression": SVR, "novelty": OneClassSVM}[self.task]
-        estimator = kind(**self.settings, **chosen, **options, verbose=self.progress_bars)
+        estimator = kind(verbose=self.progress_bars).set_params(**self.settings, **chosen, **options)
         estimator.fit(X, None if self.task == "novelty" else y)
         return TableFit(preparation, X, y, estimator, chosen, tuning)
 

@@ -14,15 +14,8 @@ from widemargin.training.solved import Solved
 class Backend:
     """This machine's processor. A GPU overrides `gram`; a cluster may also solve class pairs as tasks."""
 
-    def gram(
-        self,
-        data: TrainingSet,
-        kernel: AnyKernel,
-        origin: np.ndarray | None,
-        options: Options,
-        earlier: Gram | None = None,
-    ) -> Gram:
-        """The kernel matrix of `data.X` − `origin`. `earlier` is that of the same rows at another γ."""
+    def gram(self, data: TrainingSet, kernel: AnyKernel, origin: np.ndarray | None, options: Options) -> Gram:
+        """The kernel matrix of `data.X` − `origin`. A back end serves one set of rows."""
         return data.gram(kernel, origin, options)
 
     def solve(self, job: Job, gram: Gram, monitor: Monitor, checkpoint: Checkpoint | None) -> Solved:

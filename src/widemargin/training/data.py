@@ -6,9 +6,9 @@ import numpy as np
 
 from widemargin.gram.duplicates import Duplicates, RowStatistics, find_duplicates, row_statistics
 from widemargin.gram.given import FunctionGram, StoredGram, call_kernel
-from widemargin.gram.layout import SPARSE_COST, is_sparse
+from widemargin.gram.layout import SPARSE_COST
 from widemargin.gram.linear import kernel_gram
-from widemargin.gram.matrix import Gram, Matrix, row_count
+from widemargin.gram.matrix import Gram, row_count
 from widemargin.gram.origin import far_origin, moved
 from widemargin.kernels import Kernel, Linear
 from widemargin.model.expansion import AnyKernel
@@ -34,14 +34,6 @@ def _symmetric(K: np.ndarray) -> np.ndarray:
             f"{K[j, i]:.6g}. If its rows and columns are in the same order, use (K + K.T) / 2."
         )
     return K if difference <= ROUNDING_ASYMMETRY * size else (K + K.T) / 2
-
-
-def used_columns(X: Matrix) -> tuple[np.ndarray, np.ndarray]:
-    """A few rows as a dense array, without the empty columns of a sparse X; and the columns' numbers."""
-    if not is_sparse(X):
-        return X, np.arange(X.shape[1])
-    columns, places = np.unique(X.indices, return_inverse=True)
-    return type(X)((X.data, places, X.indptr), (X.shape[0], len(columns))).toarray(), columns
 
 
 class TrainingSet:

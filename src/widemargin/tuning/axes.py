@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widemargin.gram.formulas import GAUSSIAN, LAPLACIAN_L1, LAPLACIAN_L2
+from widemargin.gram.layout import used_columns
 from widemargin.gram.matrix import Gram
 from widemargin.kernels import Kernel
 from widemargin.model.expansion import AnyKernel
 from widemargin.problem.formulations import target_spread
-from widemargin.training.data import TrainingSet, used_columns
+from widemargin.training.data import TrainingSet
 from widemargin.tuning.grams import with_gamma
 
 SAMPLE = 128  # Rows.

@@ -86,8 +86,7 @@ class Grams:
         latest = self.latest  # Trials of one point follow each other, and other threads may replace it.
         if latest is None or latest[0] != gamma:
             kernel = with_gamma(self.kernel, gamma)
-            earlier = latest[1] if latest else None
-            gram = self.backend.gram(self.data, kernel, self.data.origin(kernel), self.options, earlier)
+            gram = self.backend.gram(self.data, kernel, self.data.origin(kernel), self.options)
             if self.sums is not None and isinstance(kernel, Kernel):
                 gram = SharedGram(self.sums, kernel.terms()[0].leaves[0], gram.sizes()[self.order])
             latest = self.latest = gamma, gram

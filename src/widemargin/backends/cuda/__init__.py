@@ -33,14 +33,9 @@ def what_is_missing() -> str | None:
 
 
 class CudaBackend(Backend):
-    def gram(
-        self,
-        data: TrainingSet,
-        kernel: AnyKernel,
-        origin: np.ndarray | None,
-        options: Options,
-        earlier: Gram | None = None,
-    ) -> Gram:
+    latest: Gram | None = None  # A search's matrices at each γ share its rows on the device.
+
+    def gram(self, data: TrainingSet, kernel: AnyKernel, origin: np.ndarray | None, options: Options) -> Gram:
         from widemargin.backends.cuda.gram import device_gram
 
         if options.solver == "platt":
@@ -51,7 +46,8 @@ class CudaBackend(Backend):
                 "A Python kernel function cannot run under CUDA, and its matrix is too large to be computed "
                 'first. Raise cache_size, or use device="cpu".'
             )
-        return device_gram(host, earlier)
+        self.latest = device_gram(host, self.latest)
+        return self.latest
 
 
 def on_device(model: Model) -> Model:

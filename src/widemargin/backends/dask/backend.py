@@ -22,14 +22,7 @@ class DaskBackend(Backend):
     def __init__(self, X: Partitions) -> None:
         self.X = X
 
-    def gram(
-        self,
-        data: TrainingSet,
-        kernel: AnyKernel,
-        origin: np.ndarray | None,
-        options: Options,
-        earlier: Gram | None = None,
-    ) -> Gram:
+    def gram(self, data: TrainingSet, kernel: AnyKernel, origin: np.ndarray | None, options: Options) -> Gram:
         assert isinstance(kernel, Kernel)
         return DistributedGram(self.X, kernel, origin, options.n_jobs)
 

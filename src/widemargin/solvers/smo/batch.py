@@ -9,13 +9,11 @@ from widemargin.gram.matrix import DOUBLE, UNIT_ROUNDOFF
 from widemargin.gram.tiled import TileGram
 from widemargin.gram.tiles import Panel
 from widemargin.problem.dual import ALPHA, MINUS, OUTCOME, PLUS, Dual, Parameters, Reason, Solution
-from widemargin.problem.losses import HINGE
 from widemargin.runtime.compiler import compiled
 from widemargin.runtime.simd.memory import reshaped
 from widemargin.runtime.simd.vector import aligned, lanes, whole_vectors
 from widemargin.solvers.optimality import gap_and_goal, summarise
 from widemargin.solvers.smo import working_set
-from widemargin.solvers.smo.free_set import Workspace, list_free, newton_step, workspace
 from widemargin.solvers.smo.subproblem import OVER_RELAXATION
 from widemargin.solvers.smo.working_set import FETCHED, RESIDUAL, SETTLED, STEPS, VECTORS, WANTED, Goal
 
@@ -23,9 +21,9 @@ UNFINISHED = -1
 AIM = 0.99  # Times `tol`, to leave room for rounding.
 BUDGET, BUDGET_FOR_A_ROW = 3000, 8  # Of pair steps. A problem that needs more goes to the full solver.
 ROUNDING = 8 * UNIT_ROUNDOFF[DOUBLE]
-# People compare a small problem's α digit by digit, with a textbook or across kernels. So a problem with
-# fewer free variables than this ends with a Newton step on them, which is exact and takes microseconds.
-FEW_FREE = 24
+# People compare a tiny problem's α digit by digit, with a textbook or across kernels. So a batch of so few
+# variables takes up to so many more steps, which are not counted, towards this share of `tol`.
+TINY_VARIABLES, MORE_STEPS, MORE_DIGITS = 300, 1000, 1e-9
 
 
 class Batch(NamedTuple):
@@ -37,12 +35,11 @@ class Batch(NamedTuple):
     sizes: np.ndarray  # Of the Gram matrix's rows.
     memory: np.ndarray
     integers: np.ndarray
-    scratch: Workspace
 
 
 @compiled
 def _solve_each(panel: Panel, whole: Block, batch: Batch, goal: Goal, at_least: int, out: Solution) -> None:
-    target, offsets, parameters, sizes, memory, integers, scratch = batch
+    target, offsets, parameters, sizes, memory, integers = batch
     for p in range(len(offsets) - 1):
         first, size = offsets[p], offsets[p + 1] - offsets[p]
         length = size + -size % lanes(memory)
@@ -61,7 +58,7 @@ def _solve_each(panel: Panel, whole: Block, batch: Batch, goal: Goal, at_least: 
         working_set.begin(work, parameters, size <= 2 * at_least)
 
         aim = Goal(AIM * goal.tol, 0.0, min(goal.most_steps, BUDGET + BUDGET_FOR_A_ROW * size))
-        status, is_step_due = working_set.NEEDS_ROWS, parameters.loss == HINGE
+        status, is_first_goal = working_set.NEEDS_ROWS, True
         while status == working_set.NEEDS_ROWS:
             fetched, wanted = counters[FETCHED], counters[WANTED]
             if wanted > fetched:
@@ -72,13 +69,12 @@ def _solve_each(panel: Panel, whole: Block, batch: Batch, goal: Goal, at_least: 
                 fill(panel, block, kernel[fetched:], fetched)
                 mirror(kernel, fetched, wanted)
             status = working_set.advance(work, parameters, aim, at_least, OVER_RELAXATION)
-            if (
-                status == working_set.SOLVED
-                and is_step_due
-                and list_free(work, parameters, scratch.free) < FEW_FREE
-            ):
-                newton_step(work, parameters, scratch, ROUNDING)
-                status, is_step_due = working_set.NEEDS_ROWS, False  # The step is checked like any other.
+            if is_first_goal:
+                out.outcomes[p].steps = counters[STEPS]
+                if status == working_set.SOLVED and len(target) <= TINY_VARIABLES:
+                    most_steps = min(goal.most_steps, counters[STEPS] + MORE_STEPS)
+                    aim = Goal(MORE_DIGITS * goal.tol, 0.0, most_steps)
+                    status, is_first_goal = working_set.NEEDS_ROWS, False
         working_set.restore_order(work)
 
         largest = mass = 0.0
@@ -88,8 +84,7 @@ def _solve_each(panel: Panel, whole: Block, batch: Batch, goal: Goal, at_least: 
         variables = working_set.variables_of(work, parameters.groups)
         summarise(variables, target[first : first + size], parameters, out.outcomes, p)
         gap, tol = gap_and_goal(variables, parameters, goal.tol)
-        is_sure = status == working_set.SOLVED and tol > 0 and gap + ROUNDING * largest * mass <= tol
-        out.outcomes[p].steps = counters[STEPS]
+        is_sure = tol > 0 and gap + ROUNDING * largest * mass <= tol
         out.outcomes[p].reason = Reason.OPTIMAL.value if is_sure else UNFINISHED
 
 
@@ -97,9 +92,7 @@ def solve_batch(gram: TileGram, dual: Dual, tol: float, most_steps: int) -> Solu
     """A problem that is slow, or too close to float64's limits to be sure of, is left UNFINISHED."""
     length = whole_vectors(int(np.diff(dual.offsets).max()), DOUBLE)
     memory, integers = aligned(length * (length + 2 * VECTORS) + 1, DOUBLE), np.empty(2 * length + 3, np.intp)
-    batch = Batch(
-        dual.target, dual.offsets, dual.parameters, gram.sizes(), memory, integers, workspace(FEW_FREE)
-    )
+    batch = Batch(dual.target, dual.offsets, dual.parameters, gram.sizes(), memory, integers)
     solution = Solution(dual.multipliers.copy(), np.empty(len(dual.rows)), np.empty(len(dual), OUTCOME))
     whole = gram.operands(dual.rows, dual.rows, DOUBLE)
     _solve_each(gram.panel(DOUBLE), whole, batch, Goal(tol, 0.0, most_steps), gram.least_fill, solution)

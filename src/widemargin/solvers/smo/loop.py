@@ -57,11 +57,8 @@ def solve_in_rounds(
     nested, steps = state.nested(working_set), 0
     for _ in range(MOST_NESTED_ROUNDS):
         gap, tol = nested.gap_and_goal(goal.tol)
-        if (
-            gap <= max(tol, goal.enough)
-            or steps >= goal.most_steps
-            or monitor.is_late(state.seconds_to_unshrink())
-        ):
+        is_late = monitor.is_late(state.seconds_to_unshrink())
+        if gap <= max(tol, goal.enough) or steps >= goal.most_steps or is_late:
             break
         part = Goal(goal.tol, max(goal.enough, GOAL_SHARE * gap), goal.most_steps - steps)
         steps += solve(nested, nested.select_working_set(), part, monitor, schedule)[0]

@@ -22,10 +22,9 @@ def _cache_bytes(options: Options) -> int:
 
 
 def nested_quota(active: int, cost: float, options: Options) -> int:
-    """How many violators a working set takes that is solved in rounds, or 0. Their rows must fit the cache."""
-    violators = int(
-        min(VIOLATORS_SHARE * active, MOST_NESTED, options.cache_bytes / DOUBLE.itemsize / cost / 4)
-    )
+    """The violators in a working set that is solved in rounds, or 0. Their rows must fit in the cache."""
+    rows_in_cache = options.cache_bytes / DOUBLE.itemsize / cost / 4
+    violators = int(min(VIOLATORS_SHARE * active, MOST_NESTED, rows_in_cache))
     return violators if violators >= FEWEST_NESTED else 0
 
 

@@ -150,11 +150,8 @@ class State:
     def part(self, working_set: np.ndarray) -> tuple[Gram, np.ndarray, np.ndarray, np.ndarray]:
         """A Gram matrix of these variables, their rows in it, and their multipliers and residuals."""
         multipliers = self.multipliers.take(self.active[working_set], axis=0)
-        return (
-            *self.gram.restricted(self.rows[working_set]),
-            multipliers,
-            self.variables.residual[working_set],
-        )
+        gram, rows = self.gram.restricted(self.rows[working_set])
+        return gram, rows, multipliers, self.variables.residual[working_set]
 
     def nested(self, working_set: np.ndarray) -> "State":
         """The state of the problem in which only these variables move."""

@@ -93,11 +93,8 @@ class Subproblem:
                 limit = min(limit, momentum.push_if_due(self.steps, free))
             part = goal._replace(most_steps=limit)
             status = working_set.advance(work, self.parameters, part, at_least, OVER_RELAXATION)
-            if (
-                status in (working_set.SOLVED, working_set.STUCK)
-                or self.steps >= goal.most_steps
-                or monitor.is_late()
-            ):
+            is_done = status in (working_set.SOLVED, working_set.STUCK)
+            if is_done or self.steps >= goal.most_steps or monitor.is_late():
                 break
         working_set.restore_order(work)
         is_cache_full = work.counters[FETCHED] == len(work.origins) < size

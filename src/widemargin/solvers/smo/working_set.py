@@ -29,10 +29,7 @@ SETTLED, BARRED, SCORES = 5, 6, 7
 DIAGONAL = 5
 VECTORS = 8
 
-REVISITS, LEAST_STEPS = (
-    4,
-    20,
-)  # After so many steps for each cached variable, and a few, they are over-relaxed.
+REVISITS, LEAST_STEPS = 4, 20  # After so many steps for each cached variable, and a few, they over-relax.
 TAU, LEAST_ETA = 1e-12, 1e-20  # In choosing a partner, η is at least τ K_ii plus this.
 MOST_CURVATURE = 500  # Times 1/C + K_tt. A tiny α gains nothing, yet must be chosen to close its gap.
 # Pair steps go a little below the goal, or until the gap is down to a share. Then more rows may be due.
