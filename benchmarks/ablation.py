@@ -2,7 +2,7 @@
 
 python benchmarks/ablation.py [--data FOLDER] [NAME ...]
 
-It fits the race's workloads that take well under a second, and three more.
+It fits the race's workloads that take well under a second, and two more.
 """
 
 import argparse
@@ -24,16 +24,13 @@ VARIANTS = {
     "no float32": {"smo.state._suits_float32": lambda *_: False},
     "no shrinking": {"smo.state.State.shrink": lambda *_: None},
     "no early unshrinking": {"smo.stopping.UNSHRINK_AT": 1},
-    "no Newton steps on the free set": {"smo.subproblem.Subproblem._newton_steps": lambda *_: 1.0},
-    "a fixed schedule for them": {"smo.subproblem.Schedule.adapt": lambda *_: None},
+    "no Newton steps on the free set": {"smo.subproblem.Subproblem._newton_step": lambda *_: None},
     "no momentum": {"smo.momentum.Momentum.push_if_due": lambda *_: 2**62},
     "no over-relaxation": {"smo.subproblem.OVER_RELAXATION": 1.0},
-    "no coarse start": {"solve.is_tall": lambda *_: False},
     "no compiled batches": {"solve.SMALL_ROWS": 0},
     "no Newton finish": {"smo.stopping.step_budget": lambda *_: math.inf},
-    "small violations count": {"smo.state.SEVERITY": 0.0},
+    "small violations count": {"smo.state.LEAST_VIOLATION": 0.0},
     "no larger sets for costly kernels": {"smo.sizes.COSTLY": math.inf},
-    "no further solving for costly kernels": {"smo.subproblem.CHEAP_VALUE": math.inf},
     "a quarter of the violators": {"smo.sizes.FEWEST_VIOLATORS": 128, "smo.sizes.VIOLATORS_SHARE": 1 / 64},
     "four times the violators": {"smo.sizes.FEWEST_VIOLATORS": 2048, "smo.sizes.VIOLATORS_SHARE": 1 / 4},
     "a tenth of the working set's goal": {"smo.stopping.GOAL_SHARE": 0.03},
@@ -41,7 +38,6 @@ VARIANTS = {
 
 
 MORE = {
-    "generated linear": Workload("narrow", "SVC", {"kernel": "linear"}),
     "generated logistic": Workload("narrow", "SVC", {"loss": "logistic", "C": 1e4}, rows=1500),
     "housing, C = 100": Workload("cadata", "SVR", {"C": 100, "gamma": 0.5, "epsilon": 0.05}, rows=4000),
 }

@@ -18,8 +18,8 @@ from sklearn.datasets import load_svmlight_file, make_classification
 
 from widemargin import SVC
 from widemargin.backends.cuda import what_is_missing
-from widemargin.gram.linear import kernel_gram
 from widemargin.gram.matrix import DOUBLE, SINGLE
+from widemargin.gram.tiled import KernelGram
 from widemargin.kernels import RBF
 from widemargin.runtime.threads import thread_count
 
@@ -117,7 +117,7 @@ def rates(cupy, rows=65536, terms=8192):
         best = terms**3 / min(timed(product, square) for _ in range(3))
         for width in 50, 784:
             X = np.random.default_rng(0).normal(size=(rows, width))
-            gram = device_gram(kernel_gram(RBF(1 / width).terms(), X))
+            gram = device_gram(KernelGram(RBF(1 / width).terms(), X))
             operands = np.arange(rows), np.arange(terms), np.ones(terms), dtype
             ours = rows * terms * width / min(timed(gram.matvec, *operands) for _ in range(3))
             print(f"{dtype}, {width} columns: {2e-12 * ours:.1f} TFLOP/s, {ours / best:.0%} of a product's")

@@ -1,6 +1,6 @@
-"""Time widemargin at its extremes: start-up, threads, the linear kernel, many classes and many rows.
+"""Time widemargin at its extremes: start-up, threads, many classes and many rows.
 
-python benchmarks/limits.py [start threads linear classes large]
+python benchmarks/limits.py [start threads classes large]
 """
 
 import os
@@ -10,11 +10,9 @@ import sys
 import tempfile
 import time
 import timeit
-import warnings
 from functools import partial
 
 import numpy as np
-from sklearn import svm
 from sklearn.datasets import make_classification
 from sklearn.model_selection import GridSearchCV
 
@@ -60,19 +58,6 @@ def threads():
         print(f"GridSearchCV(n_jobs={outer}) of SVC(n_jobs={inner}): {taken:.2f} s")
 
 
-def linear():
-    X, y = generated(50_000)
-    for C in 0.01, 1, 100:
-        ours = seconds(lambda C=C: widemargin.SVC(kernel="linear", C=C).fit(X, y), 2)
-        peer = svm.LinearSVC(loss="hinge", C=C, max_iter=1000)
-        with warnings.catch_warnings(action="ignore"):
-            theirs = seconds(lambda peer=peer: peer.fit(X, y), 1)
-        print(
-            f"50,000 rows, C={C}: {ours:.2f} s; LinearSVC {theirs:.2f} s"
-            + ", not converged" * int(peer.n_iter_ >= 1000)
-        )
-
-
 def classes():
     rng = np.random.default_rng(0)
     y = np.arange(10_000) % 1000
@@ -97,7 +82,7 @@ def large():
 
 
 if __name__ == "__main__":
-    PARTS = {part.__name__: part for part in (start, threads, linear, classes, large)}
+    PARTS = {part.__name__: part for part in (start, threads, classes, large)}
     if len(sys.argv) == 2:
         PARTS[sys.argv[1]]()
     else:  # Each in a process of its own, so that its peak memory is its own.

@@ -156,6 +156,8 @@ def blocks() -> Iterator[str]:
     )
     yield from described(widemargin, ESTIMATORS)
     yield from contents([getattr(widemargin, name) for name in ESTIMATORS])
+    yield "## Linear estimators"
+    yield from described(widemargin, ["LinearSVC", "LinearSVR"])
     yield "## Tables"
     yield from described(widemargin, ["TableSVM"])
     yield "## Functions"

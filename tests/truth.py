@@ -47,10 +47,12 @@ def box_gap(beta, low, high, rising, falling, bias):
     return top - np.min(falling[beta > low + slack], initial=bias)
 
 
-def expansion(model, X, beta):
+def expansion(model, X, beta, function=0):
     X, support = dense(X), np.flatnonzero(beta)
-    if model.kernel == "linear":  # Through w, which rounds far less when columns are large.
-        return X @ (beta @ X)
+    if model.kernel == "linear":  # Through w, which is Σβx as nearly as the digits of β can tell.
+        w = dense(model.coef_)[function] * (-1 if len(getattr(model, "classes_", ())) == 2 else 1)
+        assert (abs(w - beta.astype(np.longdouble) @ X) <= 1e-15 * (abs(beta) @ abs(X))).all()
+        return X @ w
     return kernel_matrix(model, X, X[support]) @ beta[support]
 
 
@@ -59,9 +61,9 @@ def kkt_gap(model, X, y=None, weights=1.0):
     weights = np.broadcast_to(weights, X.shape[0])
     if hasattr(model, "classes_"):
         gaps, costs = [], model.C * weights * model.class_weight_[np.searchsorted(model.classes_, y)]
-        for rows, signs, beta, bias in pair_functions(model, y):
+        for pair, (rows, signs, beta, bias) in enumerate(pair_functions(model, y)):
             assert abs(beta.sum()) <= 1e-9 * abs(beta).sum()
-            g, bound = signs - expansion(model, X, beta)[rows], signs * costs[rows]
+            g, bound = signs - expansion(model, X, beta, pair)[rows], signs * costs[rows]
             gaps.append(box_gap(beta[rows], np.minimum(0, bound), np.maximum(0, bound), g, g, bias))
         return max(gaps)
     beta = np.bincount(model.support_, dense(model.dual_coef_)[0], X.shape[0])

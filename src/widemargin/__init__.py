@@ -8,6 +8,9 @@ from widemargin.runtime.forks import no_fork
 if TYPE_CHECKING:
     from widemargin.estimators.classifiers import SVC as SVC
     from widemargin.estimators.classifiers import NuSVC as NuSVC
+    from widemargin.estimators.linear import LinearSVC as LinearSVC
+    from widemargin.estimators.linear import LinearSVR as LinearSVR
+    from widemargin.estimators.linear import l1_min_c as l1_min_c
     from widemargin.estimators.one_class import OneClassSVM as OneClassSVM
     from widemargin.estimators.regressors import SVR as SVR
     from widemargin.estimators.regressors import NuSVR as NuSVR
@@ -28,6 +31,9 @@ _HOMES = {
     "SVR": "estimators.regressors",
     "NuSVR": "estimators.regressors",
     "OneClassSVM": "estimators.one_class",
+    "LinearSVC": "estimators.linear",
+    "LinearSVR": "estimators.linear",
+    "l1_min_c": "estimators.linear",
     "SVCCV": "estimators.tuned",
     "SVRCV": "estimators.tuned",
     "explain": "inspection.explain",

@@ -13,8 +13,8 @@ from truth import kernel_matrix, kkt_gap, noisy_classes, pair_functions
 from widemargin import SVC, SVCCV, SVR, NuSVC, NuSVR, OneClassSVM
 from widemargin.backends import cuda
 from widemargin.gram.given import StoredGram
-from widemargin.gram.linear import kernel_gram
 from widemargin.gram.matrix import DOUBLE, SINGLE
+from widemargin.gram.tiled import KernelGram
 from widemargin.kernels import RBF, Laplacian, Linear, Polynomial, Sigmoid
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -67,7 +67,7 @@ def test_rounding_bounds_the_errors_of_values_and_sums(name, container, offset):
     X[:, :5] += offset
     X[40:] = X[:8] * (1 + 1e-9)
     truth = formula(X.astype(np.longdouble))
-    gram = device_gram(kernel_gram(kernel.terms(), container(X)))
+    gram = device_gram(KernelGram(kernel.terms(), container(X)))
     rows = np.arange(len(X))
     weights = np.cos(rows)
     for dtype in (DOUBLE, SINGLE) if gram.suits_float32 else (DOUBLE,):
@@ -81,7 +81,7 @@ def test_rounding_bounds_the_errors_of_values_and_sums(name, container, offset):
 
 def test_rounding_allows_for_a_sum_of_all_columns_in_any_order():
     X = half_sparse(10, 3000)
-    gram = device_gram(kernel_gram(Polynomial(1, 1, 0).terms(), X))
+    gram = device_gram(KernelGram(Polynomial(1, 1, 0).terms(), X))
     assert np.all(gram.rounding(SINGLE) ** 2 >= 3000 * 2.0**-24 * (X**2).sum(axis=1))
 
 
@@ -90,7 +90,7 @@ def test_rows_far_from_the_origin_keep_their_digits_without_direct_sums(monkeypa
 
     X = half_sparse(40, 20) + 1e9
     monkeypatch.delattr(tiles, "_distances")
-    K = device_gram(kernel_gram(RBF(0.1).terms(), X)).block(np.arange(24, 40), np.arange(24))
+    K = device_gram(KernelGram(RBF(0.1).terms(), X)).block(np.arange(24, 40), np.arange(24))
     np.testing.assert_allclose(K, np.exp(-0.1 * cdist(X[24:], X[:24], "sqeuclidean")), rtol=1e-13)
 
 
@@ -210,7 +210,7 @@ def test_tiles_fit_the_free_memory(simulated_gpu, name, container):
     rows = np.arange(len(X))
     gc.collect()
     simulated_gpu.reset(memory=200_000)  # Less than the rows and one whole matrix.
-    gram = device_gram(kernel_gram(kernel.terms(), container(X)))
+    gram = device_gram(KernelGram(kernel.terms(), container(X)))
     np.testing.assert_allclose(gram.block(rows, rows), formula(X), atol=1e-12)
     np.testing.assert_allclose(gram.times(rows, rows, X[:, 0]), formula(X) @ X[:, 0], atol=1e-11)
 

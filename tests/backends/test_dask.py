@@ -15,7 +15,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from truth import kkt_gap, noisy_classes
 
-from widemargin import SVC, SVCCV, SVR, SVRCV, NuSVC, NuSVR, OneClassSVM, ScaleWarning
+from widemargin import SVC, SVCCV, SVR, SVRCV, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM, ScaleWarning
 from widemargin.kernels import RBF, Linear
 from widemargin.solvers.control import Monitor, Options
 
@@ -137,6 +137,30 @@ def test_sparse_partitions(client, kernel, width):
     model, local = SVC(kernel=kernel, gamma=0.3).fit(uneven(X), y), SVC(kernel=kernel, gamma=0.3).fit(X, y)
     assert model.convergence_.objective == pytest.approx(local.convergence_.objective, rel=1e-5)
     assert np.array_equal(model.predict(uneven(X)).compute(), model.predict(X))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        LinearSVC(),
+        LinearSVC(loss="hinge"),
+        LinearSVC(penalty="l1"),
+        LinearSVC(multi_class="crammer_singer"),
+        LinearSVR(),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("width", [4, 10**6])
+def test_a_model_that_is_only_w_is_the_local_one(client, model, width):
+    X, y = noisy_classes(0, 900, 4, 3, spread=0.5)
+    X, weights = X * [1e4, 1, 1, 1] + [0, 1.7e9, 0, 0], 1.0 + np.arange(len(y)) % 3
+    if width > 4:
+        X = sparse.hstack([sparse.csr_array((len(y), width - 4)), sparse.csr_array(X)], "csr")
+    model, local = clone(model).fit(uneven(X), y, weights), clone(model).fit(X, y, weights)
+    assert model.convergence_.reason == "optimal"
+    assert model.convergence_.objective == pytest.approx(local.convergence_.objective, rel=1e-4)
+    assert model.score(X, y) == pytest.approx(local.score(X, y), abs=0.02)
+    assert model.predict(uneven(X)).compute() == pytest.approx(model.predict(X))
 
 
 def test_a_hard_margin_two_rows_and_a_column_far_from_zero(client):

@@ -14,7 +14,7 @@ from truth import dense, noisy_classes
 from widemargin import SVC
 from widemargin.gram import formulas
 from widemargin.gram.given import FunctionGram, StoredGram
-from widemargin.gram.linear import kernel_gram
+from widemargin.gram.linear import LinearGram
 from widemargin.gram.matrix import DOUBLE, SINGLE, SUM_ROUNDINGS, UNIT_ROUNDOFF
 from widemargin.gram.tiled import KernelGram
 from widemargin.kernels import RBF, Laplacian, Linear, Polynomial, Sigmoid, Weighted
@@ -167,7 +167,7 @@ def cases(name):
         X, Z = rows_and_others(rows)
         for sharpness in 1, 300:
             kernel = kernels_for(X, sharpness)[name]
-            found[rows, sharpness] = kernel_gram(kernel.terms(), X).against(Z), true_matrix(kernel, X, Z)
+            found[rows, sharpness] = KernelGram(kernel.terms(), X).against(Z), true_matrix(kernel, X, Z)
     return found
 
 
@@ -215,7 +215,7 @@ def test_a_grams_rounding_bounds_its_weighted_sums(name, dtype):
 def test_rounding_in_float64_counts_what_an_expanded_distance_loses():
     """These rows are as far from the origin as they may be before the squares are summed directly."""
     X = np.outer(np.random.default_rng(0).uniform(3.8, 3.9, 40), np.ones(128))
-    gram = kernel_gram(RBF(1).terms(), X)
+    gram = KernelGram(RBF(1).terms(), X)
     bound = np.outer(gram.rounding(DOUBLE), gram.rounding(DOUBLE))
     assert 0.02 < worst_share(computed_matrix(gram, (40, 40), DOUBLE), true_matrix(RBF(1), X, X), bound) <= 1
 
@@ -226,14 +226,14 @@ def test_rounding_in_float64_counts_what_an_expanded_distance_loses():
 )
 def test_rounding_in_float64_is_finite_at_any_gamma(kernel):
     X, _ = rows_and_others("counts")
-    assert np.isfinite(kernel_gram(kernel.terms(), 1e9 * X).rounding(DOUBLE)).all()
+    assert np.isfinite(KernelGram(kernel.terms(), 1e9 * X).rounding(DOUBLE)).all()
 
 
 @each_precision
 def test_a_sum_of_many_kernels_errs_within_its_bound(dtype):
     X = np.random.default_rng(0).normal(size=(12, 2))
     kernel = sum(0.1 * RBF(0.1) for _ in range(1000))
-    gram = kernel_gram(kernel.terms(), X)
+    gram = KernelGram(kernel.terms(), X)
     error = np.sqrt(gram.right.bounds(dtype)[1])
     bound = UNIT_ROUNDOFF[dtype] * np.outer(error, error)
     assert 0.02 < worst_share(computed_matrix(gram, (12, 12), dtype), true_matrix(kernel, X, X), bound) <= 1
@@ -260,7 +260,7 @@ def test_an_offset_adds_no_doubt_to_a_distance(name):
 @pytest.mark.parametrize("terms", [1, 6, 50, 3000])
 def test_a_weighted_sum_in_float32_meets_few_roundings_however_long(terms):
     rng = np.random.default_rng(0)
-    gram = kernel_gram(RBF(0.02).terms(), rng.normal(size=(terms, 2))).against(rng.normal(size=(64, 2)))
+    gram = KernelGram(RBF(0.02).terms(), rng.normal(size=(terms, 2))).against(rng.normal(size=(64, 2)))
     K, weights = computed_matrix(gram, (terms, 64), SINGLE).astype(LONG), np.full(terms, 0.7)
     computed = gram.matvec(np.arange(64), np.arange(terms), weights, SINGLE, 1)
     assert 0.02 < worst_share(computed, weights @ K, SUM_ROUNDINGS * UNIT_ROUNDOFF[SINGLE] * weights @ K) <= 1
@@ -273,7 +273,7 @@ def test_long_sums_in_float64_err_within_the_default_rounding(source):
     gram = {
         "stored": lambda: StoredGram(X[:100] @ X[:100].T),
         "function": lambda: FunctionGram(lambda A, B: A @ B.T, X),
-        "linear": lambda: kernel_gram(Linear().terms(), X),
+        "linear": lambda: LinearGram(X),
     }[source]()
     rounding = gram.rounding(DOUBLE)
     rights = np.arange(3000) % len(rounding)
@@ -337,7 +337,7 @@ def fitted_problem(name, is_mixed):
     X, y = labelled_rows(700, 2, is_mixed)
     kernel = FITTED_KERNELS[name]
     examples = Examples(np.arange(700), 2.0 * y - 1, np.ones(700), np.array([0, 700]))
-    return kernel_gram(kernel.terms(), X), examples, true_matrix(kernel, X, X)
+    return KernelGram(kernel.terms(), X), examples, true_matrix(kernel, X, X)
 
 
 @each_precision

@@ -177,5 +177,5 @@ def test_other_rows_weights_or_models_are_refused():
     with pytest.raises(NotFittedError):
         explain(SVC(), X, y)
     for other in SVR(), svm.SVC():
-        with pytest.raises(TypeError, match=r"widemargin's five SVMs|belong to SVC and NuSVC"):
+        with pytest.raises(TypeError, match=r"widemargin's SVMs|belong to SVC, NuSVC and LinearSVC"):
             explain(other.fit(X, y), X, y)

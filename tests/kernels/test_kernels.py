@@ -17,7 +17,7 @@ from truth import noisy_classes
 
 from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from widemargin.gram.given import StoredGram
-from widemargin.gram.linear import kernel_gram
+from widemargin.gram.tiled import KernelGram
 from widemargin.kernels import RBF, Laplacian, Linear, Polynomial, Sigmoid, Sum, Weighted, check_mercer
 
 
@@ -112,7 +112,7 @@ def spread(rows, stride):
 @pytest.mark.parametrize("stride", [1, 10**6], ids=["narrow", "hashed"])
 def test_large_counts_stay_sparse_and_keep_their_digits(kernel, metric, scale, stride):
     X, near = large_counts(np.random.default_rng(0), scale)
-    assert kernel_gram(kernel.terms(), spread(X, stride)).right.double.dense.shape[1] == 1
+    assert KernelGram(kernel.terms(), spread(X, stride)).right.double.dense.shape[1] == 1
     for Z in X, near:
         K, truth = kernel(spread(X, stride), spread(Z, stride)), np.exp(-0.3 * cdist(X, Z, metric))
         np.testing.assert_allclose(K, truth, rtol=0, atol=1e-12)
@@ -128,7 +128,7 @@ def test_large_counts_stay_sparse_and_keep_their_digits(kernel, metric, scale, s
 def matrix_on_device(kernel, X, Z):
     from widemargin.backends.cuda.gram import device_gram
 
-    host = kernel_gram(kernel.for_columns(X.shape[1]).terms(), X).against(Z)
+    host = KernelGram(kernel.for_columns(X.shape[1]).terms(), X).against(Z)
     return device_gram(host).block(np.arange(X.shape[0]), np.arange(Z.shape[0]))
 
 
@@ -156,14 +156,14 @@ def test_large_counts_keep_their_digits_on_the_gpu(gpu, kernel, metric, scale, s
 def test_a_large_column_that_many_sparse_rows_share_is_stored_densely():
     X, _ = large_counts(np.random.default_rng(0), 1)
     X[::4, 1] = 1.7e9 + np.arange(15)
-    assert kernel_gram(RBF().terms(), sparse.csr_array(X)).right.double.dense.shape[1] == 2
+    assert KernelGram(RBF().terms(), sparse.csr_array(X)).right.double.dense.shape[1] == 2
 
 
 @pytest.mark.parametrize("kernel", [RBF(), Linear(), RBF().on([0, 2]) + Laplacian()], ids=repr)
 @pytest.mark.parametrize("own", [np.array, sparse.csr_array])
 @pytest.mark.parametrize("other", [np.array, sparse.csr_array])
 def test_rows_of_another_width_never_reach_compiled_code(kernel, own, other):
-    gram = kernel_gram(kernel.terms(), own(np.eye(6)))
+    gram = KernelGram(kernel.terms(), own(np.eye(6)))
     for width in 0, 3, 7:
         with pytest.raises(ValueError, match=f"have {width} columns, but the kernel's other rows have 6"):
             gram.against(other(np.ones((2, width))))
@@ -185,12 +185,12 @@ def test_rows_of_another_width_never_reach_compiled_code(kernel, own, other):
 )
 def test_sparse_indices_out_of_range_never_reach_compiled_code(name, array, words):
     X = sparse.csr_array(np.eye(3))
-    gram, broken = kernel_gram(RBF().terms(), X), X.copy()
+    gram, broken = KernelGram(RBF().terms(), X), X.copy()
     setattr(broken, name, np.array(array, getattr(X, name).dtype))
     with pytest.raises(ValueError, match=words):
         gram.against(broken)
     with pytest.raises(ValueError, match=words):
-        kernel_gram(RBF().terms(), broken)
+        KernelGram(RBF().terms(), broken)
 
 
 def test_sparse_integers_are_checked_before_scipy_converts_them():
@@ -203,7 +203,7 @@ def test_sparse_integers_are_checked_before_scipy_converts_them():
 def test_other_shapes_and_formats_never_reach_compiled_code():
     for X, words in (np.ones(3), "shape is"), (sparse.csc_array(np.eye(3)), "CSR|dense"):
         with pytest.raises(ValueError, match=words):
-            kernel_gram(RBF().terms(), np.eye(3)).against(X)
+            KernelGram(RBF().terms(), np.eye(3)).against(X)
         with pytest.raises(ValueError, match=words):
             StoredGram(X)
 
@@ -211,7 +211,7 @@ def test_other_shapes_and_formats_never_reach_compiled_code():
 def test_a_gram_converts_other_types_and_sums_repeated_entries():
     X, rows = sparse.csr_array(([1, 2, 3, 4], [5, 0, 5, 5], [0, 3, 4, 4, 4, 4, 4]), (6, 9)), np.arange(6)
     for other in X, X.toarray().astype(np.float32):
-        K = kernel_gram(RBF(0.1).terms(), X).against(other).block(rows, rows)
+        K = KernelGram(RBF(0.1).terms(), X).against(other).block(rows, rows)
         np.testing.assert_allclose(K, gaussian(X.toarray(), X.toarray(), 0.1), atol=1e-14)
     assert X.indices.tolist() == [5, 0, 5, 5]
 

@@ -28,12 +28,12 @@ def exact_w(beta, vectors):
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("kind", [SVC, SVR])
-def test_w_is_the_exact_sum_and_meets_the_kkt_conditions(kind, container):
+def test_w_is_the_sum_to_the_last_digits_of_beta_and_meets_the_kkt_conditions(kind, container):
     X, y, score = prices(3000)
     model = kind(kernel="linear").fit(container(X), y if kind is SVC else score)
     beta = dense(model.dual_coef_)[0]
-    w = exact_w(beta, X[model.support_])
-    np.testing.assert_allclose(dense(model.coef_)[0], w, rtol=1e-14)
+    w, vectors = dense(model.coef_)[0], X[model.support_]
+    assert (abs(w - exact_w(beta, vectors)) <= 2**-52 * (abs(beta) @ abs(vectors))).all()
     f = getattr(model, "decision_function", model.predict)(container(X))
     np.testing.assert_allclose(f, X @ w + model.intercept_, atol=1e-12)
     free = model.support_[abs(beta) < 1]

@@ -25,9 +25,9 @@ def assert_optimal(model, X, y, weights=1.0):
     """Σβ = 0, and each α is −C loss′(z) for some z within `tol` of its row's margin."""
     costs = model.C * weights * model.class_weight_[np.searchsorted(model.classes_, y)]
     pull, objective = PRIMAL[model.loss][1], 0
-    for rows, signs, beta, bias in pair_functions(model, y):
+    for pair, (rows, signs, beta, bias) in enumerate(pair_functions(model, y)):
         assert abs(beta.sum()) <= 1e-9 * abs(beta).sum()
-        f = expansion(model, X, beta)[rows]
+        f = expansion(model, X, beta, pair)[rows]
         z, alpha, C = signs * (f + bias), signs * beta[rows], costs[rows]
         assert np.all(alpha >= C * (pull(z + model.tol) * (1 - 1e-14) - 1e-39))
         assert np.all(alpha <= C * (pull(z - model.tol) * (1 + 1e-14) + 1e-39))

@@ -118,7 +118,7 @@ def test_a_mostly_empty_column_of_timestamps_keeps_its_digits(kernel, container)
 
 
 @pytest.mark.parametrize("model", [SVC(C=100), SVR(C=10), OneClassSVM(nu=0.3)], ids=repr)
-def test_tall_linear_problems_meet_tol_from_a_coarse_start(model):
+def test_tall_linear_problems_meet_tol(model):
     X, y = noisy_classes(8, 20000, 6, spread=0.3)
     X, y = (X + 1, None) if isinstance(model, OneClassSVM) else (X, y + X[:, 0] * isinstance(model, SVR) // 1)
     assert kkt_gap(model.set_params(kernel="linear").fit(X, y), X, y) <= 1e-3

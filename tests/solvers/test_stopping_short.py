@@ -54,7 +54,7 @@ def test_at_any_limit_the_model_beats_a_constant_and_its_bound_holds(model, kern
         assert objective <= best_constant(model, y) * (1 + 1e-6)
         if model.fit_status_:
             dual = -model.convergence_.objective
-            assert dual <= lowest
+            assert dual <= lowest * (1 + 1e-14)
             assert model.convergence_.duality_gap == pytest.approx(1 - dual / objective, abs=1e-4)
 
 

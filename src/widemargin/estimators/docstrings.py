@@ -139,6 +139,45 @@ SEARCH_ATTRIBUTES = {
     **{name: ATTRIBUTES[name] for name in ("classes_", "n_features_in_", "feature_names_in_")},
 }
 
+LINEAR_PARAMETERS = PARAMETERS | {
+    "C": """float
+        The price of errors, against small weights.""",
+    "penalty": """{"l2", "l1"}
+        The norm of the weights. "l1" leaves many of them at exactly 0, and needs the squared hinge.""",
+    "loss": """str
+        "squared_hinge" or "hinge" in classification; "epsilon_insensitive" or "squared_epsilon_insensitive"
+        in regression.""",
+    "multi_class": """{"ovr", "crammer_singer"}
+        A problem for each class against the rest, or one for all, which ignores `penalty` and `loss`.""",
+    "class_weight": """dict, "balanced" or None
+        A factor for the weights of each class's rows. As in LIBLINEAR, with more than two classes and "ovr"
+        it counts only in the class's own problem.""",
+    "fit_intercept": """bool
+        Whether f has a bias.""",
+    "intercept_scaling": """float
+        The bias is the weight of a column of this value, so a larger one penalises it less.""",
+    "dual": """bool or "auto"
+        It has no effect, but that the combinations that scikit-learn refuses are refused.""",
+    "tol": """float
+        The fit ends when the duality gap, in float64, is at most this share of the objective.""",
+    "max_iter": """int
+        The most Newton steps and passes over the rows, or -1 for no limit. Reaching it gives a usable model
+        and a ConvergenceWarning.""",
+    "random_state": """int, RandomState or None
+        It has no effect: the fit is the same on every run.""",
+}
+LINEAR_ATTRIBUTES = {
+    "coef_": """ndarray of shape (1 or n_classes, n_features), or in regression (n_features,)
+        The weight of each column.""",
+    "intercept_": """ndarray of shape (1 or n_classes,)
+        The biases; 0.0 without `fit_intercept`.""",
+    "convergence_": """Convergence
+        How the fit ended. Its `gap` is the largest duality gap, as a share of that problem's objective.""",
+    "n_iter_": """int
+        The most Newton steps and passes that a problem took.""",
+    **{name: ATTRIBUTES[name] for name in ("classes_", "n_features_in_", "feature_names_in_")},
+}
+
 
 def _section(title: str, entries: dict[str, str]) -> str:
     lines = [f"{name} : {text}".replace("\n" + 8 * " ", "\n    ") for name, text in entries.items()]
@@ -151,8 +190,11 @@ def documented(kind: Kind) -> Kind:
     if not kind.__doc__:  # python -OO drops them.
         return kind
     signature = inspect.signature(kind).parameters
-    texts = SEARCH_PARAMETERS if "cv" in signature else PARAMETERS
-    attributes = SEARCH_ATTRIBUTES if "cv" in signature else ATTRIBUTES
+    texts, attributes = PARAMETERS, ATTRIBUTES
+    if "cv" in signature:
+        texts, attributes = SEARCH_PARAMETERS, SEARCH_ATTRIBUTES
+    elif "kernel" not in signature:
+        texts, attributes = LINEAR_PARAMETERS, LINEAR_ATTRIBUTES
     parameters = {
         name: texts[name].replace("\n", f", default={parameter.default!r}\n", 1)
         for name, parameter in signature.items()

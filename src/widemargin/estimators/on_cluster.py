@@ -45,7 +45,7 @@ def partitioned(estimator: BaseEstimator, X: Samples, *columns: ArrayLike | None
     """Check X where it is. Returns its `Partitions`, and each of the `columns`, such as y, as a local one."""
     from widemargin.backends.dask.partitions import Partitions, whole_rows
 
-    kernel = estimator.kernel
+    kernel = getattr(estimator, "kernel", "linear")
     if not isinstance(kernel, str | Kernel) or kernel == "precomputed":
         raise ValueError(
             "On a cluster the kernel must be a name or a kernel object, not a function or 'precomputed'. "
@@ -82,8 +82,8 @@ def _on_block(block: Samples, estimator: BaseEstimator, name: str, empty: np.nda
 
 def _empty_result(method: Prediction, estimator: BaseEstimator, X: Samples) -> np.ndarray:
     """What the method returns for no rows. This checks X's columns before anything is computed."""
-    model = estimator.model_
-    if is_function(model.kernel):  # A row of zeros may mean nothing to it.
+    model = getattr(estimator, "model_", None)
+    if model is not None and is_function(model.kernel):  # A row of zeros may mean nothing to it.
         estimator = copy(estimator)
         zeros = KernelFunction(lambda row, vectors: np.zeros((1, model.counts.sum())))
         estimator.model_ = replace(model, kernel=zeros)

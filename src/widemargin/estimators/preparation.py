@@ -57,17 +57,21 @@ def prepared(
     totals = np.bincount(y, weights, len(classes))
     class_weights = class_factors(estimator.class_weight, classes, totals)
     is_present = totals * class_weights > 0
-    if is_present.sum() < 2:
-        message = f"The number of classes has to be greater than one; got {is_present.sum()} class."
-        if len(classes) > 1:
-            message += " Invalid input - all samples with positive weights belong to the same class."
-        if hasattr(estimator, "nu"):
-            message += " So the specified nu is infeasible."
-        raise ValueError(message)
+    refuse_one_class(estimator, is_present)
     if not is_present.all():
         new_numbers = (np.cumsum(is_present) - 1).clip(0)
         data = _training_set(estimator, X, new_numbers[y], weights * is_present[y])
     return Prepared(all_classes, data, classes[is_present], class_weights[is_present])
+
+
+def refuse_one_class(estimator: BaseEstimator, is_present: np.ndarray) -> None:
+    if is_present.sum() < 2:
+        message = f"The number of classes has to be greater than one; got {is_present.sum()} class."
+        if len(is_present) > 1:
+            message += " Invalid input - all samples with positive weights belong to the same class."
+        if hasattr(estimator, "nu"):
+            message += " So the specified nu is infeasible."
+        raise ValueError(message)
 
 
 def gamma_for(kernel: KernelLike, gamma: float | str, data: TrainingSet) -> float | None:

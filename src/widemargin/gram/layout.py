@@ -52,12 +52,31 @@ def entries(X: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return X.ravel()[places], places % X.shape[1], np.searchsorted(places, np.arange(len(X) + 1) * X.shape[1])
 
 
+def stacked(parts: list[Matrix]) -> Matrix:
+    if any(map(is_sparse, parts)):
+        from scipy import sparse
+
+        return sparse.vstack([part if is_sparse(part) else sparse.csr_array(part) for part in parts], "csr")
+    return np.concatenate(parts)
+
+
 def used_columns(X: Matrix) -> tuple[np.ndarray, np.ndarray]:
     """A few rows as a dense array, without the empty columns of a sparse X; and the columns' numbers."""
     if not is_sparse(X):
         return X, np.arange(X.shape[1])
-    columns, places = np.unique(X.indices, return_inverse=True)
-    return type(X)((X.data, places, X.indptr), (X.shape[0], len(columns))).toarray(), columns
+    columns = np.unique(X.indices)
+    return narrowed(X, columns).toarray(), columns
+
+
+def narrowed(X: Matrix, columns: np.ndarray) -> Sparse:
+    """X[:, columns], for ascending columns. SciPy's own would allocate for all that there are."""
+    from scipy import sparse
+
+    values, own, starts = entries(X)
+    places = np.searchsorted(columns, own).clip(max=len(columns) - 1)
+    is_kept = columns[places] == own
+    values = values if is_kept.all() else values * is_kept
+    return sparse.csr_array((values, places, starts), (X.shape[0], len(columns)))
 
 
 class Part(NamedTuple):

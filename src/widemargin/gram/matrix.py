@@ -11,6 +11,9 @@ from widemargin.runtime.simd.vector import aligned, whole_vectors
 if TYPE_CHECKING:
     from scipy.sparse import csr_array, csr_matrix
 
+    from widemargin.gram.factor import Factor
+    from widemargin.gram.tiled import TileGram
+
 Sparse: TypeAlias = "csr_array | csr_matrix"
 Matrix: TypeAlias = "np.ndarray | Sparse"
 View: TypeAlias = "Callable[[Matrix], Matrix]"  # What a kernel reads of the rows, such as some columns.
@@ -33,7 +36,7 @@ class Gram(ABC):
 
     cost: float  # Multiply-adds for one value.
     width = 0  # Columns, if it has any.
-    rank: float = np.inf  # An upper bound.
+    has_factor = False  # Whether its problems are solved in the primal.
     suits_float32 = False
     is_repeatable = True  # Whether a value has the same rounding error each time that it is computed.
     most_callers = 2**16  # Threads that may ask it for values at once.
@@ -67,6 +70,18 @@ class Gram(ABC):
             return np.zeros(len(rows))
         return self.matvec(rows, among[support], beta[support], dtype, threads)
 
+    def factor(self, rows: np.ndarray, biases: int, signs: np.ndarray, threads: int) -> "Factor":
+        """Φ for these rows, if it `has_factor`. With two `biases`, the second one's column is `signs`."""
+        raise NotImplementedError
+
+    def for_pair_steps(self, rows: int) -> "Gram | None":
+        """The matrix for pair steps to read, if on so many rows they may be quicker than its factor."""
+        return None
+
+    def tiled(self) -> "TileGram | None":
+        """The same matrix for compiled code to read, if it can."""
+        return None
+
     def restricted(self, rows: np.ndarray) -> "tuple[Gram, np.ndarray]":
         """A Gram that is quick to ask for values among these few rows, and their numbers in it."""
         return self, rows
@@ -86,10 +101,6 @@ class Gram(ABC):
         """K(x, x) for these rows."""
         blocks = (rows[first : first + DIAGONAL_BLOCK] for first in range(0, len(rows), DIAGONAL_BLOCK))
         return np.concatenate([self.block(block, block).diagonal().copy() for block in blocks])
-
-    def matvec_cost(self, size: int) -> float:
-        """Multiply-adds for each row of a `matvec` among `size` rows."""
-        return size * self.cost
 
     def block(self, rights: np.ndarray, lefts: np.ndarray, threads: int = 1) -> np.ndarray:
         """What `fill` writes, in float64, as a view of a new array whose rows are whole vectors."""

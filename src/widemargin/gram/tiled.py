@@ -101,6 +101,9 @@ class TileGram(Gram):
     streamed_rows = 2048  # As many as stay in the second-level cache while every panel meets them.
     can_cancel = False  # Whether a distance between sparse rows can lose digits that the kernel needs.
 
+    def tiled(self) -> "TileGram":
+        return self
+
     def operands(self, lefts: np.ndarray, rights: np.ndarray, dtype: np.dtype) -> Block:
         left, right = self.left.rows(dtype), self.right.rows(dtype)
         return Block(self.programs[dtype], left, lefts, right, rights, np.zeros(1, np.intp))

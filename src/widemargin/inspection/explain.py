@@ -1,5 +1,6 @@
 """Why a classifier is what it is: each row's role, the two risks, and the duality gap."""
 
+import math
 from itertools import combinations
 
 import numpy as np
@@ -9,9 +10,11 @@ from sklearn.base import BaseEstimator
 from widemargin.estimators.classifiers import BaseSVC
 from widemargin.estimators.inputs import checked_weights
 from widemargin.estimators.labels import label_list
+from widemargin.estimators.linear import LinearSVC
 from widemargin.gram.matrix import take_rows
 from widemargin.inspection.explanation import ROLES, Explanation, PairExplanations
-from widemargin.inspection.margins import Margins, roles_of, svm_in
+from widemargin.inspection.linear import explain_linear
+from widemargin.inspection.margins import NOT_THE_OPTIMUM, Margins, roles_of, svm_in
 from widemargin.model.multiclass import coefficient_row
 from widemargin.problem.losses import HINGE, LOSSES, Loss, penalty
 from widemargin.runtime.compiler import compiled
@@ -24,10 +27,10 @@ SHARE_ROOM = 1e-6
 def explain(
     model: BaseEstimator, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
 ) -> Explanation | PairExplanations:
-    """What each training row does in a fitted SVC or NuSVC, alone or in a pipeline or a search.
+    """What each training row does in a fitted SVC, NuSVC or LinearSVC, alone or in a pipeline or a search.
 
     X, y and `sample_weight` are those that it was fitted on. With more than two classes, the result holds
-    an `Explanation` for each pair.
+    an `Explanation` for each boundary.
 
     Examples
     --------
@@ -38,8 +41,10 @@ def explain(
     (['on_margin', 'on_margin', 'outside'], 2.0)
     """
     svc, X = svm_in(model, X)
+    if isinstance(svc, LinearSVC):
+        return explain_linear(svc, X, y, sample_weight)
     if not isinstance(svc, BaseSVC):
-        raise TypeError(f"Roles belong to SVC and NuSVC. Got widemargin's {type(svc).__name__}.")
+        raise TypeError(f"Roles belong to SVC, NuSVC and LinearSVC. Got widemargin's {type(svc).__name__}.")
     margins = Margins(svc, X, y)
     if not hasattr(svc, "shape_fit_"):
         raise ValueError("explain needs C and the training rows' numbers, which a LIBSVM file does not keep.")
@@ -84,10 +89,7 @@ def _explain_pair(
         svc.convergence_.reason == "optimal"
         and not _meets_kkt(loss, z[has_weight], alpha[has_weight], costs[has_weight], margins.tolerance)
     ):
-        raise ValueError(
-            "The model is not the optimum for these rows. Pass the X, y and sample_weight that it was fitted "
-            "on, and fit it again if its parameters have changed."
-        )
+        raise ValueError(NOT_THE_OPTIMUM)
 
     structural = float((alpha * (z - y * bias)).sum()) / 2  # ‖w‖² = Σ α y (f(x) − b)
     empirical = float((weights[has_weight] * loss.of_margin(z[has_weight])).sum())
@@ -109,6 +111,7 @@ def _explain_pair(
         C=C,
         structural_risk=structural,
         empirical_risk=empirical,
+        norm=math.sqrt(2 * structural) if structural >= 0 else math.nan,
         primal_objective=primal,
         dual_objective=float(dual),
         zero_one_error=float(np.average(is_wrong, weights=sample_weights[rows])),

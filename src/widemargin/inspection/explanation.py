@@ -12,11 +12,12 @@ if TYPE_CHECKING:
     import polars as pl
 
 ROLES = ("outside", "on_margin", "inside", "misclassified")
-PAIRS_PRINTED = 15
+MOST_PRINTED = 15
 
 Library = Literal["pandas", "polars"]
 DataFrame: TypeAlias = "pd.DataFrame | pl.DataFrame"
-ClassPair = tuple[Any, Any]  # Labels can be of any type.
+Label = Any
+Key = Any  # Of a boundary: a label, or a tuple of them.
 
 
 def _frame(columns: dict[str, np.ndarray], library: Library) -> DataFrame:
@@ -27,11 +28,12 @@ def _frame(columns: dict[str, np.ndarray], library: Library) -> DataFrame:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
-    """One boundary, between two classes. Each array has an entry for each of their rows.
+    """One boundary. Each array has an entry for each row of its classes.
 
     Attributes
     ----------
     classes : tuple
+        Two; one, if it stands against the rest; or with Crammer and Singer's loss, all.
     rows, labels : arrays
         Each row's position in X, and its class.
     roles : array of str
@@ -44,14 +46,17 @@ class Explanation:
     C : float
         In a NuSVC, the C that gives the same boundary.
     structural_risk, empirical_risk : float
-        ½‖w‖², and the sum of each row's loss times its weight.
+        ½‖w‖² or a LinearSVC's penalty, and the sum of each row's loss times its weight.
+    norm : float
+        ‖w‖, which an indefinite kernel does not have. With Crammer and Singer's loss, the largest between two
+        classes.
     primal_objective, dual_objective : float
         An upper and a lower bound on the least structural risk + C · empirical risk.
     zero_one_error : float
         The share of rows that is misclassified, each counted by its sample weight.
     """
 
-    classes: ClassPair
+    classes: tuple[Label, ...]
     rows: np.ndarray
     labels: np.ndarray
     roles: np.ndarray
@@ -61,14 +66,15 @@ class Explanation:
     C: float
     structural_risk: float
     empirical_risk: float
+    norm: float
     primal_objective: float
     dual_objective: float
     zero_one_error: float
 
     def _length(self, values: np.ndarray | float) -> np.ndarray:
-        """From f's units to those of the feature space, which an indefinite kernel does not have."""
+        """From f's units to those of the feature space."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            return values / np.sqrt(2 * self.structural_risk)
+            return np.divide(values, self.norm)
 
     @property
     def slack(self) -> np.ndarray:
@@ -96,7 +102,7 @@ class Explanation:
         return {role: int(np.count_nonzero(self.roles == role)) for role in ROLES}
 
     @property
-    def pairs(self) -> dict[ClassPair, "Explanation"]:
+    def pairs(self) -> dict[Key, "Explanation"]:
         """The one pair, for code that serves any number of classes."""
         return {self.classes: self}
 
@@ -109,7 +115,8 @@ class Explanation:
         return _frame(self._columns(), library)
 
     def __repr__(self) -> str:
-        first, second = self.classes
+        names = [*map(repr, self.classes), "the rest"]
+        sides = f"{len(self.classes)} classes together" if len(names) > 3 else " against ".join(names[:2])
         roles = ", ".join(f"{count:,} {role.replace('_', ' ')}" for role, count in self.counts.items())
         lines = {
             "rows": f"{len(self.rows):,}: {roles}",
@@ -120,54 +127,69 @@ class Explanation:
             "0/1 error": f"{self.zero_one_error:.2%}",
             "duality gap": f"{self.duality_gap:.2g}, of an objective of {self.primal_objective:.6g}",
         }
-        title = f"{first!r} against {second!r}, {self.loss.replace('_', ' ')} loss, C = {self.C:.4g}"
+        title = f"{sides}, {self.loss.replace('_', ' ')} loss, C = {self.C:.4g}"
         return "\n".join([title, *(f"  {name:<17}{text}" for name, text in lines.items())])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PairExplanations(Mapping[ClassPair, Explanation]):
-    """An `Explanation` for each pair of classes: `explained["cat", "dog"]`, in either order.
+class PairExplanations(Mapping[Key, Explanation]):
+    """An `Explanation` for each boundary of a model with several classes.
 
-    `zero_one_error` is that of the pairs' vote.
+    A kernel SVM has one for each pair: `explained["cat", "dog"]`, in either order. A LinearSVC has one for
+    each class against the rest: `explained["cat"]`. `zero_one_error` is that of the whole model.
     """
 
-    pairs: dict[ClassPair, Explanation]
+    pairs: dict[Key, Explanation]
     zero_one_error: float
 
-    def __getitem__(self, classes: ClassPair) -> Explanation:
+    def __getitem__(self, classes: Key) -> Explanation:
         is_reversed = isinstance(classes, tuple) and classes[::-1] in self.pairs
         return self.pairs[classes[::-1] if is_reversed else classes]
 
-    def __iter__(self) -> Iterator[ClassPair]:
+    def __iter__(self) -> Iterator[Key]:
         return iter(self.pairs)
 
     def __len__(self) -> int:
         return len(self.pairs)
 
+    @property
+    def _is_against_rest(self) -> bool:
+        return len(next(iter(self.values())).classes) == 1
+
     def __getattr__(self, name: str) -> NoReturn:
         if not name.startswith("_") and name != "pairs" and hasattr(next(iter(self.values())), name):
-            raise AttributeError(f"Each pair of classes has its own {name}: use [{next(iter(self))}].{name}.")
+            each = "class" if self._is_against_rest else "pair of classes"
+            raise AttributeError(f"Each {each} has its own {name}: use [{next(iter(self))!r}].{name}.")
         raise AttributeError(name)
 
     def to_frame(self, library: Library = "pandas") -> DataFrame:
-        """Every pair's DataFrame, one below the other, with the other class in the column `against`."""
-        parts = [
-            pair._columns() | {"against": np.where(pair.labels == first, second, first)}
-            for (first, second), pair in self.items()
-        ]
+        """Every boundary's DataFrame, one below the other.
+
+        The column `against` holds the other class of a pair, or `boundary` the class against the rest.
+        """
+        parts = []
+        for boundary in self.values():
+            first, last = boundary.classes[0], boundary.classes[-1]
+            others = np.where(boundary.labels == first, last, first)
+            parts.append(boundary._columns() | {"boundary" if self._is_against_rest else "against": others})
         return _frame({name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, library)
 
     def __repr__(self) -> str:
         shown = list(self.values())
-        title = f"{len(self):,} pairs of classes, whose vote has a 0/1 error of {self.zero_one_error:.2%}"
-        if len(shown) > PAIRS_PRINTED:
-            shown = sorted(shown, key=lambda pair: -pair.zero_one_error)[:PAIRS_PRINTED]
-            title += f"; the {PAIRS_PRINTED} most often confused"
-        names = ["{!r}, {!r}".format(*pair.classes) for pair in shown]
+        whole = (
+            "classes against the rest, which together have"
+            if self._is_against_rest
+            else "pairs of classes, whose vote has"
+        )
+        title = f"{len(self):,} {whole} a 0/1 error of {self.zero_one_error:.2%}"
+        if len(shown) > MOST_PRINTED:
+            shown = sorted(shown, key=lambda boundary: -boundary.zero_one_error)[:MOST_PRINTED]
+            title += f"; the {MOST_PRINTED} most often confused"
+        names = [", ".join(map(repr, boundary.classes)) for boundary in shown]
         heads = [role.replace("_", " ") for role in ROLES] + ["margin width", "duality gap"]
         width = max(map(len, names))
         lines = [title, "  ".join(["", " " * width, *heads])]
-        for name, pair in zip(names, shown, strict=True):
-            cells = [*map(str, pair.counts.values()), f"{pair.margin_width:.4g}", f"{pair.duality_gap:.2g}"]
+        for name, each in zip(names, shown, strict=True):
+            cells = [*map(str, each.counts.values()), f"{each.margin_width:.4g}", f"{each.duality_gap:.2g}"]
             lines.append("  ".join(["", name.ljust(width), *map(str.rjust, cells, map(len, heads))]))
         return "\n".join(lines)

@@ -10,6 +10,7 @@ from widemargin.estimators.aliases import Samples
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.classifiers import BaseSVC
 from widemargin.estimators.inputs import checked_labels
+from widemargin.estimators.linear import BaseLinear
 from widemargin.gram.matrix import row_count, take_rows
 from widemargin.kernels import Kernel
 from widemargin.model.multiclass import pair_number
@@ -18,21 +19,35 @@ from widemargin.runtime.caching import cached_property
 OUTSIDE, ON_MARGIN, INSIDE, MISCLASSIFIED = range(4)
 ROUNDING = 1e-9  # Values of z, or of α/C, that differ by less count as equal.
 TRANSFORM_ROUNDING = 1e-4  # A pipeline's transform may round differently from its fit_transform.
+NOT_THE_OPTIMUM = (
+    "The model is not the optimum for these rows. Pass the X, y and sample_weight that it was fitted on, "
+    "and fit it again if its parameters have changed."
+)
 
 
-def svm_in(model: BaseEstimator, X: Samples) -> tuple[BaseSVM, Samples]:
+def svm_in(model: BaseEstimator, X: Samples) -> tuple[BaseSVM | BaseLinear, Samples]:
     """The SVM inside any searches and pipelines, and X as it reaches that SVM."""
     check_is_fitted(model)
-    if isinstance(model, BaseSVM):
+    if isinstance(model, BaseSVM | BaseLinear):
         return model, X
     if isinstance(model, Pipeline):
         return svm_in(model[-1], model[:-1].transform(X) if len(model) > 1 else X)
     if hasattr(model, "best_estimator_"):
         return svm_in(model.best_estimator_, X)
     raise TypeError(
-        "Expected one of widemargin's five SVMs, alone or in a pipeline or a refitted search. "
+        "Expected one of widemargin's SVMs, alone or in a pipeline or a refitted search. "
         f"Got {type(model).__module__.partition('.')[0]}'s {type(model).__name__}."
     )
+
+
+def class_numbers(svc: BaseEstimator, y: ArrayLike | None, rows: int) -> np.ndarray:
+    """Each row's place in `classes_`, or −1 for a class that the model does not have."""
+    labels, codes = checked_labels(svc, y, rows)
+    place = {label: number for number, label in enumerate(svc.classes_.tolist())}
+    own = np.array([place.get(label, -1) for label in labels.tolist()])[codes]
+    if (own < 0).all():
+        raise ValueError(f"y holds none of the model's classes, {svc.classes_.tolist()}.")
+    return own
 
 
 class Margins:
@@ -42,21 +57,17 @@ class Margins:
         self.svc = svc
         self.tolerance = float(svc.tol) + ROUNDING  # How far from 1 the z of a row on the margin may be.
         self.X, self.threads = svc._query(X)
-        labels, codes = checked_labels(svc, y, row_count(self.X))
-        place = {label: number for number, label in enumerate(svc.classes_.tolist())}
-        # Each row's class, or −1 for one that the model does not have.
-        self.own = np.array([place.get(label, -1) for label in labels.tolist()])[codes]
-        if (self.own < 0).all():
-            raise ValueError(f"y holds none of the model's classes, {svc.classes_.tolist()}.")
-        self.z = np.empty((len(codes), len(place) - 1))
+        self.own = class_numbers(svc, y, row_count(self.X))
+        classes = len(svc.classes_)
+        self.z = np.empty((len(self.own), classes - 1))
         self.is_wrong = np.empty(self.z.shape, bool)
-        others = np.arange(len(place) - 1)
+        others = np.arange(classes - 1)
         start = 0
         for values in svc.model_.decision_slices(self.X, self.threads):
             some = slice(start, start + len(values))
             start = some.stop
             own = self.own[some, None].clip(0)
-            f = np.take_along_axis(values, pair_number(own, others, len(place)), 1)
+            f = np.take_along_axis(values, pair_number(own, others, classes), 1)
             is_first = others >= own
             self.z[some] = np.where(is_first, f, -f)
             self.is_wrong[some] = (f > 0) != is_first

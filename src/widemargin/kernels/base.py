@@ -11,7 +11,7 @@ import numpy as np
 
 import widemargin  # Sum, Product and the rest derive from Kernel, so they are looked up only when used.
 from widemargin.gram.formulas import Term
-from widemargin.gram.linear import kernel_gram
+from widemargin.gram.tiled import KernelGram
 from widemargin.kernels.columns import ColumnsLike, MatrixLike, as_rows, column_names, plain_columns
 from widemargin.runtime.threads import thread_count
 
@@ -65,7 +65,7 @@ class Kernel(ABC):
             raise ValueError(f"X has {rows.shape[1]} columns, but Z has {others.shape[1]}.")
         if names and other_names and names != other_names:
             raise ValueError("X and Z must have the same column names, in the same order.")
-        gram = kernel_gram(self.for_columns(rows.shape[1], names or other_names).terms(), rows)
+        gram = KernelGram(self.for_columns(rows.shape[1], names or other_names).terms(), rows)
         gram = gram if others is None else gram.against(others)
         other_rows = np.arange(len(gram.left.double.dense))
         return gram.block(np.arange(rows.shape[0]), other_rows, thread_count(None))

@@ -9,7 +9,6 @@ import numpy as np
 from widemargin.gram.duplicates import find_duplicates, row_statistics
 from widemargin.gram.given import KernelFunction, StoredGram, call_kernel
 from widemargin.gram.layout import SPARSE_COST, is_sparse
-from widemargin.gram.linear import LinearGram, kernel_gram
 from widemargin.gram.matrix import DOUBLE, SINGLE, WORK_BETWEEN_SIGNALS, Matrix, row_count
 from widemargin.gram.origin import near_zero
 from widemargin.gram.tiled import KernelGram, TileGram
@@ -130,7 +129,7 @@ class Expansion:
             if isinstance(model.kernel, Linear) and is_balanced(beta):
                 self.vectors = near_zero(self.vectors)
         if isinstance(model.kernel, Kernel) and row_count(self.vectors):
-            self.gram = kernel_gram(model.kernel.terms(), self.vectors, sparse_cost)
+            self.gram = KernelGram(model.kernel.terms(), self.vectors, sparse_cost)
             self.can_overflow = not isinstance(model.kernel, Linear | RBF | Laplacian | Sigmoid)
         self.all_vectors = np.arange(row_count(self.vectors))
         order = np.argsort(function.astype(np.min_scalar_type(functions)), kind="stable")
@@ -162,8 +161,6 @@ class Expansion:
         vectors = len(self.all_vectors)
         held = vectors if self.gram is None else self.gram.cost  # Numbers in memory, for each row.
         work = vectors if self.gram is None else self.gram.cost * vectors
-        if isinstance(self.gram, LinearGram) and self.classes == 2:
-            work = held
         by_memory = VALUES_AT_ONCE / (1 + held + outputs)
         by_time = threads * WORK_FOR_A_SLICE / (1 + work + TERM_COST * len(self.function))
         step = whole_vectors(int(min(by_memory, by_time)) + 1, SINGLE)

@@ -11,8 +11,10 @@ from sklearn.base import BaseEstimator, clone
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.classifiers import SVC, BaseSVC
 from widemargin.estimators.inputs import checked_targets
+from widemargin.estimators.linear import LinearSVC, LinearSVR
 from widemargin.estimators.regressors import SVR, BaseSVR
-from widemargin.inspection.margins import ROUNDING, Margins, roles_of, svm_in
+from widemargin.inspection import linear
+from widemargin.inspection.margins import ROUNDING, Margins, class_numbers, roles_of, svm_in
 from widemargin.kernels.columns import MatrixLike
 from widemargin.model.multiclass import pair_number
 from widemargin.plot.plane import ONE_CLASS, TUBE, Plane, legend_handles
@@ -30,14 +32,16 @@ def _leads(svc: BaseSVC, X: MatrixLike) -> np.ndarray:
     return np.vstack([(y * f[:, pairs]).min(axis=2) for f in svc.model_.decision_slices(*svc._query(X))]).T
 
 
-def _tolerance(svm: BaseSVM, y: np.ndarray) -> float:
+def _tolerance(svm: BaseSVM | LinearSVR, y: np.ndarray) -> float:
     """How far from the tube's edge, or from a one-class boundary, a fit may leave a row that is on it."""
+    if isinstance(svm, LinearSVR):  # Its `tol` is a share of the objective.
+        return (svm.tol + ROUNDING) * float(np.std(y))
     return (svm.tol + ROUNDING) * svm._formulation().unit(y, np.ones(len(y)))
 
 
-def _epsilon(svr: BaseSVR, residuals: np.ndarray, tolerance: float) -> float:
+def _epsilon(svr: BaseSVR | LinearSVR, residuals: np.ndarray, tolerance: float) -> float:
     """Half the tube's width. A NuSVR does not keep it, but its nearest support vector is on the edge."""
-    if isinstance(svr, SVR):
+    if isinstance(svr, SVR | LinearSVR):
         return svr.epsilon
     if len(residuals) == getattr(svr, "shape_fit_", [None])[0]:  # A model from a LIBSVM file has none.
         distances = np.sign(svr.model_.coefficients[0]) * residuals[svr.support_]
@@ -61,6 +65,19 @@ def _draw_classifier(
     return ax
 
 
+def _draw_linear(
+    model: BaseEstimator, svc: LinearSVC, X: MatrixLike, y: ArrayLike | None, ax: Axes | None, resolution: int
+) -> Axes:
+    plane = Plane(X, None, resolution)
+    own = class_numbers(svc, y, len(plane.rows))
+    z = linear.leads(svc, svm_in(model, X)[1])[own, np.arange(len(own))]
+    on_grid = linear.leads(svc, svm_in(model, plane.grid())[1])
+    ax = plane.axes(ax)
+    plane.draw_margins(ax, on_grid)
+    plane.draw_rows(ax, own, roles_of(z, z <= 0, svc.tol + ROUNDING))
+    return ax
+
+
 def _draw_one_class(
     model: BaseEstimator, svm: BaseSVM, X: MatrixLike, ax: Axes | None, resolution: int
 ) -> Axes:
@@ -74,7 +91,12 @@ def _draw_one_class(
 
 
 def _draw_regression(
-    model: BaseEstimator, svr: BaseSVR, X: MatrixLike, y: ArrayLike | None, ax: Axes | None, resolution: int
+    model: BaseEstimator,
+    svr: BaseSVR | LinearSVR,
+    X: MatrixLike,
+    y: ArrayLike | None,
+    ax: Axes | None,
+    resolution: int,
 ) -> Axes:
     f = model.predict(X)
     targets = checked_targets(svr, y, len(f))
@@ -108,13 +130,16 @@ def boundary(
     NuSVR, they need not be those of the fit. `resolution` is the number of grid points along each axis.
     """
     svm, inner_rows = svm_in(model, X)
-    columns = 1 if isinstance(svm, BaseSVR) else 2
+    columns = 1 if isinstance(svm, BaseSVR | LinearSVR) else 2
     if np.shape(X)[1:] != (columns,):
         model, X = svm, inner_rows
     if isinstance(svm, BaseSVC):
         ax = _draw_classifier(model, svm, X, y, ax, resolution)
         handles = legend_handles(svm.classes_.tolist())
-    elif isinstance(svm, BaseSVR):
+    elif isinstance(svm, LinearSVC):
+        ax = _draw_linear(model, svm, X, y, ax, resolution)
+        handles = legend_handles(svm.classes_.tolist())
+    elif isinstance(svm, BaseSVR | LinearSVR):
         ax = _draw_regression(model, svm, X, y, ax, resolution)
         handles = legend_handles(captions=TUBE)
     else:

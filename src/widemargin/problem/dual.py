@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from widemargin.gram.matrix import Matrix
 from widemargin.problem.losses import HINGE, penalty
 from widemargin.runtime.compiler import compiled, inner
 
@@ -192,6 +193,7 @@ class Fitted(NamedTuple):
     residual: np.ndarray
     outcomes: np.ndarray
     latest: np.ndarray  # The β to go on from. It is `beta` itself if no solver stopped short.
+    weights: dict[int, Matrix]  # The row w of each problem that was solved in the primal.
 
 
 class Coefficients(NamedTuple):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.runtime.compiler import inner
+from widemargin.runtime.compiler import compiled, inlined, inner
 
 HINGE, SQUARED_HINGE, LOGISTIC, EXPONENTIAL = range(4)
 
@@ -51,13 +51,13 @@ def entropy(amount: float, C: float) -> tuple[float, float, float]:
     return amount * logarithm - amount, logarithm, 1 / max(amount, NEGLIGIBLE * C)
 
 
-@inner
+@inlined
 def penalty(loss: int, epsilon: float, alpha: float, mu: float, C: float) -> tuple[float, float, float]:
-    """h(α), h′(α) and h″(α)."""
-    if loss == HINGE:  # ε is regression's, and otherwise 0.
+    """h(α), h′(α) and h″(α). ε is regression's, and otherwise 0."""
+    if loss == HINGE:
         return epsilon * alpha, epsilon, 0.0
     if loss == SQUARED_HINGE:
-        return alpha * alpha / (4 * C), alpha / (2 * C), 1 / (2 * C)
+        return epsilon * alpha + alpha * alpha / (4 * C), epsilon + alpha / (2 * C), 1 / (2 * C)
     if loss == EXPONENTIAL:
         return entropy(alpha, C)
     if loss == LOGISTIC:
@@ -77,3 +77,29 @@ def multiplier_at(loss: int, z: float, C: float) -> tuple[float, float]:
     if loss == LOGISTIC:
         return C * odds / (1 + odds), C / (1 + odds)
     return np.nan, np.nan
+
+
+class Implied(NamedTuple):
+    """What margins imply with a smooth loss: α, μ = C − α, and W = C loss″."""
+
+    alpha: np.ndarray
+    mu: np.ndarray
+    W: np.ndarray
+
+
+@inlined
+def implied_at(loss: int, z: float, C: float) -> tuple[float, float, float]:
+    alpha, mu = multiplier_at(loss, z, C)
+    return alpha, mu, 1 / penalty(loss, 0.0, alpha, mu, C)[2] if alpha > 0 else 0.0
+
+
+@compiled
+def _imply(loss: int, z: np.ndarray, C: np.ndarray, out: Implied) -> None:
+    for t in range(len(z)):
+        out.alpha[t], out.mu[t], out.W[t] = implied_at(loss, z[t], C[t])
+
+
+def implied_by(loss: int, z: np.ndarray, C: np.ndarray) -> Implied:
+    out = Implied(*np.empty((3, len(z))))
+    _imply(loss, z, C, out)
+    return out

@@ -28,7 +28,9 @@ from widemargin.runtime.compilation import seconds_compiling, undisturbed
 Function = Callable[..., Any]
 
 OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
-_LINKED: dict[Function, Function] = {}  # What compiled code calls, and the function that it gets.
+_LINKED: dict[
+    Function, tuple[Function, dict[str, object]]
+] = {}  # What compiled code calls, and what it gets.
 _DISPATCHERS: dict[Function, Any] = {}
 _hooks: ModuleType | None = None
 
@@ -36,6 +38,18 @@ _hooks: ModuleType | None = None
 def inner(function: Function) -> Any:
     """A function that is compiled into its compiled callers. From Python it is just Python."""
     _link(function, function)
+    return function
+
+
+def inlined(function: Function) -> Any:
+    """An `inner` function that is never left as a call, which would copy every field of its tuples."""
+    _link(function, function, forceinline=True)
+    return function
+
+
+def summing(function: Function) -> Any:
+    """An `inlined` function whose sums may be reordered, so that its loops can become vector instructions."""
+    _link(function, function, forceinline=True, fastmath={"reassoc", "nsz"})
     return function
 
 
@@ -64,11 +78,11 @@ def working_time() -> float:
     return time.monotonic() - seconds_compiling()
 
 
-def _link(name: Function, function: Function) -> None:
+def _link(name: Function, function: Function, **own: object) -> None:
     """Let compiled code that calls `name` link `function` in."""
-    _LINKED[name] = function
+    _LINKED[name] = function, own
     hooks = _hooks
-    options: Any = OPTIONS | (hooks.LINK_OPTIONS if hooks else {})
+    options: Any = OPTIONS | own | (hooks.LINK_OPTIONS if hooks else {})
     register = overload(name, jit_options=options, strict=False, prefer_literal=False)
     register(lambda *_, **__: function if hooks is _hooks else None)  # Numba cannot forget an overload.
 
@@ -109,8 +123,8 @@ def _give_up_hooks(error: Exception) -> None:
         return
     _hooks = None
     _report_no_hooks(error)
-    for name, function in list(_LINKED.items()):
-        _link(name, function)
+    for name, (function, own) in list(_LINKED.items()):
+        _link(name, function, **own)
     for function in list(_DISPATCHERS):
         _DISPATCHERS[function] = _dispatcher(function)
 

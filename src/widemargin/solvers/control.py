@@ -91,12 +91,12 @@ class Monitor:
             raise KeyboardInterrupt  # Ctrl-C reached the calling thread; the other threads end here.
         return working_time() + seconds_to_finish >= self.deadline
 
-    def report_gap(self, gap: float, tol: float) -> None:
+    def report_gap(self, gap: float, tol: float, name: str = "KKT gap") -> None:
         """A lone problem's progress: how many of the digits between its first gap and `tol` are gained."""
         if self.bar is not None and self.problems == 1 and tol < gap < math.inf:
             self.first_gap = max(self.first_gap, gap)
             done = math.log(self.first_gap / gap) / math.log(self.first_gap / tol)
-            self.bar.advance_to(done, f"KKT gap {gap:.1e}")
+            self.bar.advance_to(done, f"{name} {gap:.1e}")
 
     def report_solved(self, problems: int) -> None:
         with self.lock:

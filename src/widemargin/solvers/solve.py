@@ -1,32 +1,34 @@
 """The solvers' one door: a `Dual` and a `Gram` in, the `Fitted` models out."""
 
 from dataclasses import replace
-from functools import partial
 from typing import cast
 
 import numpy as np
 
-from widemargin.gram.matrix import Gram
+from widemargin.gram.matrix import DOUBLE, Gram, Matrix
 from widemargin.gram.tiled import TileGram
 from widemargin.problem.dual import OUTCOME, STOPPED_SHORT, Dual, Fitted, Reason, Solution, beta_of
+from widemargin.solvers.best_model import Primal
 from widemargin.solvers.control import Monitor, Options
 from widemargin.solvers.platt_dual import solve_platt
-from widemargin.solvers.primal.objective import Primal
+from widemargin.solvers.primal.from_dual import solve_in_primal
 from widemargin.solvers.smo.batch import UNFINISHED, solve_batch
-from widemargin.solvers.smo.coarse import coarse_start, is_tall
 from widemargin.solvers.smo.loop import OnRound, smo
+from widemargin.solvers.smo.sizes import LEAST_BYTES
 from widemargin.solvers.smo.state import State
 
 SMALL_ROWS = 2048
 SMALL_WORK = 2e9  # Multiply-adds for the whole kernel matrix: a small share of a second, on one thread.
 # Beside targets like timestamps, a step's change to the residuals is rounded away. The bias can carry them.
 FAR_TARGET = 1e7
+STEPS_FOR_A_ROW = 30  # That pair steps get before a linear problem goes to the primal.
+MOST_ROUNDING = 1e3  # Times `tol`, in the worst case. Beyond it β may not hold the digits of w.
 
 
 def is_small(gram: Gram, size: int, options: Options) -> bool:
     """Whether a problem of this size is solved as one working set, on one thread."""
-    fits = size <= SMALL_ROWS and 8 * size**2 <= options.cache_bytes
-    return fits and size**2 * gram.cost <= SMALL_WORK and isinstance(gram, TileGram)
+    fits = size <= SMALL_ROWS and 8 * size**2 <= max(options.cache_bytes, LEAST_BYTES)
+    return fits and size**2 * gram.cost <= SMALL_WORK and gram.tiled() is not None
 
 
 def far_offset(target: np.ndarray) -> float:
@@ -50,23 +52,25 @@ def solve(
             values += offset
         return fitted
     tol, primals = float(options.tol * dual.tolerance_scale), dict[int, Primal]()
+    weights: dict[int, Matrix] = {}
     if options.solver == "platt":
         solution = _solve_by_platt(gram, dual, tol, options, monitor, threads)
     else:
-        solution = _solve_by_smo(gram, dual, tol, options, monitor, threads, primals, on_round)
+        solution = _solve_each(gram, dual, tol, options, monitor, threads, primals, weights, on_round)
 
     latest = beta_of(solution.multipliers)
     short = [p for p, reason in enumerate(solution.outcomes["reason"].tolist()) if reason in STOPPED_SHORT]
-    fitted = Fitted(latest.copy() if short else latest, solution.residual, solution.outcomes, latest)
+    fitted = Fitted(latest.copy() if short else latest, solution.residual, solution.outcomes, latest, weights)
     for p in short:
         own = slice(*dual.offsets[p : p + 2])
         last = Solution(solution.multipliers[own], solution.residual[own], solution.outcomes[p : p + 1])
         best = (primals.get(p) or Primal(dual.problem(p))).best(last, gram)
-        fitted.beta[own], fitted.residual[own], fitted.outcomes[p : p + 1], _ = best
+        fitted.beta[own], fitted.residual[own], fitted.outcomes[p : p + 1], *_ = best
+        weights.update((p, w) for w in best.weights.values())
     return fitted
 
 
-def _solve_by_smo(
+def _solve_each(
     gram: Gram,
     dual: Dual,
     tol: float,
@@ -74,13 +78,14 @@ def _solve_by_smo(
     monitor: Monitor,
     threads: int,
     primals: dict[int, Primal],
+    weights: dict[int, Matrix],
     on_round: OnRound | None = None,
 ) -> Solution:
-    """`primals` gains the models that each problem passes, if it stops short."""
+    """`primals` gains the models passed by each problem that stops short, and `weights` each optimal w."""
     is_batch = is_small(gram, int(np.diff(dual.offsets).max()), options)
     if is_batch:
         most_steps = 0 if monitor.is_late() else options.most_steps
-        solution = solve_batch(cast(TileGram, gram), dual, tol, most_steps)
+        solution = solve_batch(cast(TileGram, gram.tiled()), dual, tol, most_steps)
     else:
         outcomes = np.zeros(len(dual), OUTCOME)
         solution = Solution(np.empty_like(dual.multipliers), np.empty(len(dual.rows)), outcomes)
@@ -91,18 +96,33 @@ def _solve_by_smo(
         primal, steps = Primal(problem), int(solution.outcomes["steps"][p])
         if is_batch:
             problem = replace(problem, multipliers=solution.multipliers[own], is_warm=True)
-        elif is_tall(gram, problem):
-            roughly = partial(
-                solve, gram, options=replace(options, tol=0.01), monitor=monitor, threads=threads
-            )
-            problem, steps = coarse_start(gram, primal, roughly, threads)
-        solved = smo(State(gram, problem, options, threads, primal), tol, monitor, steps, on_round)
+        if not gram.has_factor:
+            solved = smo(State(gram, problem, options, threads, primal), tol, monitor, steps, on_round)
+        elif in_dual := _try_in_dual(gram, problem, tol, options, monitor, threads, steps):
+            solved = in_dual
+        else:
+            solved, w = solve_in_primal(gram, problem, primal, tol, options, monitor, threads, steps)
+            weights |= {} if w is None else {p: w}
         solution.multipliers[own], solution.residual[own], solution.outcomes[p : p + 1] = solved
         if solved.outcomes["reason"][0] in STOPPED_SHORT:
             primals[p] = primal
             if is_batch and options.has_limit:
-                _offer_early_steps(cast(TileGram, gram), primal, tol, steps)
+                _offer_early_steps(cast(TileGram, gram.tiled()), primal, tol, steps)
     return solution
+
+
+def _try_in_dual(
+    gram: Gram, dual: Dual, tol: float, options: Options, monitor: Monitor, threads: int, steps: int
+) -> Solution | None:
+    """A wide linear problem's solution, if pair steps soon find it."""
+    values = gram.for_pair_steps(len(dual.rows))
+    if steps or options.max_iter >= 0 or values is None:
+        return None
+    budget = replace(options, max_iter=STEPS_FOR_A_ROW * len(dual.rows))
+    solved = smo(State(values, dual, budget, threads), tol, monitor)
+    rounding = values.rounding(DOUBLE)[dual.rows].max() ** 2 * abs(beta_of(solved.multipliers)).sum()
+    is_solved = solved.outcomes["reason"][0] == Reason.OPTIMAL and rounding <= MOST_ROUNDING * tol
+    return solved if is_solved else None
 
 
 def _offer_early_steps(gram: TileGram, primal: Primal, tol: float, steps: int) -> None:
@@ -117,7 +137,7 @@ def _solve_by_platt(
 ) -> Solution:
     if dual.parameters.is_rescaled:  # With no margin its multipliers would rise for ever, so find out first.
         roughly = replace(options, max_iter=-1)
-        nearest = _solve_by_smo(gram, dual, dual.tolerance_scale, roughly, monitor, threads, {})
+        nearest = _solve_each(gram, dual, dual.tolerance_scale, roughly, monitor, threads, {}, {})
         if (nearest.outcomes["reason"] > Reason.MAX_TIME).any():
             return nearest
     parts = [solve_platt(gram, dual.problem(p), tol, options, monitor, threads) for p in range(len(dual))]

@@ -88,18 +88,19 @@ def _deal(
     """
     for row in range(len(alphas)):
         alpha = alphas[row]
-        dealt = 0.0
+        left, lost = alpha, 0.0
         largest = offsets[row]
         rate = (bounds[row] if alpha < bounds[row] else alpha) / totals[row]
         for copy in range(offsets[row], offsets[row + 1]):
-            left = alpha - dealt
             if alpha < bounds[row] and left < rate * out[copy]:
                 out[copy] = left if left > 1e-15 * alpha else 0.0
             else:
                 out[copy] *= rate
-            dealt += out[copy]
+            # Thousands of copies must still add up to α, so what each subtraction loses is kept (Kahan).
+            rest = left - out[copy]
+            left, lost = rest, lost + ((left - rest) - out[copy])
             largest = copy if out[copy] > out[largest] else largest
-        out[largest] += alpha - dealt
+        out[largest] += left + lost
 
 
 def _share_among_duplicates(data: TrainingSet, merged: Coefficients) -> Coefficients:
@@ -157,12 +158,14 @@ def _convergence(job: Job, outcomes: np.ndarray) -> Convergence:
 
 def assemble(job: Job, solved: Solved) -> Fit:
     """The fit that these solutions make."""
-    outcomes, merged, latest, _ = solved
+    outcomes, merged, latest, *_ = solved
     model, support = _lay_out(job, outcomes, merged)
     if isinstance(job.kernel, Linear):
         data = job.problems.data
         entries = merged.problem, data.rows[merged.member], merged.beta
-        model = with_weights(model, data.X, entries, job.origin, job.formulation.margins(outcomes))
+        model = with_weights(
+            model, data.X, entries, job.origin, job.formulation.margins(outcomes), dict(solved.weights)
+        )
     if job.origin is not None:
         model.biases[:] -= model.primal_weights() @ job.origin
     resumable = latest and _lay_out(job, outcomes, latest)

@@ -7,9 +7,10 @@ import numpy as np
 from widemargin.gram.duplicates import Duplicates, RowStatistics, find_duplicates, row_statistics
 from widemargin.gram.given import FunctionGram, StoredGram, call_kernel
 from widemargin.gram.layout import SPARSE_COST
-from widemargin.gram.linear import kernel_gram
+from widemargin.gram.linear import LinearGram
 from widemargin.gram.matrix import Gram, row_count
 from widemargin.gram.origin import far_origin, moved
+from widemargin.gram.tiled import KernelGram
 from widemargin.kernels import Kernel, Linear
 from widemargin.model.expansion import AnyKernel
 from widemargin.solvers.control import Options
@@ -86,8 +87,10 @@ class TrainingSet:
     def gram(
         self, kernel: AnyKernel, origin: np.ndarray | None, options: Options, sparse_cost: float = SPARSE_COST
     ) -> Gram:
-        if isinstance(kernel, Kernel):
-            gram: Gram = kernel_gram(kernel.terms(), moved(self.X, origin), sparse_cost)
+        if isinstance(kernel, Linear):
+            gram: Gram = LinearGram(moved(self.X, origin))
+        elif isinstance(kernel, Kernel):
+            gram = KernelGram(kernel.terms(), self.X, sparse_cost)
         elif not callable(kernel):
             gram = StoredGram(_symmetric(self.X))
         elif 8 * row_count(self.X) ** 2 <= options.cache_bytes / 2:

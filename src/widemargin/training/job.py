@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from widemargin.gram.matrix import Gram
+from widemargin.kernels import Linear
 from widemargin.model.expansion import AnyKernel
 from widemargin.problem.dual import Coefficients, Reason
 from widemargin.problem.formulations import LEAST_SPREAD, Formulation, HardMargin, OneClass, SoftMargin
@@ -78,8 +79,9 @@ class Job:
         return solved._replace(calibrations=(summary,))
 
     def saved(self, batch: slice, checkpoint: Checkpoint | None) -> Solved | None:
-        """These problems' solutions, if the checkpoint has all that is needed. It keeps no folds."""
-        return checkpoint.solved(batch) if checkpoint and not self.calibration else None
+        """These problems' solutions, if the checkpoint has all that is needed. It keeps no folds or w."""
+        needs_more = self.calibration or isinstance(self.kernel, Linear)
+        return checkpoint.solved(batch) if checkpoint and not needs_more else None
 
     def solve_all(
         self, gram: Gram, monitor: Monitor, checkpoint: Checkpoint | None = None, among: slice = EVERY_PROBLEM
@@ -127,7 +129,9 @@ class Job:
         outcomes[numbers] = solved.outcomes
         new = solved.coefficients._replace(problem=numbers[solved.coefficients.problem])
         both = Coefficients.joined([old.taken(~needs_solving[old.problem]), new])
-        return Solved(outcomes, both.taken(np.argsort(both.problem, kind="stable")))
+        weights = [(p, w) for p, w in last.weights if not needs_solving[p]]
+        weights += [(int(numbers[p]), w) for p, w in solved.weights]
+        return Solved(outcomes, both.taken(np.argsort(both.problem, kind="stable")), weights=tuple(weights))
 
     def functions(self, outcomes: np.ndarray, coefficients: Coefficients) -> tuple[Coefficients, np.ndarray]:
         """The coefficients and the bias of each problem's decision function, whose margins are at ±1."""

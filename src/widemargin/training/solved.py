@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from widemargin.gram.matrix import Matrix
 from widemargin.problem.dual import COST, MINUS, MU, OUTCOME, PLUS, Coefficients, Dual, Fitted
 from widemargin.problem.losses import HINGE
 
@@ -24,13 +25,16 @@ class Solved(NamedTuple):
     coefficients: Coefficients
     latest: Coefficients | None = None  # If they differ.
     calibrations: tuple[BatchCalibration, ...] = ()
+    weights: tuple[tuple[int, Matrix], ...] = ()  # (problem, w)
 
     @staticmethod
     def of(batch: slice, members: np.ndarray, dual: Dual, fitted: Fitted) -> "Solved":
         best = _nonzero_coefficients(batch, members, dual, fitted.beta)
-        if fitted.latest is fitted.beta or np.array_equal(fitted.latest, fitted.beta):
-            return Solved(fitted.outcomes, best)
-        return Solved(fitted.outcomes, best, _nonzero_coefficients(batch, members, dual, fitted.latest))
+        latest = None
+        if not (fitted.latest is fitted.beta or np.array_equal(fitted.latest, fitted.beta)):
+            latest = _nonzero_coefficients(batch, members, dual, fitted.latest)
+        weights = tuple((batch.start + p, w) for p, w in fitted.weights.items())
+        return Solved(fitted.outcomes, best, latest, weights=weights)
 
     @staticmethod
     def joined(parts: "list[Solved]") -> "Solved":
@@ -39,7 +43,8 @@ class Solved(NamedTuple):
         latest = None
         if any(part.latest for part in parts):
             latest = Coefficients.joined(part.latest or part.coefficients for part in parts)
-        return Solved(outcomes, best, latest, tuple(each for part in parts for each in part.calibrations))
+        calibrations = tuple(each for part in parts for each in part.calibrations)
+        return Solved(outcomes, best, latest, calibrations, tuple(w for part in parts for w in part.weights))
 
 
 def _nonzero_coefficients(batch: slice, members: np.ndarray, dual: Dual, beta: np.ndarray) -> Coefficients:

@@ -7,8 +7,8 @@ import numpy as np
 
 from widemargin.gram.formulas import GAUSSIAN, LAPLACIAN_L2, LINEAR, Leaf, Term
 from widemargin.gram.given import StoredGram
-from widemargin.gram.linear import LinearGram, kernel_gram
 from widemargin.gram.matrix import DOUBLE, Gram, Matrix, row_count
+from widemargin.gram.tiled import KernelGram
 from widemargin.kernels import Kernel
 from widemargin.model.expansion import AnyKernel
 from widemargin.runtime.simd.vector import whole_vectors
@@ -74,7 +74,7 @@ class Grams:
         (factor, leaves), *others = kernel.terms()
         gram = self.at(self.typical_gamma)
         is_one_formula = factor == 1 and len(leaves) == 1 and not others
-        if not is_one_formula or gram.cost < SHARING_COST or isinstance(gram, LinearGram):
+        if not is_one_formula or gram.cost < SHARING_COST or gram.has_factor:
             return None
         # In the solver's own order, it reads each row of the matrix from left to right.
         self.order = np.append(data.duplicates.order, np.flatnonzero(data.row_weights <= 0))
@@ -99,7 +99,7 @@ def _sums(leaf: Leaf, X: Matrix, threads: int) -> np.ndarray | None:
     rows = np.arange(X.shape[0])
     leaf = leaf._replace(gamma=leaf.gamma / WIDENING) if is_distance else leaf._replace(formula=LINEAR)
     sums = np.empty((len(rows), whole_vectors(len(rows), DOUBLE)))
-    kernel_gram([Term(1.0, (leaf,))], X).fill(rows, rows, sums, threads)
+    KernelGram([Term(1.0, (leaf,))], X).fill(rows, rows, sums, threads)
     if is_distance:
         if not (leaf.gamma > 0 and sums.min() > LEAST_VALUE):
             return None

@@ -86,9 +86,14 @@ class LeftOut(FoldPredictions):
             return np.zeros(count)
         formulation = self.job.formulation
         dual = formulation.dual(Examples(rows, y, weights, offsets)).started_from(np.tile(refits.beta, count))
-        beta, _, outcomes, _ = solve(self.gram, dual, self.job.options, self.monitor)
+        beta, residual, outcomes, *_ = solve(self.gram, dual, self.job.options, self.monitor)
         if worst := Reason(outcomes["reason"].max()):
             self.reason = max(self.reason, worst)
-        sums = self.gram.block(one.rows[refits.variables], one.rows) * beta.reshape(count, -1)
+        if self.gram.has_factor:  # Its residuals are exact, and have digits that β may lack.
+            sums = (dual.target - residual)[offsets[:-1] + refits.variables]
+        else:
+            sums = (self.gram.block(one.rows[refits.variables], one.rows) * beta.reshape(count, -1)).sum(
+                axis=1
+            )
         biases = formulation.biases(outcomes, self.job.options.tol)
-        return sums.sum(axis=1) / formulation.margins(outcomes) + biases
+        return sums / formulation.margins(outcomes) + biases

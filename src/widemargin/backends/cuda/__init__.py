@@ -41,6 +41,8 @@ class CudaBackend(Backend):
         if options.solver == "platt":
             raise ValueError('solver="platt" takes one step at a time, on the CPU. Use it with device="cpu".')
         host = data.gram(kernel, origin, options, SPARSE_COST)
+        if host.has_factor:  # The primal solver needs no kernel values.
+            return host
         if not isinstance(host, TileGram):
             raise ValueError(
                 "A Python kernel function cannot run under CUDA, and its matrix is too large to be computed "

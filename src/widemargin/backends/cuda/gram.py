@@ -14,7 +14,6 @@ from widemargin.backends.cuda import device
 from widemargin.backends.cuda.device import DeviceArray, download, in_use, require, slices, upload
 from widemargin.backends.cuda.tiles import ROW_COPIES, LeafRows, leaf_tile, upload_rows
 from widemargin.gram.given import StoredGram
-from widemargin.gram.linear import LinearGram
 from widemargin.gram.matrix import DOUBLE, Gram
 from widemargin.gram.tiled import KernelGram, Side, TileGram
 from widemargin.gram.tiles import PRODUCTS, SPARSE_PART, WHOLE
@@ -36,7 +35,6 @@ class DeviceGram(Gram):
     def __init__(self, host: TileGram) -> None:
         self.host = host
         self.width = host.width
-        self.rank = host.rank
 
     @abstractmethod
     def _tile(self, rights: DeviceArray, lefts: DeviceArray, dtype: np.dtype) -> DeviceArray:
@@ -71,8 +69,6 @@ class DeviceGram(Gram):
     def matvec(
         self, lefts: np.ndarray, rights: np.ndarray, weights: np.ndarray, dtype: np.dtype, threads: int
     ) -> np.ndarray:
-        if isinstance(self.host, LinearGram):  # Through w, which is quicker and keeps more digits.
-            return self.host.matvec(lefts, rights, weights, dtype, threads)
         return self.weighted_sums(lefts, rights, weights[None], dtype)[0]
 
     def weighted_sums(
@@ -97,9 +93,6 @@ class DeviceGram(Gram):
 
     def diagonal(self, rows: np.ndarray) -> np.ndarray:
         return self.host.diagonal(rows)
-
-    def matvec_cost(self, size: int) -> float:
-        return self.host.matvec_cost(size)
 
 
 class DeviceStoredGram(DeviceGram):

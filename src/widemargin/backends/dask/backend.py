@@ -5,8 +5,9 @@ import numpy as np
 from widemargin.backends.dask.gram import DistributedGram
 from widemargin.backends.dask.partitions import Partitions
 from widemargin.backends.dask.tasks import COPIES, solve_as_tasks
-from widemargin.gram.matrix import Gram
-from widemargin.kernels import Kernel
+from widemargin.gram.factor import Factor
+from widemargin.gram.matrix import Gram, Matrix
+from widemargin.kernels import Kernel, Linear
 from widemargin.model.expansion import AnyKernel
 from widemargin.solvers.control import Monitor, Options
 from widemargin.training.backend import Backend
@@ -25,6 +26,10 @@ class DaskBackend(Backend):
     def gram(self, data: TrainingSet, kernel: AnyKernel, origin: np.ndarray | None, options: Options) -> Gram:
         assert isinstance(kernel, Kernel)
         return DistributedGram(self.X, kernel, origin, options.n_jobs)
+
+    def factor(self, X: Matrix, biases: int, origin: np.ndarray | None, options: Options) -> Factor:
+        gram = DistributedGram(self.X, Linear(), origin, options.n_jobs)
+        return gram.factor(np.arange(X.shape[0]), biases, np.empty(0), 1)
 
     def solve(self, job: Job, gram: Gram, monitor: Monitor, checkpoint: Checkpoint | None) -> Solved:
         threads = list(self.X.client.nthreads().values()) or [1]

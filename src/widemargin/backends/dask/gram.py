@@ -4,15 +4,18 @@ from collections.abc import Callable
 
 import numpy as np
 
+from widemargin.backends.dask.factor import DistributedFactor
 from widemargin.backends.dask.partitions import Partitions
 from widemargin.backends.dask.shard import Layouts
-from widemargin.backends.dask.workers import Workers, WorkersChanged
-from widemargin.gram.linear import LinearGram
+from widemargin.backends.dask.workers import Settings, Workers, WorkersChanged
+from widemargin.gram.factor import Factor
+from widemargin.gram.linear import ROWS_FOR_A_COLUMN
 from widemargin.gram.matrix import Gram, Matrix
 from widemargin.gram.origin import moved
-from widemargin.kernels import Kernel
+from widemargin.kernels import Kernel, Linear
 
 MESSAGE_BYTES = 2**25  # Rows pass through the client in pieces of about this size.
+WIDE = 1024  # With more columns in use, the primal solver's many passes cost more than SMO's rounds.
 MOST_DEATHS = 8  # Of workers, in one call. Then it is the call that kills them.
 
 
@@ -22,11 +25,17 @@ class DistributedGram(Gram):
     most_callers = 1
 
     def __init__(self, X: Partitions, kernel: Kernel, origin: np.ndarray | None, n_jobs: int | None) -> None:
-        self.X, sample = X, moved(X.sample(), origin)
-        self.layouts, self.settings = Layouts(kernel, sample), (kernel, sample, origin, n_jobs)
+        self.X = X
+        self.has_factor = isinstance(kernel, Linear)
+        # A pass sends w whole, so without the empty columns.
+        self.columns = X.used_columns() if self.has_factor and X.is_sparse else None
+        self.features = X.shape[1] if self.columns is None else len(self.columns)
+        sample = moved(X.sample(), origin)
+        self.layouts = Layouts(kernel, sample)
+        self.settings = Settings(kernel, sample, origin, self.columns)
+        self.n_jobs = n_jobs
         example = self.layouts.gram(sample)
-        self.cost, self.width, self.is_linear = example.cost, example.width, isinstance(example, LinearGram)
-        self.rank = X.shape[1] if self.is_linear else np.inf
+        self.cost, self.width = example.cost, example.width
         self.workers: Workers | None = None  # They start when they are first needed.
         self.vectors: dict[object, np.ndarray] = {}
         self.working_set, self.working_rows = np.empty(0, np.intp), sample
@@ -36,12 +45,12 @@ class DistributedGram(Gram):
             self.workers.close()
         self.workers = None
 
-    def _retried(self, call: Callable[[Workers], Matrix]) -> Matrix:
+    def retried(self, call: Callable[[Workers], Matrix]) -> Matrix:
         for _ in range(MOST_DEATHS):
             try:
                 if self.workers is None or self.workers.has_newcomers():
                     self.close()
-                    self.workers = Workers(self.X, *self.settings)
+                    self.workers = Workers(self.X, self.settings, self.n_jobs)
                 return call(self.workers)
             except WorkersChanged:
                 self.close()
@@ -51,7 +60,7 @@ class DistributedGram(Gram):
         )
 
     def _at(self, rows: np.ndarray, method: str, *arguments: object) -> Matrix:
-        return self._retried(lambda workers: workers.at(rows, method, *arguments))
+        return self.retried(lambda workers: workers.at(rows, method, *arguments))
 
     def _for_each_row(self, method: str, *arguments: object) -> np.ndarray:
         if (key := (method, arguments)) not in self.vectors:
@@ -59,7 +68,13 @@ class DistributedGram(Gram):
         return self.vectors[key]
 
     def sizes(self) -> np.ndarray:
-        return self._for_each_row("sizes")
+        return np.sqrt(self._for_each_row("row_squares")) if self.has_factor else self._for_each_row("sizes")
+
+    def factor(self, rows: np.ndarray, biases: int, signs: np.ndarray, threads: int) -> Factor:
+        return DistributedFactor(self, rows, biases, signs)
+
+    def for_pair_steps(self, rows: int) -> Gram | None:
+        return self if self.features > WIDE or rows <= ROWS_FOR_A_COLUMN * self.features else None
 
     def rounding(self, dtype: np.dtype) -> np.ndarray:
         return self._for_each_row("rounding", dtype)
@@ -90,15 +105,8 @@ class DistributedGram(Gram):
     def matvec(
         self, lefts: np.ndarray, rights: np.ndarray, weights: np.ndarray, dtype: np.dtype, threads: int
     ) -> np.ndarray:
-        if self.is_linear and len(rights) > len(self.working_set):  # Only parts of w need travel.
-            beta = np.bincount(rights, weights, self.X.shape[0])
-            parts = self._retried(lambda workers: workers.ask("sums", beta != 0, [beta]))
-            return self._at(lefts, "matvec", parts, np.ones(parts.shape[0]), dtype)
         out, step = np.zeros(len(lefts)), 1 + MESSAGE_BYTES * self.X.shape[0] // (1 + self.X.nbytes)
         for first in range(0, len(rights), step):
             some = slice(first, first + step)
             out += self._at(lefts, "matvec", self._take(rights[some]), weights[some], dtype)
         return out
-
-    def matvec_cost(self, size: int) -> float:
-        return self.layouts.gram(self.working_rows).matvec_cost(size)

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from widemargin.backends import RemoteRows, is_collection
 from widemargin.gram.duplicates import RowStatistics, row_statistics
-from widemargin.gram.layout import is_sparse
+from widemargin.gram.layout import entries, is_sparse, stacked
 from widemargin.gram.matrix import DOUBLE, Matrix
 from widemargin.training.backend import Backend
 
@@ -51,12 +51,6 @@ def _refuse_other_versions(client: Client) -> None:
             )
 
 
-def stacked(parts: list[Matrix]) -> Matrix:
-    if any(map(is_sparse, parts)):
-        return sparse.vstack([part if is_sparse(part) else sparse.csr_array(part) for part in parts], "csr")
-    return np.concatenate(parts)
-
-
 def whole_rows(X: Any) -> Any:
     """The collection, with all the columns of a row in one block."""
     if X.ndim != 2:
@@ -84,6 +78,10 @@ def _statistics(rows: "Matrix | None") -> tuple[RowStatistics, int, bool] | None
         return None
     size = rows.data.nbytes + rows.indices.nbytes if is_sparse(rows) else rows.nbytes
     return row_statistics(rows), size, is_sparse(rows)
+
+
+def _used_columns(rows: Matrix) -> np.ndarray:
+    return np.unique(entries(rows)[1])
 
 
 def _joined(parts: list[Matrix], own: slice, checksum: int) -> Matrix:
@@ -167,6 +165,11 @@ class Partitions(RemoteRows):
         largest = np.argpartition(-norms, min(LARGEST_IN_SAMPLE, len(norms) - 1))[:LARGEST_IN_SAMPLE]
         rows = self[np.union1d(np.arange(0, len(norms), 1 + len(norms) // SAMPLE), largest)]
         return stacked([rows, sparse.csr_array((0, self.shape[1]))]) if self.is_sparse else rows
+
+    def used_columns(self) -> np.ndarray:
+        """Those with any value that is not 0, and the first."""
+        futures = [self.submit(_used_columns, block) for block in self.blocks]
+        return np.unique(np.concatenate([[0], *self.client.gather(futures)]))
 
     def shares(self, addresses: list[str]) -> dict[str, list[tuple[Future, slice]]]:
         """Even shares of the rows, as futures of pieces, each with its rows' numbers."""

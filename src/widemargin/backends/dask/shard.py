@@ -4,11 +4,13 @@ from copy import copy
 
 import numpy as np
 
-from widemargin.gram.layout import is_sparse
-from widemargin.gram.linear import kernel_gram, row_sums
+from widemargin.gram.factor import RowFactor
+from widemargin.gram.layout import is_sparse, narrowed
 from widemargin.gram.matrix import Matrix
 from widemargin.gram.tiled import KernelGram, Side
 from widemargin.kernels import Kernel
+from widemargin.runtime.caching import cached_property
+from widemargin.runtime.cholesky import square_of_zeros
 
 
 class Layouts:
@@ -21,11 +23,11 @@ class Layouts:
 
     def __init__(self, kernel: Kernel, sample: Matrix) -> None:
         self.terms = kernel.terms()
-        self.shared = None if is_sparse(sample) else kernel_gram(self.terms, sample)
+        self.shared = None if is_sparse(sample) else KernelGram(self.terms, sample)
 
     def gram(self, X: Matrix) -> KernelGram:
         if self.shared is None:
-            gram = kernel_gram(self.terms, X)
+            gram = KernelGram(self.terms, X)
             gram.suits_float32 = False
             return gram
         gram = self.shared.against(X)
@@ -39,8 +41,15 @@ class Piece:
     Each method answers for some `rows` of the piece, with one item for each.
     """
 
-    def __init__(self, X: Matrix, layouts: Layouts, threads: int) -> None:
-        self.X, self.gram, self.threads = X, layouts.gram(X), threads
+    def __init__(self, X: Matrix, layouts: Layouts, columns: np.ndarray | None, threads: int) -> None:
+        self.X = X
+        self.layouts = layouts
+        self.threads = threads
+        self.features = X if columns is None else narrowed(X, columns)
+
+    @cached_property
+    def gram(self) -> KernelGram:
+        return self.layouts.gram(self.X)
 
     def take(self, rows: np.ndarray) -> Matrix:
         return self.X[rows]
@@ -63,12 +72,37 @@ class Piece:
     def block(self, rows: np.ndarray, Z: Matrix) -> np.ndarray:
         return self._towards(Z).block(np.arange(Z.shape[0]), rows, self.threads).T
 
-    def sums(self, rows: np.ndarray, weights: np.ndarray) -> Matrix:
-        """Instead, two rows that add up to Σ weights · rows, in twice float64's precision."""
-        return row_sums(self.X, rows, weights, np.array([0, len(rows)]))
-
     def _towards(self, Z: Matrix) -> KernelGram:
         """K(the piece's rows, Z)."""
         gram = copy(self.gram)
         gram.right = Side(gram.layout.rows(Z), gram.layout)
         return gram
+
+    # Its part of a `Factor`. A worker adds up its pieces' answers to the methods in SUMS.
+
+    def _factor(self, rows: np.ndarray) -> RowFactor:
+        return RowFactor(self.features, rows, threads=self.threads)
+
+    def times(self, rows: np.ndarray, W: np.ndarray) -> np.ndarray:
+        return self._factor(rows).times(W, np.ones((len(W), len(rows)))).T
+
+    def row_squares(self, rows: np.ndarray) -> np.ndarray:
+        return self._factor(rows).row_squares()
+
+    def exact_sum(self, rows: np.ndarray, beta: np.ndarray) -> np.ndarray:
+        return self._factor(rows).exact_sum(beta[:, 0])
+
+    def transposed_times(self, rows: np.ndarray, B: np.ndarray) -> np.ndarray:
+        return self._factor(rows).transposed_times(np.ascontiguousarray(B.T))[None]
+
+    def column_norms(self, rows: np.ndarray, weights: np.ndarray, power: int) -> np.ndarray:
+        return self._factor(rows).column_norms(weights.ravel(), power)[None]
+
+    def weighted_gram(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        width = self.features.shape[1]
+        out = square_of_zeros(width)
+        self._factor(rows).add_gram(weights.ravel(), out)
+        return out[None, :width, :width]
+
+
+SUMS = "transposed_times", "column_norms", "weighted_gram"

@@ -3,12 +3,14 @@
 import pickle
 import time
 import uuid
+from typing import NamedTuple
 
 import numpy as np
 from distributed import BaseActorFuture, Future, secede
 
-from widemargin.backends.dask.partitions import Partitions, current_task, is_cancelled, stacked
-from widemargin.backends.dask.shard import Layouts, Piece
+from widemargin.backends.dask.partitions import Partitions, current_task, is_cancelled
+from widemargin.backends.dask.shard import SUMS, Layouts, Piece
+from widemargin.gram.layout import stacked
 from widemargin.gram.matrix import Matrix
 from widemargin.gram.origin import moved
 from widemargin.kernels import Kernel
@@ -21,6 +23,15 @@ OCCUPY_SECONDS = 0.01  # So short that the task has ended before a cluster can b
 Requests = list[tuple[int, np.ndarray, list[np.ndarray]]]
 
 
+class Settings(NamedTuple):
+    """What every worker needs besides its rows."""
+
+    kernel: Kernel
+    sample: Matrix
+    origin: np.ndarray | None
+    columns: np.ndarray | None  # Of a `Factor`, if not all.
+
+
 class WorkersChanged(Exception):
     """A worker has gone."""
 
@@ -28,21 +39,21 @@ class WorkersChanged(Exception):
 class Shard:
     """The actor. Its own errors come back as values, to tell them from Dask's."""
 
-    def __init__(
-        self, pieces: list[Matrix], kernel: Kernel, sample: Matrix, origin: np.ndarray | None, threads: int
-    ) -> None:
-        layouts, self.token = Layouts(kernel, sample), uuid.uuid4().hex
-        self.pieces = [Piece(moved(X, origin), layouts, threads) for X in pieces]
+    def __init__(self, pieces: list[Matrix], settings: Settings, threads: int) -> None:
+        layouts = Layouts(settings.kernel, settings.sample)
+        self.token = uuid.uuid4().hex
+        self.pieces = [Piece(moved(X, settings.origin), layouts, settings.columns, threads) for X in pieces]
 
     def call(self, token: str | None, method: str, requests: Requests, common: bytes) -> tuple[str, object]:
         if token not in (None, self.token):
             raise WorkersChanged  # Dask has rebuilt this actor on a worker that restarted.
         try:
             arguments = pickle.loads(common)
-            return self.token, [
+            answers = (
                 getattr(self.pieces[k], method)(np.flatnonzero(np.unpackbits(bits)), *own, *arguments)
                 for k, bits, own in requests
-            ]
+            )
+            return self.token, [sum(answers)] if method in SUMS else list(answers)
         except Exception as error:
             return self.token, error
 
@@ -85,9 +96,7 @@ class Worker:
 
 
 class Workers:
-    def __init__(
-        self, X: Partitions, kernel: Kernel, sample: Matrix, origin: np.ndarray | None, n_jobs: int | None
-    ) -> None:
+    def __init__(self, X: Partitions, settings: Settings, n_jobs: int | None) -> None:
         self.client, self.rows = X.client, X.shape[0]
         while not (threads := self.client.nthreads()):
             self.client.wait_for_workers(1)
@@ -96,7 +105,7 @@ class Workers:
         actors = {}
         for address, pieces in X.shares(list(threads)).items():
             own_threads = min(threads[address], n_jobs if n_jobs and n_jobs > 0 else threads[address])
-            arguments = [piece for piece, _ in pieces], kernel, sample, origin, own_threads
+            arguments = [piece for piece, _ in pieces], settings, own_threads
             actor = X.submit(Shard, *arguments, actor=True, workers=[address], allow_other_workers=True)
             actors[actor] = [rows for _, rows in pieces]
         self.futures += actors
@@ -126,7 +135,7 @@ class Workers:
                 promises.append((worker, starts, worker.send(method, requests, message)))
         answers: dict[int, Matrix] = {}
         for worker, starts, promise in promises:
-            answers |= zip(starts, worker.receive(promise), strict=True)
+            answers |= zip(starts, worker.receive(promise), strict=method not in SUMS)
         return stacked([answers[start] for start in sorted(answers)])
 
     def at(self, rows: np.ndarray, method: str, *common: object) -> Matrix:

@@ -16,6 +16,7 @@ from widemargin.formats.libsvm.data import LibsvmRows
 from widemargin.formats.libsvm.model import LibsvmModel
 from widemargin.formats.libsvm.text import is_whole
 from widemargin.model.expansion import Model
+from widemargin.model.linear import LinearModel
 from widemargin.problem import formulations
 from widemargin.runtime.threads import thread_count
 from widemargin.solvers.control import Options
@@ -96,11 +97,15 @@ def fit(settings: Settings, rows: LibsvmRows) -> LibsvmModel:
         print(*_report(settings, fitted, y, weights), sep="\n")
     if shortfall := fitted.convergence.shortfall(settings.tol):
         warn(shortfall)
+    model = fitted.model.reproducible() if isinstance(fitted.model, LinearModel) else fitted.model
     if kernel == "precomputed":  # Each support vector is 0:serial_number.
         vectors = conversion.matrix_rows(serials[fitted.support, None], first_index=0)
-    else:
+    elif model is fitted.model:
         vectors = rows.take(fitted.support)
-    return conversion.from_model(settings.svm_type, fitted.model, vectors, **keys)
+    else:
+        vectors = conversion.matrix_rows(model.vectors, first_index=0)
+        vectors = replace(vectors, indices=rows.features()[vectors.indices])
+    return conversion.from_model(settings.svm_type, model, vectors, **keys)
 
 
 def _formulation(settings: Settings) -> formulations.Formulation:

@@ -12,6 +12,7 @@ from widemargin.formats.libsvm.conversion import KERNEL_TYPES, ImportedModel, re
 from widemargin.formats.libsvm.model import LibsvmModel
 from widemargin.formats.libsvm.text import KERNEL_PARAMETERS, MAX_INDEX, SVM_TYPES, open_text
 from widemargin.formats.native.values import ESTIMATORS, find_class
+from widemargin.model.linear import LinearModel
 
 KINDS = dict(zip(SVM_TYPES, ["SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR"], strict=True))
 SVM_TYPE_OF = {kind: svm_type for svm_type, kind in KINDS.items()}
@@ -64,9 +65,12 @@ def read_estimator(
 
 
 def from_estimator(estimator: BaseEstimator) -> LibsvmModel:
+    if type(estimator).__name__ not in SVM_TYPE_OF:
+        raise _cannot_hold(f"a {type(estimator).__name__}, which keeps no support vectors")
     model = estimator.model_
     if type(model.kernel) not in KERNEL_TYPES:
         raise _cannot_hold(f"the kernel {model.kernel!r}: it has only {', '.join(KERNEL_TYPES.values())}")
+    model = model.reproducible() if isinstance(model, LinearModel) else model
     keys = {}
     if len(model.counts) > 1:
         classes = estimator.classes_

@@ -10,6 +10,8 @@ from widemargin.model.expansion import Model
 from widemargin.model.linear import LinearModel
 
 Attributes = dict[str, Any]  # An estimator's parameters or fitted attributes, by name.
+KERNEL_SVMS = "SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"
+LINEAR_SVMS = "LinearSVC", "LinearSVR"
 
 
 def is_fitted_name(name: str) -> bool:
@@ -23,7 +25,9 @@ def check_fitted(kind: str, attributes: Attributes) -> None:
         inner = attributes["estimator_"]
         fitted = getattr(inner, "attributes", None) or vars(inner)
         _require(attributes["preparation_"].width == fitted["model_"].vectors.shape[1], "miscounted features")
-    if kind not in ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"):  # The others hold one of these.
+    if kind in LINEAR_SVMS:
+        _check_linear(kind, attributes)
+    if kind not in KERNEL_SVMS:
         _require("model_" not in attributes, "a model_ where none belongs")
         return
     model = attributes["model_"]
@@ -61,6 +65,20 @@ def check_fitted(kind: str, attributes: Attributes) -> None:
         _require(_is_matrix(model.w) and model.w.shape == (functions, vectors.shape[1]), "bad w")
     if is_imported:
         _require(np.array_equal(np.sort(model.file_order), np.arange(classes)), "bad order of classes")
+
+
+def _check_linear(kind: str, attributes: Attributes) -> None:
+    functions, shape = 1, (attributes["n_features_in_"],)
+    if kind == "LinearSVC":
+        (classes,) = attributes["classes_"].shape
+        _require(classes > 1, "too few classes")
+        functions = 1 if classes == 2 else classes
+    w, biases = attributes["coef_"], attributes["intercept_"]
+    _require(
+        _is_matrix(w) and w.shape == (shape if kind == "LinearSVR" else (functions, *shape)), "bad coef_"
+    )
+    _require(type(biases) is float or _is_array(biases, "f", (functions,)), "bad intercept_")
+    _require(np.isfinite(biases).all(), "NaN in the model")
 
 
 def _is_array(value: object, kind: str, shape: tuple[int, ...]) -> bool:

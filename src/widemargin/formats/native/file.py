@@ -99,7 +99,7 @@ def final_svm(model: "BaseEstimator", format_name: str) -> "BaseEstimator":
     if hasattr(model, "preparation_"):
         raise ValueError(f"{format_name} cannot hold a table's column preparation.")
     svm = getattr(model, "best_estimator_", model)
-    if not hasattr(svm, "model_"):
+    if hasattr(svm, "cv_results_"):
         raise ValueError(f"{format_name} cannot hold a search that has no fitted model; use refit=True.")
     return svm
 

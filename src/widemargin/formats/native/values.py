@@ -17,12 +17,18 @@ from typing import Any, NamedTuple, get_args, get_origin
 import numpy as np
 
 from widemargin.formats.native.archive import ARRAY_KINDS
-from widemargin.formats.native.checks import Attributes, check_fitted, is_fitted_name
+from widemargin.formats.native.checks import (
+    KERNEL_SVMS,
+    LINEAR_SVMS,
+    Attributes,
+    check_fitted,
+    is_fitted_name,
+)
 from widemargin.gram.checks import check_sparse
 from widemargin.runtime.arrays import check_shape
 
 # These names, with their classes' fields, are part of the file format. Only the modules may change.
-ESTIMATORS = dict.fromkeys(["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "SVCCV", "SVRCV", "TableSVM"], "")
+ESTIMATORS = dict.fromkeys([*KERNEL_SVMS, *LINEAR_SVMS, "SVCCV", "SVRCV", "TableSVM"], "")
 CLASSES = {
     "Model": "model.expansion",
     "LinearModel": "model.linear",

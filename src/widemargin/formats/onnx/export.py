@@ -51,17 +51,14 @@ def to_onnx(model: BaseEstimator, input_dtype: DTypeLike = np.float64) -> ModelP
     check_estimator(model)
     svm = final_svm(model, "ONNX")
     graph = Graph()
-    fitted = svm.model_
     X = graph.value("X")
-    if not isinstance(fitted.kernel, str | kernels.Kernel):
-        raise ValueError("ONNX cannot hold this model, whose kernel calls a Python function.")
     if np.dtype(input_dtype) not in (np.float64, np.float32):
         raise ValueError(f"input_dtype must be float64 or float32. Got {input_dtype!r}.")
-    width = getattr(svm, "n_features_in_", fitted.vectors.shape[1] if fitted.vectors.ndim == 2 else "columns")
+    width = getattr(svm, "n_features_in_", None) or (*svm.model_.vectors.shape, "columns")[1]
 
     with graph.body() as body:  # A block of rows at a time, so that memory does not grow with rows × vectors.
         block = graph.value()
-        results = _results(svm, _values(fitted, block))
+        results = _results(svm, _values(svm.model_, block)) if hasattr(svm, "model_") else _linear(svm, block)
         each_block = body([block.info(float)], [value.info(dtype) for value, dtype, _ in results.values()])
     height = np.int64(max(1, VALUES_AT_ONCE // graph.row_size))
     blocks = [graph.value() for _ in results]
@@ -79,8 +76,23 @@ def to_onnx(model: BaseEstimator, input_dtype: DTypeLike = np.float64) -> ModelP
     return graph.model(type(svm).__name__, [X.info(input_dtype, ["rows", width])], outputs)
 
 
+def _linear(svm: BaseEstimator, X: Value) -> Outputs:
+    """`_results` for a model that is only w."""
+    w = np.atleast_2d(svm.coef_) if svm.coef_.ndim == 1 else _dense(X.graph, svm.coef_)
+    X.graph.row_size = len(w)
+    values = X @ w.T + svm.intercept_
+    if len(w) > 1:
+        return {"predict": (_argmax(values), np.int64, []), "decision_function": (values, float, [len(w)])}
+    f = values.take(0)
+    if not hasattr(svm, "classes_"):
+        return {"predict": (f, float, [])}
+    return {"predict": ((f > 0.0).astype(np.int64), np.int64, []), "decision_function": (f, float, [])}
+
+
 def _values(model: Model, X: Value) -> Value:
     """f(x) = Σ β K(support vector, x) + b for each function."""
+    if not isinstance(model.kernel, str | kernels.Kernel):
+        raise ValueError("ONNX cannot hold this model, whose kernel calls a Python function.")
     classes = len(model.counts)
     total = model.counts.sum()
     X.graph.row_size = max(total, classes**2)

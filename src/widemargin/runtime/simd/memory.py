@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from llvmlite.ir import IRBuilder, Value, VectorType
+from llvmlite.ir import FunctionType, IntType, IRBuilder, Value, VectorType, VoidType
 from numba import types
 from numba.types import Array, Integer, UniTuple, intp  # type: ignore[attr-defined]
 
@@ -19,6 +19,7 @@ from widemargin.runtime.simd.vector import (
 )
 
 SQUARE = 8  # The side of the squares that `transpose` copies.
+LINE = 8  # The float64 numbers in a cache line.
 
 
 def _load(builder: IRBuilder, address: Value, row_type: VectorType) -> Value:
@@ -43,6 +44,12 @@ def load(typing: Typing, array: Array, offset: Integer) -> Definition:
 @intrinsic
 def load_two(typing: Typing, array: Array, offset: Integer) -> Definition:
     return Vector(array.dtype, depth=2)(array, intp), _emit_load
+
+
+@intrinsic
+def load_line(typing: Typing, array: Array, offset: Integer) -> Definition:
+    """A load of LINE lanes, for rows that are shorter than a whole vector."""
+    return Vector(array.dtype, LINE)(array, intp), _emit_load
 
 
 @intrinsic
@@ -75,6 +82,19 @@ def add_to(typing: Typing, array: Array, offset: Integer, vector: Vector) -> Def
 def element(typing: Typing, array: Array, offset: Integer) -> Definition:
     """array.flat[offset], without Python's test for a negative index."""
     return array.dtype(array, intp), lambda call: call.builder.load(call.address(0, call.arguments[1]))
+
+
+@intrinsic
+def prefetch(typing: Typing, array: Array, offset: Integer) -> Definition:
+    """Start to bring array.flat[offset] into the cache."""
+
+    def emit(call: Call) -> None:
+        address = call.builder.bitcast(call.address(0, call.arguments[1]), IntType(8).as_pointer())
+        kind = FunctionType(VoidType(), [address.type, I32, I32, I32])
+        function = call.builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        call.builder.call(function, [address, I32(0), I32(3), I32(1)])  # To read, to keep, and as data.
+
+    return types.void(array, intp), emit
 
 
 @intrinsic

@@ -1,205 +1,192 @@
-"""The second-order finish for the smooth losses: Newton's method on the primal of the whole problem.
+"""Semismooth Newton's method in an augmented Lagrangian (Li, Sun and Toh, 2018).
 
-    minimise  P = ½ βᵀKβ + Σ C loss(y f),   f = Kβ + b,   Σβ = 0
-
-At the optimum each α = yβ equals α̂ = −C loss′(y f). With W = C loss″(y f), a step solves
-
-    Δβ + W Δf = y α̂ − β,   Δf = KΔβ + Δb,   ΣΔβ = 0
-
-by conjugate gradients. Their preconditioner is exact for a kernel of low rank, such as a linear one, whatever
-C and the scale of the columns. Most rows are free with these losses, so the finish cannot keep to a few.
+Kinks are rounded over bands (`terms.py`), and Newton steps minimise that smooth objective. The multipliers
+that its minimum implies become the bands' centres, and the bands narrow (`bands.py`). A step's cost grows
+with the rows in the band, and the number of steps hardly depends on C or on the columns' scales.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.gram.matrix import DOUBLE, Gram
-from widemargin.problem.dual import ALPHA, COST, MINUS, MU, PLUS, Dual
-from widemargin.problem.losses import HINGE, LOSSES, SQUARED_HINGE, multiplier_at, penalty
-from widemargin.runtime.compiler import compiled
-from widemargin.solvers.control import Monitor, Options
-from widemargin.solvers.primal.low_rank import LowRank
-from widemargin.solvers.primal.objective import Primal
+from widemargin.problem.dual import Reason
+from widemargin.solvers.control import Monitor
+from widemargin.solvers.primal.bands import Bands
+from widemargin.solvers.primal.line_search import line_search
+from widemargin.solvers.primal.lockstep import Solver, Times, TransposedTimes
+from widemargin.solvers.primal.problem import Point, Problem
+from widemargin.solvers.primal.regularisers import inner
+from widemargin.solvers.primal.risk import Implied
+from widemargin.solvers.primal.system import FINE_FORCING, FORCING, System
+from widemargin.solvers.primal.terms import Pair
 
-PAIR_STEPS = 150  # For each row. Newton's method takes over after these, which cost about what it does.
-FIRST_RANK = 64
-FORCING = 0.1  # A step is exact enough once its error is this share of its length.
-MOST_ITERATIONS = 1000
-MOST_IDLE_STEPS = 6
+# A minimum is near enough once a step is mostly taken, and gains no more than this share of what moving the
+# centres will. The multipliers must also be what Newton's model foresaw, to within MISMATCH of that.
+INEXACTNESS, MISMATCH = 0.3, 0.03
+NO_GAIN = 1e-15  # Of the objective's terms.
+# A plain problem's gap closes by itself, unless Φᵀβ lacks the digits. So it is refined only after a step that
+# gains this share of what the gap may be. After a failed refinement, steps must gain RETRY times less.
+LITTLE_GAIN, RETRY = 1e-6, 100
+REFINEMENTS = 3
+# Rounding has ended all progress after so many minima that gain nothing, or after so many in all.
+MOST_FAILURES, MOST_MINIMA = 8, 100
+MOST_STEPS, MOST_STEPS_FOR_A_WEIGHT = 50, 2  # To one minimum.
 
 
-def step_budget(gram: Gram, dual: Dual) -> float:
-    """The pair steps after which the finish takes over."""
-    if dual.parameters.loss == HINGE:
-        return np.inf
-    # With a linear kernel it is cheaper from the start, but for the squared hinge on many columns.
-    is_cheap = gram.rank < (512 if dual.parameters.loss == SQUARED_HINGE else np.inf)
-    return 0 if is_cheap else PAIR_STEPS * len(dual.rows)
-
-
-class Implied(NamedTuple):
-    """α̂, μ = C − α̂, and W."""
-
-    alpha: np.ndarray
-    mu: np.ndarray
+class Iterate(NamedTuple):
     W: np.ndarray
+    rows: Implied
+    gradient: np.ndarray  # Of R.
+    ridge: np.ndarray  # R's curvature.
 
 
-@compiled
-def _imply(loss: int, z: np.ndarray, C: np.ndarray, out: Implied) -> None:
-    for t in range(len(z)):
-        alpha, mu = out.alpha[t], out.mu[t] = multiplier_at(loss, z[t], C[t])
-        out.W[t] = 1 / penalty(loss, 0.0, alpha, mu, C[t])[2] if alpha > 0 else 0.0
+class Step(NamedTuple):
+    """The latest step towards a minimum. Before the first, its `number` is 0."""
+
+    start: Implied
+    change: np.ndarray  # Of F, in a full step.
+    number: int = 0
+    decrement: float = math.inf  # Twice the gain that Newton's model promised.
+    share: float = 0.0  # That the line search took.
 
 
 class Newton:
-    """One problem's primal point (β, b), from zero. Variables with no cost take no part."""
+    def __init__(self, problem: Problem, squares: np.ndarray, monitor: Monitor, most_steps: int) -> None:
+        self.problem = problem
+        self.monitor = monitor
+        self.most_steps = most_steps
+        self.bands = Bands(problem, squares)
+        self.system = System(problem, monitor)
+        self.everywhere = np.ones(problem.risk.terms.target.shape, bool)
 
-    def __init__(
-        self, gram: Gram, primal: Primal, tol: float, options: Options, monitor: Monitor, threads: int
-    ) -> None:
-        self.primal, dual = primal, primal.dual
-        self.gram, self.dual, self.tol, self.monitor, self.threads = gram, dual, tol, monitor, threads
-        self.loss = next(loss for loss in LOSSES.values() if loss.code == dual.parameters.loss)
-        costs = dual.multipliers[:, :, COST]
-        # With the classes mixed, partial sums of Kβ stay small and keep their digits.
-        self.members = np.random.default_rng(0).permutation(np.flatnonzero(costs.any(axis=1)))
-        self.rows, self.C = dual.rows[self.members], costs[self.members].sum(axis=1)
-        self.y = np.where(costs[self.members, PLUS] > 0, 1.0, -1.0)
-        self.diagonal, sizes = gram.diagonal(self.rows), gram.sizes()[self.rows]
-        self.influence = sizes * sizes.max()  # The most that a unit of β can add to any f.
-        # Changes of β this small cannot affect f, even all together.
-        self.negligible = tol / 20 / np.maximum(self.influence * len(sizes), 1e-100)
-        self.rank, self.most_values = FIRST_RANK, options.cache_bytes // 2 // DOUBLE.itemsize
-        self.beta, self.f, self.b, self.steps = np.zeros(len(sizes)), np.zeros(len(sizes)), 0.0, 0
+    def run(self) -> Solver[None]:
+        problem, failures = self.problem, 0
+        F = problem.known_values()
+        for _ in range(MOST_MINIMA):
+            if F is None:  # Afresh for each minimum, so that the steps' rounding errors do not pile up.
+                F = yield Times(problem.W, self.everywhere)
+            failures += not (yield from self.minimise(F))
+            if problem.reason is not None:
+                return
+            if failures > MOST_FAILURES:
+                break
+            F = None
+        problem.end(Reason.PRECISION)
 
-    @np.errstate(all="ignore")  # Beyond float64's reach the objective stops being finite, which ends the run.
-    def run(self, most_steps: int) -> np.ndarray | None:
-        """Multipliers at the optimum, or as near as float64 allows. None if it was stopped far from there."""
-        best, least_gap, lowest, idle = None, 1.0, np.inf, 0
-        while idle < MOST_IDLE_STEPS:
-            implied, objective = self.implied(self.f), self.objective()
-            if objective < lowest:
-                self.offer()
-            alpha, mu, gap = self.dual_point(implied)
-            idle = 0 if gap < least_gap / 2 or objective < lowest * (1 - 1e-13) else idle + 1
-            if gap < least_gap:
-                best, least_gap = self.dual.multipliers.copy(), gap
-                own = self.members, np.where(self.y > 0, PLUS, MINUS)
-                best[*own, ALPHA], best[*own, MU] = alpha, mu
-            lowest, is_convex = min(lowest, objective), 0 <= objective < np.inf
-            if gap <= self.tol / 2 or self.steps >= most_steps or self.monitor.is_late() or not is_convex:
-                return best
-            self.advance(*self.direction(implied), noise=1e-12 * objective)
-            self.steps += 1
-        beta = np.bincount(self.members, self.beta, len(self.dual.rows))
-        return self.dual.started_from(beta).multipliers if best is None else best
+    def iterate(self, W: np.ndarray, rows: Implied) -> Iterate:
+        return Iterate(W, rows, *self.problem.regulariser.derivatives(W, self.bands.of_weights))
 
-    def offer(self) -> None:
-        """Its steps pass good models long before they reach multipliers that are feasible."""
-        beta, residual = np.zeros(len(self.dual.rows)), self.dual.target.copy()
-        beta[self.members] = self.beta
-        residual[self.members] -= self.f - self.b
-        if len(self.members) < len(beta):  # Rows that are held out have values too.
-            others = np.setdiff1d(np.arange(len(beta)), self.members)
-            residual[others] -= self.times_K(self.dual.rows[others], self.rows, self.beta)
-        self.primal.offer(Newton, self.primal.candidate(beta, residual, (self.b, self.b)))
-
-    def implied(self, f: np.ndarray) -> Implied:
-        out = Implied(*np.empty((3, len(f))))
-        _imply(self.loss.code, self.y * f, self.C, out)
-        return out
-
-    def objective(self) -> float:
-        return float(self.beta @ (self.f - self.b) / 2 + self.C @ self.loss.of_margin(self.y * self.f))
-
-    def dual_point(self, implied: Implied) -> tuple[np.ndarray, np.ndarray, float]:
-        """α, μ, and the KKT gap to first order; that is infinite if α is not feasible."""
-        # α̂ replaces α wherever that does not move f: only so do tiny multipliers get their digits.
-        surplus, W = self.y * self.beta - implied.alpha, implied.W
-        surplus[abs(surplus) < np.maximum(self.negligible, 1e-15 * implied.alpha)] = 0
-        if not W.any() or surplus[W == 0].any():
-            return implied.alpha, implied.mu, np.inf
-        surplus -= self.y * W * (self.y @ (implied.alpha + surplus) / W.sum())  # Σβ = 0 again.
-        alpha, mu = implied.alpha + surplus, implied.mu - surplus
-        gap = float(np.ptp(np.append(self.y * surplus / np.where(W, W, 1), 0)))
-        return alpha, mu, gap if min(alpha.min(), mu.min()) >= 0 else np.inf
-
-    def times_K(self, rows: np.ndarray, among: np.ndarray, beta: np.ndarray) -> np.ndarray:
-        return self.gram.times(rows, among, beta, self.threads)
-
-    def direction(self, implied: Implied) -> tuple[np.ndarray, float]:
-        """(Δβ, Δb). Where the loss is flat, Δβ is y α̂ − β; the other rows are solved for."""
-        W, wanted = implied.W, self.y * implied.alpha - self.beta
-        is_curved = np.minimum(1e-6 * W.max(), self.negligible) < W
-        if not is_curved.any():
-            return wanted, -self.b
-        step = np.where(is_curved & (abs(wanted) < 30 * W), 0, wanted)
-        rows, s, diagonal = self.rows[is_curved], np.sqrt(W[is_curved]), self.diagonal[is_curved]
-        most_rank = max(FIRST_RANK, self.most_values // len(rows))
+    def minimise(self, F: np.ndarray) -> Solver[bool]:
+        """Step until the problem ends, or the bands are due to move. Returns False if rounding stopped it."""
+        problem, refined_at = self.problem, math.inf
+        x = self.iterate(problem.W, problem.risk.implied(F, self.bands.of_rows))
+        last = Step(x.rows, F)
         while True:
-            rank = min(self.rank, most_rank)
-            low_rank = LowRank(self.gram, rows, s, diagonal, rank, self.threads)
-            # Once the iterations have cost more than the preconditioner, a larger one is due.
-            can_grow = low_rank.is_cut_short and rank < most_rank
-            fair = 3 + 3 * rank**2 // int(self.gram.matvec_cost(len(rows)) + 16 * rank)
-            iterations = fair if can_grow else MOST_ITERATIONS
-            shift, is_solved = self.refine(step, wanted, is_curved, s, low_rank, iterations)
-            if is_solved or not can_grow:
-                return step, shift
-            self.rank *= 2
+            problem.W, problem.B = x.W, x.rows.B
+            sums = yield TransposedTimes(x.rows.B)
+            point = problem.point(x.W, x.rows.F, x.rows.B, sums)
+            self.monitor.report_gap(point.gap, problem.tol, "duality gap")
+            if problem.is_plain and problem.ends_at(point):
+                return True
+            if problem.meets_limit(self.most_steps, self.monitor):
+                return True
 
-    def refine(
-        self,
-        step: np.ndarray,
-        wanted: np.ndarray,
-        is_curved: np.ndarray,
-        s: np.ndarray,
-        low_rank: LowRank,
-        iterations: int,
-    ) -> tuple[float, bool]:
-        """Add S v to `step`, where S² = W, (I + SKS) v + s Δb = the residual, and s·v = 0.
+            cost, excesses = self.cost_of_rounding(x, point)
+            is_too_wide = sum(excesses) > 1
+            is_stuck = self.is_stuck(point, sums, last)
+            is_due = last.decrement < refined_at / RETRY
+            if not is_too_wide and (is_stuck or (is_due and self.is_settled(point, last))):
+                refined_at = last.decrement
+                if (yield from self.refine(x)):
+                    return True
+            if is_stuck or (is_too_wide and self.is_near_minimum(x, last, cost)):
+                if problem.is_futile(x.W, x.rows.B):
+                    problem.end(Reason.NO_MARGIN, point)
+                self.bands.recentre(x.rows, x.gradient, last.number, excesses)
+                return is_too_wide and last.decrement <= cost
+            last, x = yield from self.step(x, sums - x.gradient, last.number + 1)
 
-        Projected conjugate gradients. Returns Δb, and whether there is no more to gain.
+    def step(self, x: Iterate, G: np.ndarray, number: int) -> Solver[tuple[Step, Iterate]]:
+        """G is the negative gradient."""
+        ridge = self.bands.damped(x.ridge, x.rows.curvature)
+        if not self.problem.regulariser.is_smooth:
+            # Outside its band ‖w‖₁ is flat. With this curvature, which vanishes at the minimum, a weight's
+            # own step would only just reach 0 (Coleman and Li, 1996).
+            ridge += (x.ridge == 0) * abs(G) / (abs(x.W) + self.bands.of_weights.tau)
+        self.system.update(x.rows.curvature, ridge)
+        direction = yield from self.system.solve(G, FORCING)
+        change = yield Times(direction, self.everywhere)
+        decrement = inner(G, direction)
+
+        def at(share: float) -> tuple[Iterate, float, float]:
+            rows, rise, curvature = self.problem.risk.moved(x.rows, change, share, self.bands.of_rows)
+            trial = self.iterate(x.W + share * direction, rows)
+            rise += inner(trial.gradient - x.gradient, direction)
+            return trial, rise - decrement, curvature + inner(trial.ridge * direction, direction)
+
+        share, end = line_search(at, x, -decrement)
+        self.problem.steps += 1
+        return Step(x.rows, change, number, decrement, share), end
+
+    def refine(self, x: Iterate) -> Solver[bool]:
+        """End the problem if multipliers near x's prove it solved.
+
+        Φᵀβ cancels, so it matches R's gradient only if β is right to its last digits. Those come from
+        iterative refinement: Newton steps that are added to β itself, and not read off F.
         """
-        rows, q = self.rows[is_curved], low_rank.solve(s)
-        step[is_curved] -= s * q * ((self.beta + step).sum() / (s @ q))
-        change = s * self.times_K(rows, self.rows, step)  # S Δf
-        residual = (wanted - step)[is_curved] / s - change
-        shift, p, last = 0.0, np.zeros(len(s)), 1.0
-        for iteration in range(iterations + 1):
-            more = (q @ residual) / (s @ q)
-            shift, residual, change = shift + more, residual - more * s, change + more * s
-            is_close = residual @ residual <= FORCING**2 * (change @ change)
-            is_close |= (abs(residual) <= self.tol / 10 * s).all()
-            if (iteration and is_close) or self.monitor.is_late():
+        problem, W, (_, B, curvature) = self.problem, x.W, x.rows
+        for refinement in range(REFINEMENTS + 1):
+            B = problem.balanced(B, curvature > 0)
+            gradient = x.gradient + x.ridge * (W - x.W)
+            excess = problem.exact_sums(B) - gradient
+            visible = problem.beyond_rounding(excess, B) if refinement else excess
+            weights = W if problem.regulariser.is_smooth else np.where(x.ridge > 0, 0, W)
+            F = yield Times(weights, self.everywhere)
+            point = problem.point(weights, F, B, gradient + visible)
+            if problem.ends_at(point, visible) or refinement == REFINEMENTS:
                 break
-            if iteration == iterations:
-                return shift, False
-            z = low_rank.solve(residual)
-            z -= q * ((s @ z) / (s @ q))
-            p, last = z + (residual @ z) / last * p, residual @ z
-            bent = s * self.times_K(rows, rows, s * p)
-            if not (last > 0 and (curvature := p @ (p + bent)) > 0):  # Solved, or K is indefinite.
-                break
-            length = last / curvature
-            step[is_curved] += length * s * p
-            residual, change = residual - length * (p + bent), change + length * bent
-        return shift, True
+            if not refinement:
+                self.system.update(curvature, self.bands.damped(x.ridge, curvature))
+            direction = yield from self.system.solve(excess, FINE_FORCING)
+            change = yield Times(direction, curvature)
+            W = W + direction
+            B = problem.risk.clipped(B - problem.risk.fall(curvature, change))
+        return problem.reason is not None
 
-    def advance(self, step: np.ndarray, shift: float, noise: float) -> None:
-        """Take the whole step unless P rises steeply at its end; then bisect for the lowest P along it."""
-        change = self.times_K(self.rows, self.rows, self.beta + step) + (self.b + shift) - self.f
+    # How far it has got.
 
-        def slope(share: float) -> float:
-            alpha = self.implied(self.f + share * change).alpha
-            return float((self.beta + share * step - self.y * alpha) @ change)
+    def cost_of_rounding(self, x: Iterate, point: Point) -> tuple[float, Pair]:
+        """The duality gap that the bands leave even at their minimum; and the rows' and weights' excess."""
+        problem, regulariser = self.problem, self.problem.regulariser
+        of_rows = point.row_gap * self.bands.rounds_rows
+        of_weights = 0.0 if regulariser.is_smooth else regulariser.value(x.W) - inner(x.gradient, x.W)
+        allowed = problem.tol * (abs(point.primal) + 1e-300) / 2
+        excess = of_rows / allowed
+        if (most := problem.violation_allowed(x.W)) < math.inf:
+            excess = max(excess, self.bands.violation(x.rows.B) / (most + 1e-300))
+        return of_rows + of_weights, (max(excess, 0.0), max(of_weights / allowed, 0.0))
 
-        low, share = 0.0, 1.0
-        is_rounding = abs(change).max() < 1e-15 * (self.influence @ abs(self.beta))
-        if not is_rounding and slope(1) > noise + abs(slope(0)) / 4:
-            while share - low > 0.01 * share and share > 1e-12:
-                middle = (low + share) / 2
-                low, share = (middle, share) if slope(middle) < 0 else (low, middle)
-        self.beta, self.f, self.b = self.beta + share * step, self.f + share * change, self.b + share * shift
+    def is_near_minimum(self, x: Iterate, last: Step, cost: float) -> bool:
+        if not (last.share > 0.5 and last.decrement <= INEXACTNESS * cost):
+            return False
+        movement = self.bands.movement(x.rows.B, x.gradient)
+        foreseen = last.start.B - last.share * self.problem.risk.fall(last.start.curvature, last.change)
+        error = foreseen - x.rows.B
+        mismatch = inner(self.bands.of_rows.tau * error, error)
+        return last.decrement <= INEXACTNESS * movement and mismatch <= MISMATCH * movement
+
+    def is_settled(self, point: Point, last: Step) -> bool:
+        """Whether the last step changed so little that the problem may be solved."""
+        problem = self.problem
+        if last.decrement >= problem.tol * abs(point.primal) * (LITTLE_GAIN if problem.is_plain else 1):
+            return False
+        moves_in_band = abs(last.change) * (last.start.curvature > 0)
+        return bool(moves_in_band.max() <= problem.violation_allowed(point.W))
+
+    def is_stuck(self, point: Point, sums: np.ndarray, last: Step) -> bool:
+        if last.number > MOST_STEPS + MOST_STEPS_FOR_A_WEIGHT * point.W.size:
+            return True
+        # P itself may be mostly losses that the rounded objective does not have.
+        size = abs(inner(point.W, sums)) + min(abs(point.primal), abs(point.dual))
+        return last.number > 0 and not last.share * last.decrement > NO_GAIN * size

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.problem.dual import ALPHA, Parameters
+from widemargin.runtime.cholesky import add_multiple, dot, factorise, solve_lower, solve_upper
 from widemargin.runtime.compiler import compiled, inner
 from widemargin.runtime.simd.memory import reshaped
 from widemargin.runtime.simd.vector import DEPTH, aligned, lanes, whole_vectors
 from widemargin.solvers.optimality import FALL, RISE, free_side, reach
-from widemargin.solvers.smo.cholesky import add_multiple, dot, factorise, solve_lower, solve_upper
 from widemargin.solvers.smo.working_set import FETCHED, LOW, RESIDUAL, UP, WorkingSet, load_cached, settle
 from widemargin.solvers.step import move
 

@@ -14,9 +14,9 @@ from widemargin.gram.matrix import DOUBLE, SINGLE, SUM_ROUNDINGS, UNIT_ROUNDOFF,
 from widemargin.problem.dual import OUTCOME, Dual, Snapshot, Solution, beta_of
 from widemargin.problem.losses import HINGE
 from widemargin.runtime.simd.vector import aligned
+from widemargin.solvers.best_model import Primal
 from widemargin.solvers.control import Options
 from widemargin.solvers.optimality import Variables, extremes, gap_and_goal, summarise, variables_at
-from widemargin.solvers.primal.objective import Primal
 from widemargin.solvers.smo.selection import GOLDEN, sample_violators
 from widemargin.solvers.smo.sizes import FEWEST_VIOLATORS, quotas
 

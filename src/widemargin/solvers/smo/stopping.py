@@ -9,7 +9,7 @@ import math
 from widemargin.gram.matrix import DOUBLE, SINGLE
 from widemargin.problem.dual import Reason, Solution
 from widemargin.solvers.control import Monitor
-from widemargin.solvers.primal.newton import Newton, step_budget
+from widemargin.solvers.smo.finish import Newton, step_budget
 from widemargin.solvers.smo.state import State
 from widemargin.solvers.smo.working_set import Goal
 
@@ -31,7 +31,7 @@ class Stopping:
     def __init__(self, state: State, tol: float, monitor: Monitor, steps: int) -> None:
         self.state, self.tol, self.monitor, self.steps = state, tol, monitor, steps
         self.has_unshrunk = False
-        self.newton_at = step_budget(state.gram, state.dual)
+        self.newton_at = step_budget(state.dual)
         self.give_up_at = math.inf
         self._start_afresh()
 

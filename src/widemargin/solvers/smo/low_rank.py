@@ -15,7 +15,7 @@ class LowRank:
     def __init__(
         self, gram: Gram, rows: np.ndarray, s: np.ndarray, diagonal: np.ndarray, rank: int, threads: int
     ) -> None:
-        F, found = np.empty((int(min(rank, gram.rank, len(rows))), len(rows))), 0
+        F, found = np.empty((min(rank, len(rows)), len(rows))), 0
         whole, random = s**2 * diagonal, np.random.default_rng(0)
         remainder = whole.clip(0)
         # Beside I, a remainder whose trace is below 1 no longer matters.

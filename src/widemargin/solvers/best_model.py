@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.gram.matrix import DOUBLE, UNIT_ROUNDOFF, Gram
+from widemargin.gram.layout import entries
+from widemargin.gram.matrix import DOUBLE, UNIT_ROUNDOFF, Gram, Matrix
 from widemargin.problem.dual import ALPHA, COST, MINUS, MU, PLUS, Dual, Fitted, Parameters, Solution, beta_of
 from widemargin.problem.losses import HINGE, LONGEST_MARGIN, multiplier_at, penalty
 from widemargin.runtime.compiler import compiled
@@ -59,6 +60,7 @@ class Candidate(NamedTuple):
     beta: np.ndarray
     residual: np.ndarray  # target − Kβ
     biases: tuple[float, float]
+    w: "Matrix | None" = None  # If it is given, it is the model, and β only goes with it.
 
 
 class Primal:
@@ -97,7 +99,11 @@ class Primal:
 
     @np.errstate(all="ignore")
     def candidate(
-        self, beta: np.ndarray, residual: np.ndarray, biases: tuple[float, float] | None = None
+        self,
+        beta: np.ndarray,
+        residual: np.ndarray,
+        biases: tuple[float, float] | None = None,
+        w: "Matrix | None" = None,
     ) -> Candidate:
         """The model with these biases, or else with the best ones."""
         if biases is None and self.dual.parameters.groups == 2:
@@ -105,9 +111,10 @@ class Primal:
         elif biases is None:
             biases = (bias := self._best_bias(residual, (PLUS, MINUS))), bias
         # An indefinite kernel, or rounding, must not make a large model look cheap.
-        objective = abs((beta * (self.dual.target - residual)).sum()) / 2
+        squares = beta * (self.dual.target - residual) if w is None else entries(w)[0] ** 2
+        objective = abs(squares.sum()) / 2
         objective += sum(self._side(residual, side, biases[side])[0] for side in (PLUS, MINUS))
-        return Candidate(objective if math.isfinite(objective) else math.inf, beta, residual, biases)
+        return Candidate(objective if math.isfinite(objective) else math.inf, beta, residual, biases, w)
 
     def offer(self, solver: object, candidate: Candidate) -> None:
         if solver not in self.passed or candidate.objective < self.passed[solver].objective:
@@ -128,7 +135,8 @@ class Primal:
         if best.objective <= constant.objective:
             return best
         for _ in range(HALVINGS):
-            half = self.candidate(best.beta / 2, (best.residual + target) / 2)
+            w = None if best.w is None else best.w / 2
+            half = self.candidate(best.beta / 2, (best.residual + target) / 2, w=w)
             if best.objective <= min(half.objective, constant.objective):
                 return best
             best = half
@@ -137,8 +145,14 @@ class Primal:
     def best(self, last: Solution, gram: Gram) -> Fitted:
         """The best of the models that were offered and the one at which the solver stopped."""
         latest = beta_of(last.multipliers)
-        models = [(latest, last.residual), *((each.beta, each.residual) for each in self.passed.values())]
-        candidates = [self.candidate(beta, self._residual(gram, beta, known)) for beta, known in models]
+        models = [
+            (latest, last.residual, None),
+            *((each.beta, each.residual, each.w) for each in self.passed.values()),
+        ]
+        candidates = [
+            self.candidate(beta, known if gram.has_factor else self._residual(gram, beta, known), w=w)
+            for beta, known, w in models
+        ]
         best = min(candidates, key=lambda candidate: candidate.objective)
         if self.admits_zero:
             best = self._no_worse_than_a_constant(best)
@@ -151,4 +165,4 @@ class Primal:
         outcomes["primal"] = best.objective
         if self.admits_zero and not -best.objective <= outcomes["objective"][0] <= 0:
             outcomes["objective"] = 0  # Rounding has spoilt the solver's Ψ, but that of β = 0 is a bound too.
-        return Fitted(best.beta, best.residual, outcomes, latest)
+        return Fitted(best.beta, best.residual, outcomes, latest, {} if best.w is None else {0: best.w})

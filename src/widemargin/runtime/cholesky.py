@@ -9,10 +9,18 @@ import numpy as np
 
 from widemargin.runtime.compiler import inner
 from widemargin.runtime.simd.arithmetic import filled, fma, part, total
-from widemargin.runtime.simd.memory import add_to, load, store, strip
-from widemargin.runtime.simd.vector import DEPTH, lanes
+from widemargin.runtime.simd.memory import LINE, add_to, load, store, strip
+from widemargin.runtime.simd.vector import DEPTH, aligned, lanes, whole_vectors
 
 BAND = 8 * DEPTH  # Rows that are updated together, while the rows above them are in the cache.
+
+
+def square_of_zeros(size: int) -> np.ndarray:
+    """A matrix as the functions here want it. A spare cache line keeps its rows out of one cache set."""
+    stride = whole_vectors(size, float) + LINE
+    matrix = aligned((size + DEPTH) * stride, float).reshape(-1, stride)
+    matrix[:] = 0
+    return matrix
 
 
 @inner
@@ -31,19 +39,26 @@ def add_multiple(out: np.ndarray, factor: float, x: np.ndarray, first: int) -> N
 
 
 @inner
+def add_products(out: np.ndarray, sign: float, A: np.ndarray, height: int, row: int, column: int) -> None:
+    """out += sign · AᵀA over A's first rows, in DEPTH rows and one vector of columns. Both are as wide."""
+    stride = A.shape[1]
+    rows = (row, row + 1, row + 2, row + 3, row + 4, row + 5)
+    sums = filled(strip(A, rows, 0), 0.0)
+    for above in range(0, height * stride, stride):
+        sums = fma(strip(A, rows, above), load(A, above + column), sums)
+    for k in range(DEPTH):
+        add_to(out, (row + k) * stride + column, part(sums, k) * sign)
+
+
+@inner
 def factorise(U: np.ndarray, size: int, length: int) -> bool:
     """Replace M's upper triangle by U, and zero what shares a vector with it. False if M is not definite."""
-    stride, count = U.shape[1], lanes(U)
+    count = lanes(U)
     for top in range(0, size, BAND):
         bottom = min(size, top + BAND)
         for column in range(top - top % count, length if top else 0, count):
             for row in range(top, bottom, DEPTH):
-                rows = (row, row + 1, row + 2, row + 3, row + 4, row + 5)
-                sums = filled(strip(U, rows, 0), 0.0)
-                for above in range(0, top * stride, stride):
-                    sums = fma(strip(U, rows, above), load(U, above + column), sums)
-                for k in range(DEPTH):
-                    add_to(U, (row + k) * stride + column, 0.0 - part(sums, k))
+                add_products(U, -1.0, U, top, row, column)
         for row in range(top, bottom):
             own = U[row, :length]
             for above in range(top, row):

@@ -1,0 +1,37 @@
+"""The minimum of a convex function along a line, which may be many orders of magnitude from a full step."""
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+Point = TypeVar("Point")
+
+SLOPE_LEFT, MOST_TRIALS = 0.25, 80  # The search ends once this share of the first slope is left.
+MOST_GROWTH = 10  # Of the step, in a trial.
+
+
+def line_search(
+    at: Callable[[float], tuple[Point, float, float]], start: Point, first_slope: float
+) -> tuple[float, Point]:
+    """Newton's method on the slope, inside a bracket. `at(share)` gives a point, its slope and curvature."""
+    low, high, lowest = 0.0, math.inf, start
+    share, last_move = 1.0, math.inf
+    for _ in range(MOST_TRIALS if -math.inf < first_slope < 0 else 0):
+        point, slope, curvature = at(share)
+        if abs(slope) <= -SLOPE_LEFT * first_slope:
+            return share, point
+        low, high, lowest = (share, high, point) if slope < 0 else (low, share, lowest)
+        trial = share - slope / (curvature + 1e-300)
+        if not (low < trial < min(high, MOST_GROWTH**2 * max(low, 1)) and abs(trial - share) < last_move / 2):
+            trial = _between(low, high)
+        share, last_move = trial, abs(trial - share)
+        if not low * (1 + 1e-14) < share < high:
+            break
+    return low, lowest
+
+
+def _between(low: float, high: float) -> float:
+    """The middle of the bracket, on a scale of logarithms."""
+    if low == 0:
+        return high * min(high, 0.25)
+    return MOST_GROWTH * low if high == math.inf else math.sqrt(low * high)

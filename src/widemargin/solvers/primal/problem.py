@@ -1,0 +1,149 @@
+"""`Problem`: minimise P(W) = R(W) + Σ C·loss(ΦW), until a duality gap shows that it is solved."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from widemargin.gram.factor import Factor, exact_total
+from widemargin.gram.matrix import DOUBLE, UNIT_ROUNDOFF
+from widemargin.problem.dual import Reason
+from widemargin.solvers.control import Monitor
+from widemargin.solvers.primal.regularisers import Regulariser, inner
+from widemargin.solvers.primal.risk import SAMPLE, Risk
+
+SUM_NOISE = 2 * UNIT_ROUNDOFF[DOUBLE]  # Of a sum whose terms are each right to their last digit.
+WARM_GAP = 0.1  # A start with a smaller duality gap is near the optimum.
+
+
+def usual(values: np.ndarray) -> float:
+    """The median of a sample of the positive values, or 1."""
+    values = values[:: 1 + len(values) // SAMPLE]
+    values = np.sort(values[values > 0])
+    return float(values[len(values) // 2]) if len(values) else 1.0
+
+
+class Point(NamedTuple):
+    """Weights and their values F = ΦW, with multipliers that bound how far they are from the optimum."""
+
+    W: np.ndarray  # [function, column]
+    F: np.ndarray  # [function, row]
+    B: np.ndarray
+    primal: float
+    dual: float  # No weights have a lower P.
+    row_gap: float  # The part of their difference that comes from multipliers that F does not imply.
+
+    @property
+    def gap(self) -> float:
+        """The duality gap, as a share of the objective."""
+        gap = (self.primal - self.dual) / (min(abs(self.primal), abs(self.dual)) + 1e-300)
+        return gap if math.isfinite(gap) else math.inf
+
+
+class Problem:
+    """One function or, with Crammer and Singer's loss, one for each class. It keeps its solvers' progress."""
+
+    def __init__(self, factor: Factor, risk: Risk, regulariser: Regulariser, tol: float) -> None:
+        self.factor = factor
+        self.risk = risk
+        self.regulariser = regulariser
+        self.tol = tol  # For the duality gap.
+        # Where the next solver starts, and whether that is thought to be near the optimum.
+        self.W = np.zeros((len(risk.terms.target), factor.width))
+        self.B: np.ndarray | None = None
+        self.is_warm = False
+        self.steps = 0
+        self.reason: Reason | None = None  # Why it has ended, once it has.
+        # The lowest P so far, and in the end the solution.
+        self.best = Point(self.W, self.W, self.W, math.nan, 0.0, 0.0)
+        self.bound = -math.inf  # The highest dual objective so far.
+
+    def point(self, W: np.ndarray, F: np.ndarray, B: np.ndarray, sums: np.ndarray) -> Point:
+        """`sums` is ΦᵀB."""
+        share, conjugate = self.regulariser.conjugate(W, sums)
+        loss, dual = self.risk.objectives(F, B, 1.0, self.origin_noise(W))
+        row_gap = loss - dual + inner(W, sums)
+        if share < 1:
+            dual = self.risk.objectives(F, B, share)[1]
+        point = Point(W, F, B, self.regulariser.value(W) + loss, dual - conjugate, row_gap)
+        self.bound = max(self.bound, point.dual)
+        if point.primal < self.best.primal or math.isnan(self.best.primal):
+            self.best = point
+        return point
+
+    # Starts.
+
+    def start_at(self, point: Point) -> None:
+        """Go on from its multipliers and, unless they are worse than none, from its weights."""
+        nothing = np.zeros(point.F.shape)
+        self.B = point.B
+        self.is_warm = point.primal < self.risk.objectives(nothing, nothing)[0]
+        self.W = point.W if self.is_warm else self.W
+
+    def start_from(self, W: np.ndarray, B: np.ndarray | None) -> None:
+        """The same with an earlier fit, whose rows and parameters may have been others."""
+        F = self.factor.times(W, np.ones(self.risk.terms.target.shape))
+        self.start_at(self.point(W, F, np.zeros(F.shape), np.zeros(W.shape)))
+        self.B = None if B is None else self.risk.clipped(B)
+
+    def known_values(self) -> np.ndarray | None:
+        """F at the start, if that needs no pass."""
+        if not self.W.any():
+            return np.zeros(self.risk.terms.target.shape)
+        return self.best.F if self.best.W is self.W and not math.isnan(self.best.primal) else None
+
+    # Rounding.
+
+    def exact_sums(self, B: np.ndarray) -> np.ndarray:
+        """ΦᵀB, however its terms cancel."""
+        return np.array([exact_total(self.factor.exact_sum(beta)) for beta in B])
+
+    def beyond_rounding(self, excess: np.ndarray, B: np.ndarray) -> np.ndarray:
+        """An error of ΦᵀB, where it is more than the last digits of B can explain; and 0 elsewhere."""
+        noise = SUM_NOISE * np.array([self.factor.column_norms(abs(beta), 1) for beta in B])
+        return np.where(abs(excess) > noise, excess, 0)
+
+    def origin_noise(self, W: np.ndarray) -> float:
+        """What rounding takes from the values of a `ShiftedFactor`."""
+        return 0.0 if self.factor.origin is None else 4 * SUM_NOISE * float(abs(W * self.factor.origin).sum())
+
+    # The end.
+
+    def end(self, reason: Reason, point: Point | None = None) -> None:
+        self.reason = reason
+        self.best = point or self.best
+
+    def meets_limit(self, most_steps: int, monitor: Monitor) -> bool:
+        if self.steps >= most_steps or monitor.is_late():
+            self.end(Reason.MAX_ITER if self.steps >= most_steps else Reason.MAX_TIME)
+        return self.reason is not None
+
+    @property
+    def latest_multipliers(self) -> np.ndarray:
+        """The solution's or, if it stopped short, those to go on from."""
+        return self.best.B if self.reason == Reason.OPTIMAL or self.B is None else self.B
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether any iterate with a small duality gap will do: no weight need be 0, and no sum exact."""
+        return self.regulariser.is_smooth and self.regulariser.bias_price > 0
+
+    # A problem that must also meet the KKT conditions row by row overrides the rest.
+
+    def ends_at(self, point: Point, excess: np.ndarray | None = None) -> bool:
+        """Whether this point is the solution. `excess` is what ΦᵀB has beyond R's gradient, if anything."""
+        if point.gap <= self.tol:
+            self.end(Reason.OPTIMAL, point)
+        return self.reason is not None
+
+    def violation_allowed(self, W: np.ndarray) -> float:
+        """How far a row's value may be from those that its multiplier allows."""
+        return math.inf
+
+    def balanced(self, B: np.ndarray, is_free: np.ndarray) -> np.ndarray:
+        """Multipliers with the sums that the biases fix."""
+        return B
+
+    def is_futile(self, W: np.ndarray, B: np.ndarray) -> bool:
+        """Whether the optimum is plainly W = 0, where that is no model."""
+        return False
