@@ -113,9 +113,8 @@ def race(names, folder):
         bar = max(NEAR * lowest, min(value for _, value in peers))
         theirs, value = min(peer for peer in peers if peer[1] <= bar)
         ratios.append(theirs / seconds)
-        print(
-            f"| {name} | {1e3 * seconds:.1f} | {1e3 * theirs:.1f} | {ratios[-1]:.1f}× | {value / lowest:.4f} |"
-        )
+        times = f"{1e3 * seconds:.1f} | {1e3 * theirs:.1f}"
+        print(f"| {name} | {times} | {ratios[-1]:.1f}× | {value / lowest:.4f} |")
     print(f"\nIn geometric mean, {geometric_mean(ratios):.1f}×.")
 
 

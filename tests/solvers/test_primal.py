@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from linear_truth import Hinges
 from scipy import sparse
+from scipy.optimize import linprog
 from sklearn import svm
 from sklearn.base import clone, is_classifier
 from truth import kkt_gap, noisy_classes
 
-from widemargin import SVC, SVR, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM
+from widemargin import SVC, SVCCV, SVR, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM
 from widemargin.solvers.primal import solve, system
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
@@ -118,6 +119,75 @@ def test_the_nu_forms_of_a_large_linear_problem_are_scikit_learns(kind):
     )
     np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-3)
     np.testing.assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-3)
+
+
+@pytest.mark.parametrize("beside", ["price", "timestamp", "twelve columns", "two equal columns"])
+@pytest.mark.parametrize(
+    "model", [*MODELS[:5], LinearSVR(), LinearSVC(multi_class="crammer_singer")], ids=str
+)
+@pytest.mark.parametrize("method", ["chosen", "conjugate gradients"])
+def test_text_beside_large_columns(model, beside, method, monkeypatch):
+    rng = np.random.default_rng(0)
+    X, y = texts(2100, 2)
+    large = {
+        "price": rng.lognormal(8, 1, (len(y), 1)),
+        "timestamp": 1.7e9 + 3e7 * rng.random((len(y), 1)),
+        "twelve columns": rng.lognormal(size=(len(y), 12)) * np.logspace(0, 5, 12),
+        "two equal columns": rng.lognormal(8, 1, (len(y), 1)).repeat(2, axis=1),
+    }[beside]
+    without = -clone(model).fit(X, y).convergence_.objective
+    for (module, name), value in METHODS[method].items():
+        monkeypatch.setattr(module, name, value)
+    X = sparse.hstack([large, X], "csr")
+    model = clone(model).set_params(max_iter=300).fit(X, y)
+    assert 0.95 * without < -model.convergence_.objective < 1.001 * without  # The columns are noise.
+    if hasattr(model, "support_") and getattr(model, "loss", "hinge") == "hinge":
+        assert kkt_gap(model, X, y) <= model.tol
+
+
+def test_the_l1_norm_on_wide_rows_that_are_off_centre():
+    X, y = noisy_classes(0, 40, 2000, spread=0.1)
+    X = np.exp(X + 3)
+    model = LinearSVC(penalty="l1").fit(X, y)
+    assert np.count_nonzero(model.coef_) <= len(y)
+    # A linear program's hard margin is a little more than the optimum, since C is large for these columns.
+    A = np.where(y, -1, 1)[:, None] * np.column_stack([X, np.ones(len(y))])
+    hard = linprog(np.ones(2 * A.shape[1]), np.hstack([A, -A]), -np.ones(len(y))).fun
+    assert objective(model, X, y) == pytest.approx(hard, rel=1e-3)
+
+
+@pytest.mark.parametrize("C", [1e-7, 1e-12, 1e-30])
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+def test_with_a_tiny_c_w_is_the_difference_of_the_classes_sums(C, loss):
+    X, y = noisy_classes(0, 400)
+    want = C * (1 if loss == "hinge" else 2) * (2 * y - 1) @ X
+    np.testing.assert_allclose(LinearSVC(C=C, loss=loss).fit(X, y).coef_[0], want, rtol=0.01)
+
+
+@pytest.mark.parametrize("model", [*MODELS, LinearSVC(multi_class="crammer_singer")], ids=str)
+@pytest.mark.parametrize("width", [3, 3000])
+def test_rows_with_no_values_give_no_weights(model, width):
+    model = clone(model).fit(sparse.csr_array((10, width)), np.arange(10) % 2)
+    assert not abs(model.coef_).sum()
+
+
+@pytest.mark.parametrize("model", MODELS, ids=str)
+def test_a_huge_tol_is_met(model):
+    X, y = noisy_classes(0, 2500)
+    assert clone(model).set_params(tol=10).fit(X * 100, y).convergence_.reason == "optimal"
+
+
+def test_pair_steps_leave_the_primal_some_of_max_iter():
+    X, y = noisy_classes(0, 500)
+    X[:, 0] = 1.7e9 + 3e7 * X[:, 0]
+    assert SVC(kernel="linear", max_iter=200).fit(X, y).convergence_.reason == "optimal"
+
+
+def test_a_search_of_c_is_not_led_astray_by_one_large_column():
+    X, y = noisy_classes(0, 300, spread=0.6)
+    raw = np.column_stack([X, 1.7e9 + 3e7 * np.random.default_rng(0).random(len(y))])
+    plain, beside = (SVCCV(kernel="linear").fit(rows, y).best_score_ for rows in (X, raw))
+    assert beside > plain - 0.02 > 0.7
 
 
 def test_a_large_hard_margin_beside_a_timestamp_has_its_closed_form():

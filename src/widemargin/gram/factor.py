@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from copy import copy
 from itertools import pairwise
 
 import numpy as np
@@ -30,22 +31,36 @@ RUN_COST, MOST_RUNS, MOST_PARTIAL_SUMS = 5e4, 16, 2**24
 SHORT_ROW_COST, LONGEST_SORTED = 30, 64  # See `passes.sort_by_length`.
 STEP_COST = 35.0  # Of a row in coordinate descent, besides reading it twice.
 GRAM_BATCH = 96  # Rows. One vector of each stays in the first-level cache.
+ONES, NO_BIAS = np.ones((1, 1)), np.ones((0, 1))  # As `bias_columns`.
 
 
 class Factor(ABC):
-    """Each variable of a problem has a row. After the features come up to two columns, for the biases."""
+    """Each variable of a problem has a row. After the features comes a column for each bias."""
 
-    FACTS = "rows", "features", "biases", "row_cost", "gram_cost", "call_cost", "columns", "most_callers"
+    FACTS = (
+        "rows",
+        "features",
+        "bias_columns",
+        "row_cost",
+        "gram_cost",
+        "call_cost",
+        "columns",
+        "most_callers",
+    )
     origin: np.ndarray | None = None  # See `ShiftedFactor`.
     rows: int
     features: int
-    biases: int
+    bias_columns: np.ndarray  # [bias, row], or [bias, 1] if every row has the same.
     row_cost: float  # In one pass, for one function.
     gram_cost: float  # Of a row in `add_gram`.
     call_cost = CALL_COST
     threads = 1
     columns: np.ndarray | None = None  # Which of the user's columns the features are, if not all.
     most_callers = 2**16  # Threads that may ask for passes at once.
+
+    @property
+    def biases(self) -> int:
+        return len(self.bias_columns)
 
     @property
     def width(self) -> int:
@@ -88,18 +103,10 @@ class Factor(ABC):
 
 
 class RowFactor(Factor):
-    """The rows `index` of a float64 array or canonical CSR matrix, which is not copied.
-
-    With `signs` there are two biases, and they are the second one's column.
-    """
+    """The rows `index` of a float64 array or canonical CSR matrix, which is not copied."""
 
     def __init__(
-        self,
-        X: Matrix,
-        index: np.ndarray | None = None,
-        biases: int = 0,
-        signs: np.ndarray = NO_VALUES,
-        threads: int = 1,
+        self, X: Matrix, index: np.ndarray | None = None, bias_columns: np.ndarray = NO_BIAS, threads: int = 1
     ) -> None:
         order = np.arange(X.shape[0] if index is None else len(index))
         index = order if index is None else index
@@ -107,7 +114,7 @@ class RowFactor(Factor):
         self.whole_width = X.shape[1]
         self.rows = len(index)
         self.features = X.shape[1]
-        self.biases = biases
+        self.bias_columns = bias_columns
         self.threads = threads
         products = whole_vectors(self.width, DOUBLE) * (self.width + GRAM_OVERHANG) / 2
         dense_gram_cost = self.width + PRODUCT_COST * products
@@ -119,18 +126,44 @@ class RowFactor(Factor):
             lengths = starts[sample + 1] - starts[sample]
             pairs = lengths * (lengths + PAIRS_OVERHEAD)
             self.row_cost = 2 * ROW_COST + SPARSE_COST * lengths.sum() / max(1, len(sample))
-            self.gram_cost = min(dense_gram_cost, SPARSE_COST * pairs.sum() / max(1, len(sample)))
+            self.gram_cost = min(dense_gram_cost, ROW_COST + SPARSE_COST * pairs.sum() / max(1, len(sample)))
         else:
             stored = X.reshape(-1), NO_VALUES, NO_COLUMNS, np.empty(0, np.intp)
             self.row_cost = ROW_COST + DENSE_COST * self.features
             self.gram_cost = dense_gram_cost
         self.has_dense_gram = self.gram_cost == dense_gram_cost
-        arrays = map(frozen, (*stored, index, order.view(np.uintp), signs))
-        self.design = Design._make([*arrays, self.features, biases])
+        arrays = map(frozen, (*stored, index, order.view(np.uintp)))
+        self.design = Design._make([*arrays, NO_VALUES, 0, self.features, 0])
+        self._take_biases(bias_columns)
         if is_sparse(X) and self.row_cost < SHORT_ROW_COST and self.rows > passes.SORTED_ROWS:
             order = np.empty_like(order)
             passes.sort_by_length(self.design, np.empty(LONGEST_SORTED, np.intp), order)
             self.design = self.design._replace(order=frozen(order.view(np.uintp)))
+
+    def _take_biases(self, columns: np.ndarray) -> None:
+        self.bias_columns = columns
+        stride = len(columns) if columns.shape[1] > 1 else 0
+        values = frozen(columns.T.flatten())
+        self.design = self.design._replace(bias_values=values, bias_stride=stride, biases=len(columns))
+
+    def with_biases(self, columns: np.ndarray) -> "RowFactor":
+        other = copy(self)
+        other._take_biases(columns)
+        return other
+
+    def without(self, features: np.ndarray) -> "RowFactor":
+        """A copy with zeros in these features."""
+        X = self.X[self.design.rows]
+        if is_sparse(X):
+            X.data[np.isin(X.indices, features)] = 0
+        else:
+            X[:, features] = 0
+        return RowFactor(X, threads=self.threads)
+
+    def only(self, features: np.ndarray) -> "RowFactor":
+        """A copy of these features."""
+        X = self.X[:, features] if is_sparse(self.X) else self.X.take(features, axis=1)
+        return RowFactor(X, self.design.rows, self.bias_columns, self.threads)
 
     def line(self, functions: int) -> np.ndarray:
         """Room for a number for each function, as the passes want it."""
@@ -230,17 +263,13 @@ class RowFactor(Factor):
 
 
 def compacted(
-    X: Matrix,
-    biases: int = 0,
-    signs: np.ndarray = NO_VALUES,
-    threads: int = 1,
-    index: np.ndarray | None = None,
+    X: Matrix, bias_columns: np.ndarray = NO_BIAS, threads: int = 1, index: np.ndarray | None = None
 ) -> RowFactor:
     """X's factor, without the empty columns if those outnumber its values. There may be billions."""
     if not is_sparse(X) or X.shape[1] <= X.size:
-        return RowFactor(X, index, biases, signs, threads)
+        return RowFactor(X, index, bias_columns, threads)
     columns = np.unique(np.append(X.indices, 0))
-    factor = RowFactor(narrowed(X, columns), index, biases, signs, threads)
+    factor = RowFactor(narrowed(X, columns), index, bias_columns, threads)
     factor.columns, factor.whole_width = columns, X.shape[1]
     return factor
 

@@ -26,11 +26,11 @@ class LinearGram(Gram):
         self.stored = self.X.size / max(1, self.X.shape[0])
         self.cost = FORMULA_COST + min(X.shape[1], SPARSE_COST * self.stored)
 
-    def factor(self, rows: np.ndarray, biases: int, signs: np.ndarray, threads: int) -> Factor:
+    def factor(self, rows: np.ndarray, bias_columns: np.ndarray, threads: int) -> Factor:
         is_copied = self.stored < SHORT_ROW or self.X.shape[1] > self.stored * len(rows)
         if is_copied:
-            return compacted(self.X[rows], biases, signs, threads)
-        return RowFactor(self.X, rows, biases, signs, threads)
+            return compacted(self.X[rows], bias_columns, threads)
+        return RowFactor(self.X, rows, bias_columns, threads)
 
     @cached_property
     def _tiled(self) -> KernelGram:

@@ -70,8 +70,8 @@ class Gram(ABC):
             return np.zeros(len(rows))
         return self.matvec(rows, among[support], beta[support], dtype, threads)
 
-    def factor(self, rows: np.ndarray, biases: int, signs: np.ndarray, threads: int) -> "Factor":
-        """Φ for these rows, if it `has_factor`. With two `biases`, the second one's column is `signs`."""
+    def factor(self, rows: np.ndarray, bias_columns: np.ndarray, threads: int) -> "Factor":
+        """Φ for these rows, if it `has_factor`."""
         raise NotImplementedError
 
     def for_pair_steps(self, rows: int) -> "Gram | None":

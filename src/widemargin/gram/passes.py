@@ -29,14 +29,15 @@ class Design(NamedTuple):
     starts: np.ndarray  # Empty if the rows are dense.
     rows: np.ndarray
     order: np.ndarray  # In which a pass takes the rows of Φ.
-    signs: np.ndarray  # The second bias's column. The first one's is all ones.
+    bias_values: np.ndarray  # [row, bias], flat.
+    bias_stride: int  # 0 if every row has the same.
     features: int  # Columns, without the biases'.
     biases: int
 
 
 @inlined
 def bias_value(design: Design, i: int, bias: int) -> float:
-    return element(design.signs, i) if bias else 1.0
+    return element(design.bias_values, np.intp(i) * design.bias_stride + bias)
 
 
 @inlined
@@ -102,8 +103,8 @@ def dot(design: Design, i: int, W: np.ndarray, first: int) -> float:
 
 
 @inlined
-def add(design: Design, i: int, step: float, bias_rate: float, W: np.ndarray, first: int) -> None:
-    """w += step · φᵢ, with the biases' steps multiplied by `bias_rate`."""
+def add(design: Design, i: int, step: float, W: np.ndarray, first: int) -> None:
+    """w += step · φᵢ."""
     if len(design.starts):
         for entry in entries_of(design, i):
             W[np.uintp(first + element(design.columns, entry))] += step * element(design.values, entry)
@@ -116,7 +117,7 @@ def add(design: Design, i: int, step: float, bias_rate: float, W: np.ndarray, fi
             W[np.uintp(first + column)] += step * element(x, start + column)
             column += 1
     for bias in range(design.biases):
-        W[np.uintp(first + design.features + bias)] += bias_rate * step * bias_value(design, i, bias)
+        W[np.uintp(first + design.features + bias)] += step * bias_value(design, i, bias)
 
 
 @inlined
@@ -145,12 +146,12 @@ def dots(design: Design, i: int, W: np.ndarray, out: np.ndarray) -> None:
 
 
 @inlined
-def adds(design: Design, i: int, steps: np.ndarray, bias_rate: float, W: np.ndarray) -> None:
+def adds(design: Design, i: int, steps: np.ndarray, W: np.ndarray) -> None:
     """`add` for each function."""
     if not is_interleaved(design, len(steps)):
         for k in range(len(steps)):
             if steps[k]:
-                add(design, i, steps[k], bias_rate, W, k * (design.features + design.biases))
+                add(design, i, steps[k], W, k * (design.features + design.biases))
         return
     for k in range(0, len(steps), LINE):
         line = load_line(steps, k)
@@ -160,12 +161,12 @@ def adds(design: Design, i: int, steps: np.ndarray, bias_rate: float, W: np.ndar
                 store(W, place, fma(line, element(design.values, entry), load_line(W, place)))
             for bias in range(design.biases):
                 place = (design.features + bias) * len(steps) + k
-                store(W, place, fma(line, bias_rate * bias_value(design, i, bias), load_line(W, place)))
+                store(W, place, fma(line, bias_value(design, i, bias), load_line(W, place)))
 
 
 @compiled
 def sort_by_length(design: Design, counts: np.ndarray, order: np.ndarray) -> None:
-    """Within each few rows. The processor foresees the end of a short row if the last one was as long."""
+    """Sort each SORTED_ROWS rows by their length, which helps branch prediction."""
     for first in range(0, len(order), SORTED_ROWS):
         rows = range(first, min(first + SORTED_ROWS, len(order)))
         for length in range(len(counts)):
@@ -205,12 +206,12 @@ def transposed_times(
     if len(line) == 1:
         for i in design.order[first:last]:
             if element(B, i):
-                add(design, i, element(B, i), 1.0, W, np.intp(0))
+                add(design, i, element(B, i), W, np.intp(0))
         return
     for i in design.order[first:last]:
         for k in range(len(line)):
             line[k] = B[k, i] if k < len(B) else 0.0
-        adds(design, i, line, 1.0, W)
+        adds(design, i, line, W)
 
 
 @compiled

@@ -85,6 +85,8 @@ def _solve_each(
     is_batch = is_small(gram, int(np.diff(dual.offsets).max()), options)
     if is_batch:
         most_steps = 0 if monitor.is_late() else options.most_steps
+        if gram.has_factor:
+            most_steps //= 2  # The primal solver's few steps must still fit within `max_iter`.
         solution = solve_batch(cast(TileGram, gram.tiled()), dual, tol, most_steps)
     else:
         outcomes = np.zeros(len(dual), OUTCOME)

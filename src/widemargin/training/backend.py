@@ -21,9 +21,11 @@ class Backend:
         """The kernel matrix of `data.X` − `origin`. A back end serves one set of rows."""
         return data.gram(kernel, origin, options)
 
-    def factor(self, X: Matrix, biases: int, origin: np.ndarray | None, options: Options) -> Factor:
+    def factor(
+        self, X: Matrix, bias_columns: np.ndarray, origin: np.ndarray | None, options: Options
+    ) -> Factor:
         """Of X − `origin`, for a model that is only w."""
-        return compacted(moved(X, origin), biases, threads=thread_count(options.n_jobs))
+        return compacted(moved(X, origin), bias_columns, thread_count(options.n_jobs))
 
     def solve(self, job: Job, gram: Gram, monitor: Monitor, checkpoint: Checkpoint | None) -> Solved:
         monitor.share_time(job.options.max_time)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.gram.factor import Factor
+from widemargin.gram.factor import NO_BIAS, ONES, Factor
 from widemargin.gram.matrix import Matrix
 from widemargin.gram.origin import far_origin
 from widemargin.gram.shifted import ShiftedFactor
@@ -16,7 +16,8 @@ from widemargin.problem.dual import Reason
 from widemargin.runtime.simd.memory import LINE
 from widemargin.runtime.threads import parallel_map, thread_count
 from widemargin.solvers.control import Monitor, Options
-from widemargin.solvers.primal.problem import Problem
+from widemargin.solvers.primal.dense_columns import DenseColumns
+from widemargin.solvers.primal.problem import TIGHTEST_TOL, Problem
 from widemargin.solvers.primal.regularisers import Lasso, Regulariser, Ridge
 from widemargin.solvers.primal.risk import Risk
 from widemargin.solvers.primal.solve import solve_together
@@ -24,11 +25,11 @@ from widemargin.solvers.primal.terms import CRAMMER_SINGER, Terms
 from widemargin.training.assembly import Convergence
 from widemargin.training.backend import Backend
 
-NO_INTERCEPT = 1e-50  # The scaling of a bias that only a `ShiftedFactor` needs.
+NO_INTERCEPT = 1e-50  # Without an intercept a `ShiftedFactor` still has a bias. This scaling holds it at 0.
 MOST_WEIGHTS = 2**31 - 1  # 17 GB.
 VALUES_IN_A_BLOCK = 2**24  # Rows times the classes that share their passes. Each takes about 100 bytes.
 # People compare a tiny problem's weights digit by digit, and the last digits cost it a step or two.
-TINY_VALUES, TINY_TOL = 1000, 1e-13
+TINY_VALUES = 1000
 
 
 @dataclass(frozen=True)
@@ -131,26 +132,25 @@ def train_linear(
     functions = form.problems()
     each = len(functions[0])
     fit = _empty_fit(len(functions) * each, X, keeps_multipliers)
-    tol = min(options.tol, TINY_TOL) if len(y) * X.shape[1] <= TINY_VALUES else options.tol
+    tol = min(options.tol, TIGHTEST_TOL) if len(y) * X.shape[1] <= TINY_VALUES else options.tol
     origin = far_origin(X, np.flatnonzero(weights))
-    biases = int(form.intercept_scaling > 0 or origin is not None)
+    bias_columns = ONES if form.intercept_scaling or origin is not None else NO_BIAS
     block_size = max(1, min(LINE, VALUES_IN_A_BLOCK // len(y)))
     blocks = np.array_split(np.arange(len(functions)), math.ceil(len(functions) / block_size))
 
     with (
-        closing(backend.factor(X, biases, origin, options)) as whole,
+        closing(backend.factor(X, bias_columns, origin, options)) as whole,
         Monitor(options, len(blocks)) as monitor,
     ):
-        squares = whole.row_squares()
-        regulariser = form.regulariser(whole)
         columns = slice(None) if whole.columns is None else whole.columns
         at_once = min(thread_count(options.n_jobs), len(blocks), whole.most_callers)
         factor = copy(whole)
         factor.threads = thread_count(options.n_jobs) // at_once
         factor = factor if origin is None else ShiftedFactor(factor, origin)
+        dense = DenseColumns(factor, form.regulariser(factor))
 
         def posed(p: int) -> Problem:
-            problem = Problem(factor, Risk(form.terms(functions[p], y, weights)), regulariser, tol)
+            problem = Problem(dense, Risk(form.terms(functions[p], y, weights)), tol)
             if start is not None:
                 own = slice(p * each, (p + 1) * each)
                 W = np.column_stack([start.w[own][:, columns], start.biases[own]])[:, : factor.width]
@@ -159,7 +159,7 @@ def train_linear(
 
         def solve_block(block: np.ndarray) -> list[Ending]:
             problems = [posed(p) for p in block.tolist()]
-            solve_together(factor, problems, squares, monitor, options.most_steps)
+            solve_together(problems, monitor, options.most_steps)
             own = slice(block[0] * each, (block[-1] + 1) * each)
             W = np.concatenate([problem.best.W for problem in problems])
             fit.w[own, columns] = W[:, : factor.features]

@@ -17,6 +17,7 @@ from widemargin.tuning.grams import with_gamma
 
 SAMPLE = 128  # Rows.
 NEGLIGIBLE = 1e-200  # A smaller value counts as 0, since its reciprocal might overflow.
+WIDEST_COLUMN = 10  # Times the median column's standard deviation.
 METRICS = {GAUSSIAN: "sqeuclidean", LAPLACIAN_L1: "cityblock", LAPLACIAN_L2: "euclidean"}
 
 
@@ -57,5 +58,19 @@ def typical_target(data: TrainingSet) -> float:
 
 def typical_c(gram: Gram, data: TrainingSet) -> float:
     """The C at which one row can move f by about 1: 1 over its weight and its distance in feature space."""
-    K = gram.block(data.sample(SAMPLE), data.sample(SAMPLE))
-    return 1 / _typical(K.diagonal()[:, None] + K.diagonal() - 2 * K) / _typical(data.weights)
+    sample = data.sample(SAMPLE)
+    if gram.has_factor:
+        distances = _distances_at_one_scale(used_columns(data.X[sample])[0])
+    else:
+        K = gram.block(sample, sample)
+        distances = K.diagonal()[:, None] + K.diagonal() - 2 * K
+    return 1 / _typical(distances) / _typical(data.weights)
+
+
+def _distances_at_one_scale(X: np.ndarray) -> np.ndarray:
+    """Squared. A linear model gives a huge column a tiny weight, so it is the other columns that need C."""
+    from scipy.spatial.distance import pdist
+
+    spreads = X.std(axis=0)
+    most = WIDEST_COLUMN * np.quantile(spreads[spreads > 0], 0.5, method="lower") if spreads.any() else 1.0
+    return pdist(X * (most / np.maximum(spreads, most)), "sqeuclidean")

@@ -27,9 +27,11 @@ class DaskBackend(Backend):
         assert isinstance(kernel, Kernel)
         return DistributedGram(self.X, kernel, origin, options.n_jobs)
 
-    def factor(self, X: Matrix, biases: int, origin: np.ndarray | None, options: Options) -> Factor:
+    def factor(
+        self, X: Matrix, bias_columns: np.ndarray, origin: np.ndarray | None, options: Options
+    ) -> Factor:
         gram = DistributedGram(self.X, Linear(), origin, options.n_jobs)
-        return gram.factor(np.arange(X.shape[0]), biases, np.empty(0), 1)
+        return gram.factor(np.arange(X.shape[0]), bias_columns, 1)
 
     def solve(self, job: Job, gram: Gram, monitor: Monitor, checkpoint: Checkpoint | None) -> Solved:
         threads = list(self.X.client.nthreads().values()) or [1]

@@ -17,14 +17,13 @@ ROUND_TRIP, NUMBER_SENT = 1e7, 10.0  # In nanoseconds.
 class DistributedFactor(Factor):
     most_callers = 1
 
-    def __init__(self, gram: "DistributedGram", rows: np.ndarray, biases: int, signs: np.ndarray) -> None:
+    def __init__(self, gram: "DistributedGram", rows: np.ndarray, bias_columns: np.ndarray) -> None:
         self.gram = gram
         self.index = rows
         self.rows = len(rows)
         self.features = gram.features
         self.columns = gram.columns
-        self.biases = biases
-        self.bias_columns = np.array([np.ones(len(rows)), signs][:biases]).reshape(biases, len(rows))
+        self.bias_columns = np.broadcast_to(bias_columns, (len(bias_columns), len(rows)))
         sample = gram.settings.sample
         example = RowFactor(sample if self.columns is None else narrowed(sample, self.columns))
         threads = max(1, sum(gram.X.client.nthreads().values()))

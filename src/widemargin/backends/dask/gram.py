@@ -70,8 +70,8 @@ class DistributedGram(Gram):
     def sizes(self) -> np.ndarray:
         return np.sqrt(self._for_each_row("row_squares")) if self.has_factor else self._for_each_row("sizes")
 
-    def factor(self, rows: np.ndarray, biases: int, signs: np.ndarray, threads: int) -> Factor:
-        return DistributedFactor(self, rows, biases, signs)
+    def factor(self, rows: np.ndarray, bias_columns: np.ndarray, threads: int) -> Factor:
+        return DistributedFactor(self, rows, bias_columns)
 
     def for_pair_steps(self, rows: int) -> Gram | None:
         return self if self.features > WIDE or rows <= ROWS_FOR_A_COLUMN * self.features else None

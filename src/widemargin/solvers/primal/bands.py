@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from widemargin.problem.losses import SQUARED_HINGE
-from widemargin.solvers.primal.problem import Problem, usual
+from widemargin.solvers.primal.problem import Problem
 from widemargin.solvers.primal.regularisers import inner
-from widemargin.solvers.primal.risk import Implied, Rounding
+from widemargin.solvers.primal.risk import Implied, Rounding, sample_median
 from widemargin.solvers.primal.terms import Pair
 
 # The first band holds nearly every row, and so is as easy as least squares. It is this many usual residuals
@@ -32,13 +32,12 @@ DAMPING = 1e-10  # A weight that R does not curve gets this share of the curvatu
 class Bands:
     """Of the rows' losses and, with the L1 norm, of the weights. A τ of 0 rounds nothing."""
 
-    def __init__(self, problem: Problem, squares: np.ndarray) -> None:
-        """`squares` are the factor's `row_squares`."""
+    def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        risk, width = problem.risk, problem.factor.width
+        risk, width, squares = problem.risk, problem.factor.width, problem.dense.squares
         is_ridge = problem.regulariser.is_smooth
         share = WARM_SHARE if problem.is_warm else 1.0
-        cost, square = usual(risk.costs), usual(squares)
+        cost, square = sample_median(risk.costs), sample_median(squares)
         least_width = cost * (LEAST_TAU * square if is_ridge else LEAST_L1_TAU * math.sqrt(square))
         is_stiff = least_width > STIFF_SQUARES or (not is_ridge and squares.max() > OUTLIER**2 * square)
         self.rounds_rows = risk.has_kinks or (risk.terms.loss == SQUARED_HINGE and is_stiff)
@@ -48,7 +47,7 @@ class Bands:
             stiffness = np.minimum(risk.costs, OUTLIER * cost * np.sqrt(square / np.maximum(square, squares)))
             tau = share * max(first_width, least_width) / np.where(stiffness > 0, stiffness, cost)
         self.of_rows = Rounding(tau, np.zeros(risk.terms.target.shape) if problem.B is None else problem.B)
-        self.usual_curvature = 1 / usual(tau) if self.rounds_rows else cost
+        self.usual_curvature = 1 / sample_median(tau) if self.rounds_rows else cost
         self.in_band = -1  # Rows, at the last minimum.
 
         self.of_weights = Rounding(np.zeros((1, width)), np.zeros(problem.W.shape))
@@ -66,7 +65,7 @@ class Bands:
         if not target.any():
             return cost * square * problem.factor.rows / problem.factor.width * UNCANCELLED
         bias = 0.0 if problem.regulariser.bias_price else problem.W[0, problem.factor.features]
-        return usual(abs(target - bias).max(axis=0))
+        return sample_median(abs(target - bias).max(axis=0))
 
     def damped(self, ridge: np.ndarray, curvature: np.ndarray) -> np.ndarray:
         """R's curvature, made positive."""
@@ -92,7 +91,7 @@ class Bands:
         # That cost falls as the square of the width, and a needlessly narrow band only takes more steps.
         of_rows, of_weights = (max(least, AIM / math.sqrt(max(excess, AIM**2))) for excess in excesses)
         if depth := float((self.of_rows.tau * abs(rows.B)).max()):
-            values = usual(abs(rows.F[0]) + abs(self.problem.risk.terms.target[0]))
+            values = sample_median(abs(rows.F[0]) + abs(self.problem.risk.terms.target[0]))
             noise = self.problem.origin_noise(self.problem.W)
             of_rows = max(of_rows, (LEAST_DEPTH * values + NOISE_MARGIN * noise) / depth)
         self.of_rows = Rounding(of_rows * self.of_rows.tau, rows.B)

@@ -9,16 +9,18 @@ import math
 
 import numpy as np
 
+from widemargin.gram.factor import ONES
 from widemargin.gram.matrix import Gram, Matrix
 from widemargin.problem.dual import ALPHA, COST, MINUS, MU, PLUS, STOPPED_SHORT, Dual, Reason, Solution
 from widemargin.problem.losses import HINGE, implied_by
 from widemargin.solvers.best_model import Primal
 from widemargin.solvers.control import Monitor, Options
 from widemargin.solvers.optimality import outcome_at
+from widemargin.solvers.primal.dense_columns import DenseColumns
 from widemargin.solvers.primal.lockstep import Solver, Times, in_lockstep
-from widemargin.solvers.primal.problem import SUM_NOISE, WARM_GAP, Point, Problem
+from widemargin.solvers.primal.problem import WARM_GAP, Point, Problem
 from widemargin.solvers.primal.regularisers import Ridge
-from widemargin.solvers.primal.risk import Risk
+from widemargin.solvers.primal.risk import SUM_NOISE, Risk
 from widemargin.solvers.primal.solve import solve_together
 from widemargin.solvers.primal.system import FINE_FORCING, System
 from widemargin.solvers.primal.terms import Terms
@@ -46,14 +48,15 @@ class DualProblem(Problem):
         self.copies = 2 if self.is_two_sided and parameters.groups == 2 else 1
         plus, minus = self.by_variable(costs)
         self.signs = np.where(minus[0] > 0, -1.0, 1.0)
-        factor = gram.factor(np.tile(dual.rows, self.copies), parameters.groups, self.signs, threads)
+        bias_columns = ONES if parameters.groups == 1 else np.array([np.ones(len(self.signs)), self.signs])
+        factor = gram.factor(np.tile(dual.rows, self.copies), bias_columns, threads)
         target = np.tile(dual.target, (1, self.copies))
         risk = Risk(Terms(target, plus, minus, parameters.loss, parameters.epsilon))
         (self.side_sums,) = dual.side_sums() * (not dual.admits_zero or parameters.groups == 2)
         sums = np.array([self.side_sums[PLUS] - self.side_sums[MINUS], self.side_sums.sum()])
         # Without β = 0 to compare with, the objective has no scale that its gap could be a share of.
         gap_tol = tol if dual.admits_zero else math.inf
-        super().__init__(factor, risk, Ridge(factor, 0.0, sums[: parameters.groups]), gap_tol)
+        super().__init__(DenseColumns(factor, Ridge(factor, 0.0, sums[: parameters.groups])), risk, gap_tol)
         self.meets_kkt: Point | None = None
 
     def by_variable(self, sides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -127,22 +130,12 @@ class DualProblem(Problem):
     def violation_allowed(self, W: np.ndarray) -> float:
         return AIM * self.goal(-W[0, -1])
 
-    def balanced(self, B: np.ndarray, is_free: np.ndarray) -> np.ndarray:
-        B, costs = B.copy(), self.risk.costs
-        room = is_free[0] * np.minimum(abs(B[0]), costs - abs(B[0]) if self.risk.has_kinks else np.inf)
-        for sign, total in zip((1, -1), self.side_sums, strict=True):
-            is_own = self.signs == sign if self.factor.biases == 2 else np.full(len(room), sign == 1)
-            lacking, own_room = sign * total - B[0, is_own].sum(), room[is_own].sum()
-            if own_room and abs(lacking) > 2 * SUM_NOISE * abs(B[0, is_own]).sum():
-                B[0, is_own] += room[is_own] * (lacking / own_room)
-        return self.risk.clipped(B)
-
     def is_futile(self, W: np.ndarray, B: np.ndarray) -> bool:
         is_rescaled = self.dual.parameters.is_rescaled
         return is_rescaled and not self.beyond_rounding(W * self.regulariser.price / NEAR_NOISE, B).any()
 
     def matched(self, point: Point, monitor: Monitor) -> Point:
-        """With the nearest β whose Σβx is the point's w. It need not be within its bounds."""
+        """With the nearest β whose Σβx is the point's w, as far as one is found. It may break its bounds."""
         B = point.B.copy()
         curvature = 1.0 * (self.risk.costs > 0)[None]
         gradient = self.regulariser.gradient(point.W)
@@ -158,10 +151,11 @@ class DualProblem(Problem):
                 B[:] -= yield Times(direction, curvature)
 
         in_lockstep(self.factor, [refine()])
-        W = point.W + self.beyond_rounding(self.exact_sums(B) - gradient, B) * self.regulariser.price
-        if not np.isfinite(W).all():
-            return self.point_of(self.dual)
-        return point._replace(W=W, F=self.factor.times(W, np.ones(B.shape)), B=B)
+        return (
+            point._replace(B=B)
+            if np.isfinite(B).all() and np.isfinite(point.W).all()
+            else self.point_of(self.dual)
+        )
 
     def ends_at(self, point: Point, excess: np.ndarray | None = None) -> bool:
         """The model's w is Σβx, but for what that sum cannot resolve."""
@@ -196,8 +190,7 @@ def solve_in_primal(
     problem = DualProblem(gram, dual, tol, threads)
     problem.start()
     if problem.reason is None:
-        factor = problem.factor
-        solve_together(factor, [problem], factor.row_squares(), monitor, options.most_steps - steps)
+        solve_together([problem], monitor, options.most_steps - steps)
     reason, point = problem.reason, problem.best
     if problem.meets_kkt is not None:  # Even if rounding, or a limit, has kept the duality gap open.
         reason, point = Reason.OPTIMAL, problem.meets_kkt

@@ -52,11 +52,11 @@ class Step(NamedTuple):
 
 
 class Newton:
-    def __init__(self, problem: Problem, squares: np.ndarray, monitor: Monitor, most_steps: int) -> None:
+    def __init__(self, problem: Problem, monitor: Monitor, most_steps: int) -> None:
         self.problem = problem
         self.monitor = monitor
         self.most_steps = most_steps
-        self.bands = Bands(problem, squares)
+        self.bands = Bands(problem)
         self.system = System(problem, monitor)
         self.everywhere = np.ones(problem.risk.terms.target.shape, bool)
 
@@ -137,7 +137,8 @@ class Newton:
         """
         problem, W, (_, B, curvature) = self.problem, x.W, x.rows
         for refinement in range(REFINEMENTS + 1):
-            B = problem.balanced(B, curvature > 0)
+            if problem.fixes_sums:
+                B = problem.dense.balanced(problem.risk, B, curvature > 0, W[:, problem.dense.index])
             gradient = x.gradient + x.ridge * (W - x.W)
             excess = problem.exact_sums(B) - gradient
             visible = problem.beyond_rounding(excess, B) if refinement else excess
@@ -151,7 +152,7 @@ class Newton:
             direction = yield from self.system.solve(excess, FINE_FORCING)
             change = yield Times(direction, curvature)
             W = W + direction
-            B = problem.risk.clipped(B - problem.risk.fall(curvature, change))
+            B = problem.risk.clipped(B - problem.risk.curvature_times(curvature, change))
         return problem.reason is not None
 
     # How far it has got.
@@ -171,7 +172,9 @@ class Newton:
         if not (last.share > 0.5 and last.decrement <= INEXACTNESS * cost):
             return False
         movement = self.bands.movement(x.rows.B, x.gradient)
-        foreseen = last.start.B - last.share * self.problem.risk.fall(last.start.curvature, last.change)
+        foreseen = last.start.B - last.share * self.problem.risk.curvature_times(
+            last.start.curvature, last.change
+        )
         error = foreseen - x.rows.B
         mismatch = inner(self.bands.of_rows.tau * error, error)
         return last.decrement <= INEXACTNESS * movement and mismatch <= MISMATCH * movement

@@ -5,22 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.gram.factor import Factor, exact_total
-from widemargin.gram.matrix import DOUBLE, UNIT_ROUNDOFF
+from widemargin.gram.factor import exact_total
 from widemargin.problem.dual import Reason
+from widemargin.runtime.caching import cached_property
 from widemargin.solvers.control import Monitor
-from widemargin.solvers.primal.regularisers import Regulariser, inner
-from widemargin.solvers.primal.risk import SAMPLE, Risk
+from widemargin.solvers.primal.dense_columns import DenseColumns
+from widemargin.solvers.primal.regularisers import inner
+from widemargin.solvers.primal.risk import SUM_NOISE, Risk
 
-SUM_NOISE = 2 * UNIT_ROUNDOFF[DOUBLE]  # Of a sum whose terms are each right to their last digit.
 WARM_GAP = 0.1  # A start with a smaller duality gap is near the optimum.
-
-
-def usual(values: np.ndarray) -> float:
-    """The median of a sample of the positive values, or 1."""
-    values = values[:: 1 + len(values) // SAMPLE]
-    values = np.sort(values[values > 0])
-    return float(values[len(values) // 2]) if len(values) else 1.0
+LOOSEST_TOL, TIGHTEST_TOL = 0.1, 1e-13
+# With a tiny C the optimum gains little on W = 0, and yet its direction decides the predictions. So the gap
+# is also at most `tol` of this many times that gain.
+GAINS = 10
 
 
 class Point(NamedTuple):
@@ -32,6 +29,7 @@ class Point(NamedTuple):
     primal: float
     dual: float  # No weights have a lower P.
     row_gap: float  # The part of their difference that comes from multipliers that F does not imply.
+    dual_scale: float = 1.0  # What B is multiplied by, to be feasible in the dual.
 
     @property
     def gap(self) -> float:
@@ -43,11 +41,12 @@ class Point(NamedTuple):
 class Problem:
     """One function or, with Crammer and Singer's loss, one for each class. It keeps its solvers' progress."""
 
-    def __init__(self, factor: Factor, risk: Risk, regulariser: Regulariser, tol: float) -> None:
-        self.factor = factor
+    def __init__(self, dense: DenseColumns, risk: Risk, tol: float) -> None:
+        self.dense = dense
+        self.factor = factor = dense.factor
+        self.regulariser = dense.regulariser
         self.risk = risk
-        self.regulariser = regulariser
-        self.tol = tol  # For the duality gap.
+        self.given_tol = self.tol = tol if tol == math.inf else min(tol, LOOSEST_TOL)  # For the duality gap.
         # Where the next solver starts, and whether that is thought to be near the optimum.
         self.W = np.zeros((len(risk.terms.target), factor.width))
         self.B: np.ndarray | None = None
@@ -60,24 +59,31 @@ class Problem:
 
     def point(self, W: np.ndarray, F: np.ndarray, B: np.ndarray, sums: np.ndarray) -> Point:
         """`sums` is ΦᵀB."""
-        share, conjugate = self.regulariser.conjugate(W, sums)
+        scale, conjugate = self.regulariser.conjugate(W, sums)
         loss, dual = self.risk.objectives(F, B, 1.0, self.origin_noise(W))
         row_gap = loss - dual + inner(W, sums)
-        if share < 1:
-            dual = self.risk.objectives(F, B, share)[1]
-        point = Point(W, F, B, self.regulariser.value(W) + loss, dual - conjugate, row_gap)
+        if scale < 1:
+            dual = self.risk.objectives(F, B, scale)[1]
+        point = Point(W, F, B, self.regulariser.value(W) + loss, dual - conjugate, row_gap, scale)
         self.bound = max(self.bound, point.dual)
         if point.primal < self.best.primal or math.isnan(self.best.primal):
             self.best = point
+        if self.regulariser.bias_price and self.bound > 0:
+            gain = self.objective_at_zero / self.bound - 1
+            self.tol = min(self.given_tol, max(self.given_tol * GAINS * gain, TIGHTEST_TOL))
         return point
+
+    @cached_property
+    def objective_at_zero(self) -> float:
+        zeros = np.zeros(self.risk.terms.target.shape)
+        return self.risk.objectives(zeros, zeros)[0]
 
     # Starts.
 
     def start_at(self, point: Point) -> None:
         """Go on from its multipliers and, unless they are worse than none, from its weights."""
-        nothing = np.zeros(point.F.shape)
         self.B = point.B
-        self.is_warm = point.primal < self.risk.objectives(nothing, nothing)[0]
+        self.is_warm = point.primal < self.objective_at_zero
         self.W = point.W if self.is_warm else self.W
 
     def start_from(self, W: np.ndarray, B: np.ndarray | None) -> None:
@@ -126,23 +132,27 @@ class Problem:
     @property
     def is_plain(self) -> bool:
         """Whether any iterate with a small duality gap will do: no weight need be 0, and no sum exact."""
-        return self.regulariser.is_smooth and self.regulariser.bias_price > 0
+        return self.regulariser.is_smooth and not self.fixes_sums
+
+    @property
+    def fixes_sums(self) -> bool:
+        """Whether a free bias or a large column fixes a sum of β."""
+        return self.regulariser.bias_price == 0 or len(self.dense.large) > 0
 
     # A problem that must also meet the KKT conditions row by row overrides the rest.
 
     def ends_at(self, point: Point, excess: np.ndarray | None = None) -> bool:
         """Whether this point is the solution. `excess` is what ΦᵀB has beyond R's gradient, if anything."""
-        if point.gap <= self.tol:
+        is_untried = self.is_plain and not (
+            self.steps or point.W.any()
+        )  # Too small a gain for float64 to see.
+        if point.gap <= self.tol and not is_untried:
             self.end(Reason.OPTIMAL, point)
         return self.reason is not None
 
     def violation_allowed(self, W: np.ndarray) -> float:
         """How far a row's value may be from those that its multiplier allows."""
         return math.inf
-
-    def balanced(self, B: np.ndarray, is_free: np.ndarray) -> np.ndarray:
-        """Multipliers with the sums that the biases fix."""
-        return B
 
     def is_futile(self, W: np.ndarray, B: np.ndarray) -> bool:
         """Whether the optimum is plainly W = 0, where that is no model."""

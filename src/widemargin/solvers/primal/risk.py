@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from widemargin.gram.matrix import DOUBLE, UNIT_ROUNDOFF
 from widemargin.problem.losses import HINGE, LOSSES, SQUARED_HINGE, implied_at
 from widemargin.runtime.compiler import compiled, inlined, summing
 from widemargin.solvers.primal.terms import (
@@ -17,8 +18,16 @@ from widemargin.solvers.primal.terms import (
 )
 
 SLACK_NOISE = 1e-13  # Of the targets. A smaller slack is rounding, which a huge C must not make count.
-SAMPLE = 256  # Rows from which a usual size is judged.
+SUM_NOISE = 2 * UNIT_ROUNDOFF[DOUBLE]  # Of a sum whose terms are each right to their last digit.
+SAMPLE = 256  # Rows from which a typical size is judged.
 BLOCK = 512  # Rows whose numbers stay in the first-level cache.
+
+
+def sample_median(values: np.ndarray) -> float:
+    """Of the positive values, or else 1."""
+    values = values[:: 1 + len(values) // SAMPLE]
+    values = np.sort(values[values > 0])
+    return float(values[len(values) // 2]) if len(values) else 1.0
 
 
 class Implied(NamedTuple):
@@ -144,14 +153,14 @@ class Risk:
         out = Implied(*(np.empty(change.shape) for _ in Implied._fields))
         slope, second = _imply(self.terms, rounding, start, change, share, out)
         if self.is_joint:
-            second = float((self.fall(out.curvature, change) * change).sum())
+            second = float((self.curvature_times(out.curvature, change) * change).sum())
         return out, slope, second
 
     def objectives(self, F: np.ndarray, B: np.ndarray, share: float = 1.0, noise: float = 0.0) -> Pair:
         """Σ C·loss at F, and Σ β·target − h(β) at `share` times B."""
         return _objectives(self.terms, F, B, share, self.noise + noise)
 
-    def fall(self, curvature: np.ndarray, change: np.ndarray) -> np.ndarray:
+    def curvature_times(self, curvature: np.ndarray, change: np.ndarray) -> np.ndarray:
         """How far β falls if F rises by `change`, to first order."""
         fall = curvature * change
         if self.is_joint:

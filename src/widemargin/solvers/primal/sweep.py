@@ -23,7 +23,6 @@ class Sweep(NamedTuple):
     is_active: np.ndarray  # [row, function]
     order: np.ndarray  # The rows that have any active function come first. It has room for each twice.
     squares: np.ndarray  # K(x, x), the biases included.
-    bias_rate: float  # The square of a bias's column.
     lines: np.ndarray  # [(VALUES, STEPS, SCRATCH), function], of one row.
     # [(first visits, later ones), (GAP, VIOLATION), function]: the rows' gaps, and the worst violation.
     tallies: np.ndarray
@@ -102,7 +101,7 @@ def take_pass(design: Design, terms: Terms, sweep: Sweep, count: int, seed: int)
             stays, is_far = step_each(SQUARED_HINGE, terms, sweep, i, tally)
         else:
             stays, is_far = step_jointly(terms, sweep, i, tally)
-        adds(design, i, sweep.lines[STEPS], sweep.bias_rate, sweep.W)
+        adds(design, i, sweep.lines[STEPS], sweep.W)
         if place < count:
             order[kept] = i
             kept += stays

@@ -24,6 +24,7 @@ SHIFTED_RIDGE = 1e-12  # Of a row's curvature. It keeps a shifted bias's matrix 
 class System:
     def __init__(self, problem: Problem, monitor: Monitor) -> None:
         self.factor = problem.factor
+        self.dense = problem.dense
         self.risk = problem.risk
         self.monitor = monitor
         self.is_ridge = problem.regulariser.is_smooth
@@ -84,15 +85,25 @@ class System:
     def _inverse(self, residual: np.ndarray) -> np.ndarray:
         if self.cholesky is not None:
             return self.cholesky.solve(residual)
+        dense = self.dense
         if self.diagonal is None:
-            squares = self.factor.column_norms(self.curvature.mean(axis=0), 2)
-            rank = self.curved // len(self.curvature)
-            if self.is_ridge and 0 < rank < len(squares):
-                # Most eigenvalues are then the ridge's. Scaling would spread them, so only the columns that
-                # stand out from the rest are scaled.
-                squares = np.maximum(squares, np.partition(squares, -rank // 2)[-rank // 2])
-            self.diagonal = self.near_ridge + squares
-        return residual / self.diagonal
+            curvature = self.curvature.mean(axis=0)
+            self.diagonal = self.near_ridge + self._scales(curvature)
+            self.of_dense = dense.inverse_hessian(curvature, self.ridge[0]) if len(dense.large) else None
+        z = residual / self.diagonal
+        if self.of_dense is not None:
+            z[:, dense.index] = residual[:, dense.index] @ dense.T @ self.of_dense @ dense.T.T
+        return z
+
+    def _scales(self, curvature: np.ndarray) -> np.ndarray:
+        """About the diagonal of ΦᵀDΦ."""
+        squares = self.factor.column_norms(curvature, 2)
+        rank = self.curved // len(self.curvature)
+        if not (self.is_ridge and 0 < rank < len(squares)):
+            return squares
+        # Most eigenvalues are then the ridge's. Scaling would spread them, so only the columns that stand out
+        # from the rest are scaled.
+        return np.maximum(squares, np.partition(squares, -rank // 2)[-rank // 2])
 
     def _shifted_inverse(self, residual: np.ndarray, origin: np.ndarray) -> np.ndarray:
         """In the weights (w, b + w·origin), the bias's ridge is of rank one: the Sherman–Morrison formula."""
@@ -124,7 +135,7 @@ class System:
             product = inner(residual, z)
             direction = z + product / last * direction
             change = yield Times(direction, self.curvature)
-            image = yield TransposedTimes(self.risk.fall(self.curvature, change))
+            image = yield TransposedTimes(self.risk.curvature_times(self.curvature, change))
             image = image + self.ridge * direction
             self.spent += self.iteration_cost
             curvature = inner(direction, image)
