@@ -24,7 +24,7 @@ from widemargin.estimators.preparation import options_of, refuse_one_class
 from widemargin.gram.layout import is_sparse
 from widemargin.gram.matrix import Matrix
 from widemargin.problem.losses import HINGE, SQUARED_HINGE
-from widemargin.solvers.primal.terms import CRAMMER_SINGER
+from widemargin.solvers.primal.row_losses import CRAMMER_SINGER
 from widemargin.training.linear import LinearFit, LinearForm, convergence_of, train_linear
 
 CAUSES = {

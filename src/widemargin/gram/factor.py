@@ -24,25 +24,25 @@ from widemargin.runtime.threads import parallel_map
 ROW_COST, DENSE_COST, SPARSE_COST, PRODUCT_COST = 3.0, 0.15, 0.5, 0.025
 CALL_COST = 3e4
 # A triangle's tiles overhang it by so many columns. A stored value's loop over its pairs costs so many more.
-GRAM_OVERHANG, PAIRS_OVERHEAD = 24, 8.0
+OVERHANG, PAIRS_OVERHEAD = 24, 8.0
 SAMPLE = 1024  # Rows whose lengths give the costs.
 # Rows are summed in runs that do not depend on the number of threads, and so neither does the sum.
 RUN_COST, MOST_RUNS, MOST_PARTIAL_SUMS = 5e4, 16, 2**24
 SHORT_ROW_COST, LONGEST_SORTED = 30, 64  # See `passes.sort_by_length`.
 STEP_COST = 35.0  # Of a row in coordinate descent, besides reading it twice.
-GRAM_BATCH = 96  # Rows. One vector of each stays in the first-level cache.
+HESSIAN_BATCH = 96  # Rows. One vector of each stays in the first-level cache.
 ONES, NO_BIAS = np.ones((1, 1)), np.ones((0, 1))  # As `bias_columns`.
 
 
 class Factor(ABC):
     """Each variable of a problem has a row. After the features comes a column for each bias."""
 
-    FACTS = (
+    SHARED = (
         "rows",
         "features",
         "bias_columns",
         "row_cost",
-        "gram_cost",
+        "hessian_cost",
         "call_cost",
         "columns",
         "most_callers",
@@ -52,7 +52,7 @@ class Factor(ABC):
     features: int
     bias_columns: np.ndarray  # [bias, row], or [bias, 1] if every row has the same.
     row_cost: float  # In one pass, for one function.
-    gram_cost: float  # Of a row in `add_gram`.
+    hessian_cost: float  # Of a row in `add_hessian`.
     call_cost = CALL_COST
     threads = 1
     columns: np.ndarray | None = None  # Which of the user's columns the features are, if not all.
@@ -91,7 +91,7 @@ class Factor(ABC):
         """Each column's Σ weights[i] |φᵢⱼ|^power, where that is 1 or 2."""
 
     @abstractmethod
-    def add_gram(self, weights: np.ndarray, out: np.ndarray) -> None:
+    def add_hessian(self, weights: np.ndarray, out: np.ndarray) -> None:
         """Add Σ weights[i] φᵢφᵢᵀ to the upper triangle of a `square_of_zeros`."""
 
     @abstractmethod
@@ -116,8 +116,8 @@ class RowFactor(Factor):
         self.features = X.shape[1]
         self.bias_columns = bias_columns
         self.threads = threads
-        products = whole_vectors(self.width, DOUBLE) * (self.width + GRAM_OVERHANG) / 2
-        dense_gram_cost = self.width + PRODUCT_COST * products
+        products = whole_vectors(self.width, DOUBLE) * (self.width + OVERHANG) / 2
+        dense_hessian_cost = self.width + PRODUCT_COST * products
         stored: tuple[np.ndarray, ...]
         if is_sparse(X):
             starts = X.indptr.astype(np.intp)
@@ -126,12 +126,14 @@ class RowFactor(Factor):
             lengths = starts[sample + 1] - starts[sample]
             pairs = lengths * (lengths + PAIRS_OVERHEAD)
             self.row_cost = 2 * ROW_COST + SPARSE_COST * lengths.sum() / max(1, len(sample))
-            self.gram_cost = min(dense_gram_cost, ROW_COST + SPARSE_COST * pairs.sum() / max(1, len(sample)))
+            self.hessian_cost = min(
+                dense_hessian_cost, ROW_COST + SPARSE_COST * pairs.sum() / max(1, len(sample))
+            )
         else:
             stored = X.reshape(-1), NO_VALUES, NO_COLUMNS, np.empty(0, np.intp)
             self.row_cost = ROW_COST + DENSE_COST * self.features
-            self.gram_cost = dense_gram_cost
-        self.has_dense_gram = self.gram_cost == dense_gram_cost
+            self.hessian_cost = dense_hessian_cost
+        self.has_dense_hessian = self.hessian_cost == dense_hessian_cost
         arrays = map(frozen, (*stored, index, order.view(np.uintp)))
         self.design = Design._make([*arrays, NO_VALUES, 0, self.features, 0])
         self._take_biases(bias_columns)
@@ -165,14 +167,14 @@ class RowFactor(Factor):
         X = self.X[:, features] if is_sparse(self.X) else self.X.take(features, axis=1)
         return RowFactor(X, self.design.rows, self.bias_columns, self.threads)
 
-    def line(self, functions: int) -> np.ndarray:
+    def row_buffer(self, functions: int) -> np.ndarray:
         """Room for a number for each function, as the passes want it."""
         is_interleaved = passes.is_interleaved(self.design, functions)
         return np.zeros(functions + (-functions % LINE if is_interleaved else 0))
 
     def zeros(self, functions: int) -> tuple[np.ndarray, np.ndarray]:
         """Flat weights, as the passes lay them out, and a view of them as [function, column]."""
-        length = len(self.line(functions))
+        length = len(self.row_buffer(functions))
         flat = aligned(length * self.width, DOUBLE)
         flat[:] = 0
         if passes.is_interleaved(self.design, functions):
@@ -201,7 +203,7 @@ class RowFactor(Factor):
         out = np.array(where, DOUBLE, order="C")
 
         def part(run: tuple[int, int]) -> None:
-            passes.times(self.design, *run, flat, self.line(len(out)), out)
+            passes.times(self.design, *run, flat, self.row_buffer(len(out)), out)
 
         parallel_map(self.threads, part, self._runs(self.row_cost * out.size))
         return out
@@ -209,7 +211,7 @@ class RowFactor(Factor):
     def transposed_times(self, B: np.ndarray) -> np.ndarray:
         def part(first: int, last: int) -> np.ndarray:
             flat, view = self.zeros(len(B))
-            passes.transposed_times(self.design, first, last, B, self.line(len(B)), flat)
+            passes.transposed_times(self.design, first, last, B, self.row_buffer(len(B)), flat)
             return view
 
         return self._summed(part, self.row_cost * B.size, len(B) * self.width)
@@ -237,21 +239,23 @@ class RowFactor(Factor):
 
         return self._summed(part, self.row_cost * self.rows, self.width)
 
-    def add_gram(self, weights: np.ndarray, out: np.ndarray) -> None:
-        step = GRAM_BATCH + int(WORK_BETWEEN_SIGNALS * PRODUCT_COST / self.gram_cost)
+    def add_hessian(self, weights: np.ndarray, out: np.ndarray) -> None:
+        step = HESSIAN_BATCH + int(WORK_BETWEEN_SIGNALS * PRODUCT_COST / self.hessian_cost)
 
         def part(first: int, last: int) -> np.ndarray:
             own = square_of_zeros(self.width) if first else out
-            batch = aligned(GRAM_BATCH * out.shape[1] * self.has_dense_gram, DOUBLE).reshape(-1, out.shape[1])
+            batch = aligned(HESSIAN_BATCH * out.shape[1] * self.has_dense_hessian, DOUBLE).reshape(
+                -1, out.shape[1]
+            )
             batch[:, self.width :] = 0
             for start in range(first, last, step):
-                if self.has_dense_gram:
-                    passes.dense_gram(self.design, start, min(start + step, last), weights, batch, own)
+                if self.has_dense_hessian:
+                    passes.dense_hessian(self.design, start, min(start + step, last), weights, batch, own)
                 else:
-                    passes.sparse_gram(self.design, start, min(start + step, last), weights, own)
+                    passes.sparse_hessian(self.design, start, min(start + step, last), weights, own)
             return own
 
-        self._summed(part, self.gram_cost * np.count_nonzero(weights != 0), out.size)
+        self._summed(part, self.hessian_cost * np.count_nonzero(weights != 0), out.size)
 
     def as_rows(self, W: np.ndarray) -> Matrix:
         return widened(W[:, : self.features], self.columns, self.whole_width, is_sparse(self.X))

@@ -13,7 +13,7 @@ from widemargin.runtime.caching import cached_property
 ROWS_FOR_A_COLUMN = (
     4  # With so few rows for each dense column, kernel values cost less than Newton's matrices.
 )
-SHORT_ROW = 64  # Values. Shorter rows are copied into the solver's order, since it reads that far sooner.
+SHORT_ROW = 64  # Values. Shorter rows are copied into the solver's order, since it reads that far faster.
 
 
 class LinearGram(Gram):

@@ -280,7 +280,7 @@ def exact_sums(design: Design, weights: np.ndarray, offsets: np.ndarray, out: np
 
 
 @compiled
-def dense_gram(
+def dense_hessian(
     design: Design, first: int, last: int, weights: np.ndarray, batch: np.ndarray, out: np.ndarray
 ) -> None:
     """The upper triangle of out += Σ weights[i] φᵢφᵢᵀ. Rows are gathered in `batch`, which is as wide."""
@@ -305,7 +305,7 @@ def dense_gram(
 
 
 @compiled
-def sparse_gram(design: Design, first: int, last: int, weights: np.ndarray, out: np.ndarray) -> None:
+def sparse_hessian(design: Design, first: int, last: int, weights: np.ndarray, out: np.ndarray) -> None:
     """The same, one pair of stored values at a time."""
     for i in design.order[first:last]:
         if weights[i]:

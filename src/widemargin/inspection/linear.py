@@ -11,15 +11,15 @@ from widemargin.estimators.inputs import checked_rows, checked_weights
 from widemargin.estimators.labels import label_list
 from widemargin.estimators.linear import LinearSVC
 from widemargin.estimators.preparation import options_of
+from widemargin.gram.factor import ONES, RowFactor
 from widemargin.inspection.explanation import ROLES, Explanation, PairExplanations
 from widemargin.inspection.margins import NOT_THE_OPTIMUM, ROUNDING, class_numbers, roles_of
-from widemargin.problem.losses import SQUARED_HINGE
-from widemargin.solvers.primal.terms import CRAMMER_SINGER
+from widemargin.solvers.primal.risk import Risk
 from widemargin.training.backend import Backend
-from widemargin.training.linear import LinearFit, LinearForm, train_linear
+from widemargin.training.linear import train_linear
 
 ROLES_TOL = 1e-9  # With a larger duality gap, rows near the margin have not all settled on their side.
-GAP_ROOM = 2  # Times `tol`.
+GAP_ROOM = 2  # The model's objective may exceed the optimum's by this many times `tol`.
 
 
 def leads(svc: LinearSVC, X: Samples) -> np.ndarray:
@@ -48,33 +48,28 @@ def explain_linear(
 
     kept = np.flatnonzero(own >= 0)
     own, weights, B = own[kept], weights[kept], optimum.B[:, kept]
-    values = np.atleast_2d(svc.decision_function(X).T)[:, kept]
+    factor = RowFactor(rows, kept, ONES)
+    W = np.column_stack([model.w, model.biases])
+    F = factor.times(W, np.ones(B.shape))
     is_wrong = svc.predict(X)[kept] != svc.classes_[own]
+    is_lone = len(endings) == 1
     boundaries = []
     for p, (functions, ending) in enumerate(zip(form.problems(), endings, strict=True)):
-        terms = form.terms(functions, own, weights)
-        if form.loss == CRAMMER_SINGER:
-            part, costs = slice(None), terms.plus.sum(axis=0)
+        risk = Risk(form.losses(functions, own, weights))
+        part = slice(p, p + len(functions))
+        wrong = is_wrong if is_lone else (F[p] > 0) != (own == p)
+        if risk.is_joint:
             z = leads(svc, X)[own, kept]
             alpha = B[own, np.arange(len(own))]
             norm = pdist(model.w).max()
         else:
-            part, costs = slice(p, p + 1), (terms.plus + terms.minus)[0]
-            z = terms.target[0] * values[p]
-            alpha = abs(B[p])
+            z = risk.losses.target[0] * F[p]
+            alpha = abs(B[p] if risk.has_kinks else risk.implied(F[part], risk.no_smoothing()).B[0])
             norm = np.linalg.norm(model.w[p])
-        is_lone = len(endings) == 1
-        wrong = is_wrong if is_lone else (values[p] > 0) != (own == p)
-        slack = np.maximum(0, 1 - z)
-        if form.loss == SQUARED_HINGE:
-            alpha = 2 * costs * slack
-            losses, roles = slack**2, roles_of(z, wrong, ROUNDING)
-        else:
-            has_cost = costs > 0
-            share = np.where(has_cost, alpha / np.where(has_cost, costs, 1), z < 1)
-            losses, roles = slack, roles_of(z, wrong, np.inf, share)
-        structural = _penalty(form, LinearFit(model.w[part], model.biases[part], None))
-        empirical = float((costs * losses).sum()) / form.C
+        share = np.divide(alpha, risk.costs, out=1.0 * (z < 1), where=risk.costs > 0)
+        roles = roles_of(z, wrong, np.inf, share) if risk.has_kinks else roles_of(z, wrong, ROUNDING)
+        structural = form.regulariser(factor).value(W[part])
+        empirical = risk.objectives(F[part], B[part])[0] / form.C
         boundaries.append(
             Explanation(
                 classes=tuple(label_list(svc.classes_ if is_lone else svc.classes_[[p]])),
@@ -83,7 +78,7 @@ def explain_linear(
                 roles=np.array(ROLES)[roles],
                 alpha=alpha,
                 margin=z,
-                loss="crammer_singer" if form.loss == CRAMMER_SINGER else svc.loss,
+                loss="crammer_singer" if risk.is_joint else svc.loss,
                 C=float(form.C),
                 structural_risk=structural,
                 empirical_risk=empirical,
@@ -100,8 +95,3 @@ def explain_linear(
         return boundaries[0]
     error = float(np.average(is_wrong, weights=weights))
     return PairExplanations({boundary.classes[0]: boundary for boundary in boundaries}, error)
-
-
-def _penalty(form: LinearForm, model: LinearFit) -> float:
-    weights = np.append(model.w, model.biases / (form.intercept_scaling or 1))
-    return float(abs(weights).sum() if form.is_l1 else (weights**2).sum() / 2)

@@ -43,7 +43,7 @@ class LinearModel(Model):
 
     @cached_property
     def _lone_w(self) -> "Matrix | None":
-        """A lone function needs no tiles: it is one pass over the rows."""
+        """w, if there is one function and the device is the CPU. It then needs no tiles, but one pass."""
         if len(self.biases) > 1 or self.device != "cpu":
             return None
         return self.w.toarray() if is_sparse(self.w) and self.w.shape[1] <= MOST_DENSE_WEIGHTS else self.w
@@ -58,7 +58,7 @@ class LinearModel(Model):
             return super().winners(X, threads)
         return (self.decision_values(X, threads)[:, 0] <= 0).astype(np.intp)
 
-    def reproducible(self) -> Model:
+    def as_expansion(self) -> Model:
         """For a format that holds only β: the model if β gives its values, or else each w as a vector."""
         sample = self.vectors[:: 1 + self.vectors.shape[0] // SAMPLE]
         by_beta = Model(self.kernel, self.vectors, self.coefficients, self.biases, self.counts)

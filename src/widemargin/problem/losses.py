@@ -1,9 +1,10 @@
 """The losses. Each is a separable term of the dual, Ψ = ½ βᵀKβ − targetᵀβ + Σ h(α).
 
-The −α of the hinge and of its square is carried by the target. `mu` is C − α, which is kept on its own
-because the subtraction loses the digits that the logistic loss needs.
+Unless a loss has `log_odds`, the target carries its −α, and so `penalty` is h(α) + α. `mu` is C − α, which is
+kept on its own because the subtraction loses the digits that the logistic loss needs.
 
-A new smooth loss needs a code, an entry in `LOSSES`, and a branch in `penalty` and in `multiplier_at`.
+A new smooth loss needs a code, an entry in `LOSSES`, a branch in `penalty` and in `multiplier_at`, and a
+place in `is_logarithmic` if its α never reaches a bound.
 """
 
 import math
@@ -53,7 +54,7 @@ def entropy(amount: float, C: float) -> tuple[float, float, float]:
 
 @inlined
 def penalty(loss: int, epsilon: float, alpha: float, mu: float, C: float) -> tuple[float, float, float]:
-    """h(α), h′(α) and h″(α). ε is regression's, and otherwise 0."""
+    """h(α), h′(α) and h″(α), less any −α that the target carries. ε is regression's, and otherwise 0."""
     if loss == HINGE:
         return epsilon * alpha, epsilon, 0.0
     if loss == SQUARED_HINGE:
@@ -80,11 +81,11 @@ def multiplier_at(loss: int, z: float, C: float) -> tuple[float, float]:
 
 
 class Implied(NamedTuple):
-    """What margins imply with a smooth loss: α, μ = C − α, and W = C loss″."""
+    """What margins imply with a smooth loss: α, μ = C − α, and the curvature C loss″."""
 
     alpha: np.ndarray
     mu: np.ndarray
-    W: np.ndarray
+    curvature: np.ndarray
 
 
 @inlined
@@ -96,7 +97,7 @@ def implied_at(loss: int, z: float, C: float) -> tuple[float, float, float]:
 @compiled
 def _imply(loss: int, z: np.ndarray, C: np.ndarray, out: Implied) -> None:
     for t in range(len(z)):
-        out.alpha[t], out.mu[t], out.W[t] = implied_at(loss, z[t], C[t])
+        out.alpha[t], out.mu[t], out.curvature[t] = implied_at(loss, z[t], C[t])
 
 
 def implied_by(loss: int, z: np.ndarray, C: np.ndarray) -> Implied:

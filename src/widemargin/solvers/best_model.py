@@ -20,6 +20,7 @@ from widemargin.problem.losses import HINGE, LONGEST_MARGIN, multiplier_at, pena
 from widemargin.runtime.compiler import compiled
 from widemargin.solvers.optimality import outcome_at, sign_of
 
+HARD_COST = 2.0  # The hard margin's α sum to 1, so they never reach this.
 BISECTIONS = 24  # They find a bias to float32's precision.
 HALVINGS = 30  # Of a model that is worse than a constant. Then it is one.
 VISIBLE_NOISE = 1e-3  # In a residual. Beyond it a solver's running sums are not trusted to rank models.
@@ -44,8 +45,8 @@ def _losses(
         if C == 0:
             continue
         if parameters.loss == HINGE:
-            is_hard = multipliers[t, side, MU] == np.inf  # Its Σα is 1, so any larger C will do.
-            alpha, mu = (2.0 if is_hard else C) * (excess > parameters.epsilon), 0.0
+            is_hard = multipliers[t, side, MU] == np.inf
+            alpha, mu = (HARD_COST if is_hard else C) * (excess > parameters.epsilon), 0.0
         else:
             alpha, mu = multiplier_at(parameters.loss, sign_of(side) * target[t] - excess, C)
         total += alpha * excess - penalty(parameters.loss, parameters.epsilon, alpha, mu, C)[0]

@@ -114,15 +114,21 @@ def middle(m: float, M: float) -> float:
 
 
 @compiled
+def goal_at(parameters: Parameters, tol: float, margin: float, gap: float) -> float:
+    """For the KKT gap. A solution that will be divided by its margin must meet `tol` after that too."""
+    if parameters.margin_cap > 0:
+        return tol * max(0.0, min(margin - max(gap, 0.0) / 2, parameters.margin_cap))
+    return tol
+
+
+@compiled
 def gap_and_goal(variables: Variables, parameters: Parameters, tol: float) -> tuple[float, float]:
     """The KKT gap, and what it must fall to."""
     gap, margin = -np.inf, 0.0
     for group in range(parameters.groups):
         m, M = extremes(variables.residual, variables.up[group], variables.low[group])
         gap, margin = max(gap, m - M), margin - sign_of(group) * middle(m, M) / 2
-    if parameters.margin_cap > 0:
-        tol *= max(0.0, min(margin - max(gap, 0.0) / 2, parameters.margin_cap))
-    return gap, tol
+    return gap, goal_at(parameters, tol, margin, gap)
 
 
 @compiled

@@ -31,7 +31,7 @@ class Convergence:
     objective : float
         The dual objective, as LIBSVM prints it, summed over class pairs.
     gap : float
-        The worst KKT gap.
+        The worst KKT gap. In LinearSVC and LinearSVR, the worst duality gap, as a share of its objective.
     reason : str
         "optimal", or what stopped the fit short: "max_iter", "max_time", "precision" or "no_margin".
     duality_gap : float or None

@@ -20,8 +20,8 @@ from widemargin.solvers.primal.dense_columns import DenseColumns
 from widemargin.solvers.primal.problem import TIGHTEST_TOL, Problem
 from widemargin.solvers.primal.regularisers import Lasso, Regulariser, Ridge
 from widemargin.solvers.primal.risk import Risk
+from widemargin.solvers.primal.row_losses import CRAMMER_SINGER, RowLosses
 from widemargin.solvers.primal.solve import solve_together
-from widemargin.solvers.primal.terms import CRAMMER_SINGER, Terms
 from widemargin.training.assembly import Convergence
 from widemargin.training.backend import Backend
 
@@ -54,14 +54,14 @@ class LinearForm:
             return [classes]
         return [[k] for k in classes[len(classes) == 2 :]]
 
-    def terms(self, functions: list[int], y: np.ndarray, weights: np.ndarray) -> Terms:
+    def losses(self, functions: list[int], y: np.ndarray, weights: np.ndarray) -> RowLosses:
         costs = self.C * weights[None]
         if self.class_weights is None:
-            return Terms(y[None].copy(), costs, costs, self.loss, float(self.epsilon))
+            return RowLosses(y[None].copy(), costs, costs, self.loss, float(self.epsilon))
         is_own = y == np.array(functions)[:, None]
         if self.loss == CRAMMER_SINGER:
             plus = is_own * costs * self.class_weights[y]
-            return Terms(1.0 * is_own, plus, plus, self.loss, 0.0)
+            return RowLosses(1.0 * is_own, plus, plus, self.loss, 0.0)
         # As in LIBLINEAR, "the rest" has no class weight unless it is one class.
         rest = self.class_weights[0] if len(self.class_weights) == 2 else 1.0
         target, plus = is_own * 2.0, is_own * costs
@@ -69,7 +69,7 @@ class LinearForm:
         costs -= plus
         plus *= self.class_weights[functions[0]]
         costs *= rest
-        return Terms(target, plus, costs, self.loss, 0.0)
+        return RowLosses(target, plus, costs, self.loss, 0.0)
 
 
 class LinearFit(NamedTuple):
@@ -103,7 +103,7 @@ def convergence_of(endings: list[Ending]) -> Convergence:
     reason = max(end.reason for end in endings)
     gap = max((end.primal - end.dual) / (end.primal or 1) for end in endings)
     return Convergence(
-        -dual, gap, reason.name.lower(), None if reason == Reason.OPTIMAL else 1 - dual / primal
+        0.0 - dual, gap, reason.name.lower(), None if reason == Reason.OPTIMAL else 1 - dual / primal
     )
 
 
@@ -150,7 +150,7 @@ def train_linear(
         dense = DenseColumns(factor, form.regulariser(factor))
 
         def posed(p: int) -> Problem:
-            problem = Problem(dense, Risk(form.terms(functions[p], y, weights)), tol)
+            problem = Problem(dense, Risk(form.losses(functions[p], y, weights)), tol)
             if start is not None:
                 own = slice(p * each, (p + 1) * each)
                 W = np.column_stack([start.w[own][:, columns], start.biases[own]])[:, : factor.width]

@@ -1,4 +1,4 @@
-"""`train`: from rows and labels to a fitted model. Every fit, on every back end, goes through it."""
+"""`train`: from rows and labels to a fitted model. Every kernel SVM, on every back end, goes through it."""
 
 from contextlib import closing, nullcontext
 

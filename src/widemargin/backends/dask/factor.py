@@ -28,7 +28,7 @@ class DistributedFactor(Factor):
         example = RowFactor(sample if self.columns is None else narrowed(sample, self.columns))
         threads = max(1, sum(gram.X.client.nthreads().values()))
         self.row_cost = example.row_cost / threads + NUMBER_SENT
-        self.gram_cost = example.gram_cost / threads
+        self.hessian_cost = example.hessian_cost / threads
         self.call_cost = ROUND_TRIP
 
     def close(self) -> None:
@@ -66,8 +66,8 @@ class DistributedFactor(Factor):
         of_features = self._ask("column_norms", weights[None], power).sum(axis=0)
         return np.append(of_features, [weights.sum()] * self.biases)
 
-    def add_gram(self, weights: np.ndarray, out: np.ndarray) -> None:
-        out[: self.features, : self.features] += self._ask("weighted_gram", weights[None]).sum(axis=0)
+    def add_hessian(self, weights: np.ndarray, out: np.ndarray) -> None:
+        out[: self.features, : self.features] += self._ask("hessian", weights[None]).sum(axis=0)
         if self.biases:
             of_biases = self.transposed_times(weights * self.bias_columns)
             out[: self.width, self.features : self.width] += of_biases.T

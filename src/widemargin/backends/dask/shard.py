@@ -98,11 +98,11 @@ class Piece:
     def column_norms(self, rows: np.ndarray, weights: np.ndarray, power: int) -> np.ndarray:
         return self._factor(rows).column_norms(weights.ravel(), power)[None]
 
-    def weighted_gram(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def hessian(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         width = self.features.shape[1]
         out = square_of_zeros(width)
-        self._factor(rows).add_gram(weights.ravel(), out)
+        self._factor(rows).add_hessian(weights.ravel(), out)
         return out[None, :width, :width]
 
 
-SUMS = "transposed_times", "column_norms", "weighted_gram"
+SUMS = "transposed_times", "column_norms", "hessian"

@@ -97,7 +97,7 @@ def fit(settings: Settings, rows: LibsvmRows) -> LibsvmModel:
         print(*_report(settings, fitted, y, weights), sep="\n")
     if shortfall := fitted.convergence.shortfall(settings.tol):
         warn(shortfall)
-    model = fitted.model.reproducible() if isinstance(fitted.model, LinearModel) else fitted.model
+    model = fitted.model.as_expansion() if isinstance(fitted.model, LinearModel) else fitted.model
     if kernel == "precomputed":  # Each support vector is 0:serial_number.
         vectors = conversion.matrix_rows(serials[fitted.support, None], first_index=0)
     elif model is fitted.model:

@@ -70,7 +70,7 @@ def from_estimator(estimator: BaseEstimator) -> LibsvmModel:
     model = estimator.model_
     if type(model.kernel) not in KERNEL_TYPES:
         raise _cannot_hold(f"the kernel {model.kernel!r}: it has only {', '.join(KERNEL_TYPES.values())}")
-    model = model.reproducible() if isinstance(model, LinearModel) else model
+    model = model.as_expansion() if isinstance(model, LinearModel) else model
     keys = {}
     if len(model.counts) > 1:
         classes = estimator.classes_

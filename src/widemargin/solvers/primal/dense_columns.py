@@ -57,7 +57,9 @@ class DenseColumns:
     def values(self) -> np.ndarray:
         """[column, row]"""
         factor = self.factor
-        large = [factor.times(np.eye(1, factor.width, j), np.ones((1, factor.rows))) for j in self.large]
+        large = [
+            factor.times(np.eye(1, factor.width, j), np.ones((1, factor.rows))) for j in self.large.tolist()
+        ]
         return np.vstack([*large, np.broadcast_to(factor.bias_columns, (factor.biases, factor.rows))])
 
     @cached_property
@@ -65,7 +67,7 @@ class DenseColumns:
         """RᵀR is the columns' mean products over the mean square that they are to have, plus their prices."""
         values = self.values if len(self.large) else self.factor.bias_columns
         scaled = values.T / np.sqrt(values.shape[1] * WHITENED_SHARE * self.other_square)
-        return np.linalg.qr(np.vstack([scaled, np.diag(np.sqrt(self.price))]), mode="r")
+        return np.asarray(np.linalg.qr(np.vstack([scaled, np.diag(np.sqrt(self.price))]), mode="r"))
 
     @cached_property
     def T(self) -> np.ndarray:

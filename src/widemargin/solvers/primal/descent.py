@@ -38,12 +38,12 @@ class Descent:
         self.first = first = problems[0]
         self.dense = dense = first.dense
         self.factor = factor = dense.whitened_factor
-        self.terms = first.risk.terms
+        self.losses = first.risk.losses
         if len(problems) > 1:
-            arrays = zip(*(each.risk.terms[:3] for each in problems), strict=True)
+            arrays = zip(*(each.risk.losses[:3] for each in problems), strict=True)
             target, plus, minus = map(np.concatenate, arrays)
-            self.terms = self.terms._replace(target=target, plus=plus, minus=minus)
-        self.B = np.zeros(self.terms.target.shape)
+            self.losses = self.losses._replace(target=target, plus=plus, minus=minus)
+        self.B = np.zeros(self.losses.target.shape)
         functions = len(first.W)
         self.places = [slice(k * functions, (k + 1) * functions) for k in range(len(problems))]
         flat, self.W = factor.zeros(len(self.B))
@@ -59,7 +59,7 @@ class Descent:
             is_active=np.empty(self.B.shape[::-1], bool),
             order=np.empty(2 * factor.rows, np.intp),
             squares=dense.other_squares + ((factor.bias_columns**2).sum(axis=0) + 1 / HUGE),
-            lines=np.tile(factor.line(len(self.B)), (3, 1)),
+            lines=np.tile(factor.row_buffer(len(self.B)), (3, 1)),
             tallies=np.full((2, 2, len(self.B)), HUGE),
             limits=np.full((2, len(self.B)), HUGE),
         )
@@ -99,11 +99,11 @@ class Descent:
             sweep.limits[SHRUNK] = tally[VIOLATION]
             sweep.limits[FAR] = FAR_SHARE * tally[VIOLATION]
             sweep.tallies[:] = 0
-            count, visits = take_pass(factor.design, self.terms, sweep, count, self.passes)
+            count, visits = take_pass(factor.design, self.losses, sweep, count, self.passes)
             self.work += visits / factor.rows + factor.passes_for(factor.call_cost)
             self.whitened_W += self.excess() @ self.dense.T
             # Near the optimum, the objective is at least half of Σ β·target.
-            products = np.einsum("ij,ij->i", self.B, self.terms.target).reshape(len(self.problems), -1)
+            products = np.einsum("ij,ij->i", self.B, self.losses.target).reshape(len(self.problems), -1)
             allowed = self.aim * OVERSTATEMENT * tols * (abs(products.sum(axis=1)) / 2 + 1 / HUGE)
             is_near = (tally[GAP, :: len(self.first.W)] <= allowed).all()
             if is_near and tally[VIOLATION].max() <= self.aim * self.first.violation_allowed(self.W):
@@ -121,7 +121,7 @@ class Descent:
         self.sweep.order[:count] = order[:count].reshape(-1, TOGETHER)[groups].ravel()
         self.sweep.is_active[:] = True
         short = self.sweep._replace(squares=SHORTER * self.sweep.squares)
-        take_pass(self.factor.design, self.terms, short, count, 0)
+        take_pass(self.factor.design, self.losses, short, count, 0)
         for problem, own in zip(self.problems, self.places, strict=True):
             problem.start_from(self.weights(own), None)
             problem.is_warm = False

@@ -13,23 +13,22 @@ from widemargin.gram.factor import ONES
 from widemargin.gram.matrix import Gram, Matrix
 from widemargin.problem.dual import ALPHA, COST, MINUS, MU, PLUS, STOPPED_SHORT, Dual, Reason, Solution
 from widemargin.problem.losses import HINGE, implied_by
-from widemargin.solvers.best_model import Primal
+from widemargin.solvers.best_model import HARD_COST, Primal
 from widemargin.solvers.control import Monitor, Options
-from widemargin.solvers.optimality import outcome_at
+from widemargin.solvers.optimality import goal_at, outcome_at
 from widemargin.solvers.primal.dense_columns import DenseColumns
 from widemargin.solvers.primal.lockstep import Solver, Times, in_lockstep
 from widemargin.solvers.primal.problem import WARM_GAP, Point, Problem
 from widemargin.solvers.primal.regularisers import Ridge
 from widemargin.solvers.primal.risk import SUM_NOISE, Risk
+from widemargin.solvers.primal.row_losses import RowLosses
 from widemargin.solvers.primal.solve import solve_together
 from widemargin.solvers.primal.system import FINE_FORCING, System
-from widemargin.solvers.primal.terms import Terms
 
-AIM = 0.4  # Of `tol`, for each row. The KKT gap is between two.
+AIM = 0.4  # Each row may violate by this share of `tol`, since the KKT gap adds two rows' violations.
 SAFETY = 0.98  # Of `tol`, since prediction adds the same terms in another order.
 MOST_REFINEMENTS = 8
 NO_RIDGE = 1e-200
-HARD_COST = 2.0  # The hard margin's α sum to 1, so they never reach this.
 NEAR_NOISE = 100  # A w within this multiple of its rounding is 0.
 CLEAR_MARGIN = 10  # A margin that is below this multiple of the KKT gap may be 0.
 
@@ -51,7 +50,7 @@ class DualProblem(Problem):
         bias_columns = ONES if parameters.groups == 1 else np.array([np.ones(len(self.signs)), self.signs])
         factor = gram.factor(np.tile(dual.rows, self.copies), bias_columns, threads)
         target = np.tile(dual.target, (1, self.copies))
-        risk = Risk(Terms(target, plus, minus, parameters.loss, parameters.epsilon))
+        risk = Risk(RowLosses(target, plus, minus, parameters.loss, parameters.epsilon))
         (self.side_sums,) = dual.side_sums() * (not dual.admits_zero or parameters.groups == 2)
         sums = np.array([self.side_sums[PLUS] - self.side_sums[MINUS], self.side_sums.sum()])
         # Without β = 0 to compare with, the objective has no scale that its gap could be a share of.
@@ -82,13 +81,13 @@ class DualProblem(Problem):
         return self.point(W, F + np.where(self.signs > 0, plus, minus), B, sums)
 
     def start(self) -> None:
-        terms = self.risk.terms
-        if self.is_two_sided and terms.loss == HINGE:  # The best constant, in regression.
+        losses = self.risk.losses
+        if self.is_two_sided and losses.loss == HINGE:  # The best constant, in regression.
             self.W[0, self.factor.features] = np.median(self.dual.target)
         if self.side_sums.any():  # Spread evenly, the multipliers start inside the band.
-            plus_share = self.side_sums[PLUS] / (terms.plus.sum() or 1)
-            minus_share = self.side_sums[MINUS] / (terms.minus.sum() or 1)
-            self.B = plus_share * terms.plus - minus_share * terms.minus
+            plus_share = self.side_sums[PLUS] / (losses.plus.sum() or 1)
+            minus_share = self.side_sums[MINUS] / (losses.minus.sum() or 1)
+            self.B = plus_share * losses.plus - minus_share * losses.minus
         if self.dual.is_warm:
             point = self.point_of(self.dual)
             self.B = point.B
@@ -122,20 +121,15 @@ class DualProblem(Problem):
         residual = self.residual(self.point_of(feasible))
         return Solution(feasible.multipliers, residual, outcome_at(self.dual, feasible.multipliers, residual))
 
-    def goal(self, margin: float) -> float:
-        """For the KKT gap."""
-        parameters = self.dual.parameters
-        return self.kkt_tol * (max(0.0, min(margin, parameters.margin_cap)) if parameters.is_rescaled else 1)
-
     def violation_allowed(self, W: np.ndarray) -> float:
-        return AIM * self.goal(-W[0, -1])
+        return AIM * goal_at(self.dual.parameters, self.kkt_tol, -W[0, -1], 0.0)
 
-    def is_futile(self, W: np.ndarray, B: np.ndarray) -> bool:
+    def has_zero_optimum(self, W: np.ndarray, B: np.ndarray) -> bool:
         is_rescaled = self.dual.parameters.is_rescaled
         return is_rescaled and not self.beyond_rounding(W * self.regulariser.price / NEAR_NOISE, B).any()
 
     def matched(self, point: Point, monitor: Monitor) -> Point:
-        """With the nearest β whose Σβx is the point's w, as far as one is found. It may break its bounds."""
+        """With the nearest β whose Σβx is the point's w. It need not be within its bounds."""
         B = point.B.copy()
         curvature = 1.0 * (self.risk.costs > 0)[None]
         gradient = self.regulariser.gradient(point.W)
@@ -151,14 +145,15 @@ class DualProblem(Problem):
                 B[:] -= yield Times(direction, curvature)
 
         in_lockstep(self.factor, [refine()])
-        return (
-            point._replace(B=B)
-            if np.isfinite(B).all() and np.isfinite(point.W).all()
-            else self.point_of(self.dual)
-        )
+        if not (np.isfinite(B).all() and np.isfinite(point.W).all()):
+            return self.point_of(self.dual)
+        if not system.is_factorised:  # A large column would magnify what conjugate gradients leave undone.
+            return point._replace(B=B)
+        W = point.W + self.beyond_rounding(self.exact_sums(B) - gradient, B) * self.regulariser.price
+        return point._replace(W=W, F=self.factor.times(W, np.ones(B.shape)), B=B)
 
     def ends_at(self, point: Point, excess: np.ndarray | None = None) -> bool:
-        """The model's w is Σβx, but for what that sum cannot resolve."""
+        """If its fixed sums, KKT gap and duality gap all hold, with w = Σβx as far as that sum can tell."""
         B, biases = point.B, self.factor.biases
         errors = np.subtract((B.sum(), (B * self.signs).sum())[:biases], self.regulariser.fixed_sums)
         if abs(errors).max() > 8 * SUM_NOISE * abs(B).sum():
@@ -168,7 +163,7 @@ class DualProblem(Problem):
             F = self.factor.times(W, np.ones(B.shape))
             point = self.point(W, F, B, self.regulariser.gradient(W))
         (outcome,) = self.solution(point).outcomes
-        goal = self.goal((outcome["minus_bias"] - outcome["plus_bias"] - max(outcome["gap"], 0)) / 2)
+        goal = goal_at(self.dual.parameters, self.kkt_tol, _margin(outcome), outcome["gap"])
         if not outcome["gap"] <= SAFETY * goal > 0:
             return False
         self.meets_kkt = point
@@ -209,6 +204,10 @@ def solve_in_primal(
     return solution, w if reason == Reason.OPTIMAL else None
 
 
+def _margin(outcome: np.void) -> float:
+    return float(outcome["minus_bias"] - outcome["plus_bias"]) / 2
+
+
 def _has_clear_margin(solution: Solution) -> bool:
     (outcome,) = solution.outcomes
-    return bool((outcome["minus_bias"] - outcome["plus_bias"]) / 2 > CLEAR_MARGIN * outcome["gap"])
+    return bool(_margin(outcome) > CLEAR_MARGIN * outcome["gap"])

@@ -32,14 +32,14 @@ class Hessian:
         """Its upper triangle. It need be right only beside the `ridge` that will be added."""
         width = self.factor.width
         if self.H is not None and self.rows_to_add(D) < np.count_nonzero(D != 0):
-            self.factor.add_gram((D - self.D)[0], self.H)
+            self.factor.add_hessian((D - self.D)[0], self.H)
             self.D = D
             diagonal = self.H.diagonal()[:width]
             self.peak = np.maximum(self.peak, diagonal)
             if (self.peak < MOST_CANCELLED * (diagonal + ridge)).all():
                 return self.H
         self.H = square_of_zeros(width)
-        self.factor.add_gram(D[0], self.H)
+        self.factor.add_hessian(D[0], self.H)
         self.D = D
         self.peak = self.H.diagonal()[:width].copy()
         return self.H
@@ -57,7 +57,7 @@ class JointHessian(Hessian):
             weights = D[a] * shares[b]
             if weights.any():
                 pair = square_of_zeros(width)
-                self.factor.add_gram(weights, pair)
+                self.factor.add_hessian(weights, pair)
                 block = np.triu(pair[:width, :width])
                 H[places[a], places[a]] += block
                 H[places[b], places[b]] += block

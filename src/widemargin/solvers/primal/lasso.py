@@ -1,8 +1,8 @@
 """Coordinate descent on the weights, for the L1 norm (Yuan, Ho and Lin, 2012).
 
-Each round takes the columns that have weight, and those that most want some. It minimises a quadratic model
-of the risk over them, one at a time, and then searches along that step. Correlated columns make it crawl, and
-then Newton's method goes on from where it has got to.
+Each round takes the columns that have weight, and the others with the largest gradients. It minimises a
+quadratic model of the risk over them, one at a time, and then searches along that step. Correlated columns
+make it crawl, and then Newton's method goes on from where it has got to.
 """
 
 import math
@@ -18,7 +18,7 @@ from widemargin.solvers.control import Monitor
 from widemargin.solvers.primal.lockstep import Solver, Times, TransposedTimes
 from widemargin.solvers.primal.problem import WARM_GAP, Problem
 from widemargin.solvers.primal.regularisers import inner
-from widemargin.solvers.primal.risk import Implied, Rounding
+from widemargin.solvers.primal.risk import Implied
 
 FEWEST_NEW = 1000  # Columns that may gain weight in a round, besides as many as have it.
 VIOLATION_LEFT, MOST_LEFT, MOST_CYCLES = 0.1, 0.5, 20  # A round leaves this share of the worst violation.
@@ -33,7 +33,7 @@ LEAST_CURVATURE = 1e-10  # Of a centred column, as a share of the column's own.
 WEIGHT, SUM, CURVATURE = range(3)
 
 
-class Model(NamedTuple):
+class QuadraticModel(NamedTuple):
     """The risk's quadratic model in some columns. Its multipliers are `beta` − `shift` · `curvature`."""
 
     columns: np.ndarray
@@ -45,7 +45,7 @@ class Model(NamedTuple):
 
 
 @inlined
-def _step(transposed: Design, model: Model, k: int, least: float) -> float:
+def _step(transposed: Design, model: QuadraticModel, k: int, least: float) -> float:
     """Move a weight to the model's minimum, if its violation is above `least`. Returns that violation."""
     j, values, D = model.columns[k], model.values, model.curvature
     if not values[CURVATURE, k]:
@@ -75,7 +75,9 @@ def soft_threshold(x: float, threshold: float) -> float:
 
 
 @compiled
-def _cycle(transposed: Design, model: Model, least: float, moving: np.ndarray) -> tuple[float, float]:
+def _cycle(
+    transposed: Design, model: QuadraticModel, least: float, moving: np.ndarray
+) -> tuple[float, float]:
     """Step these weights, then those that still move. Returns the worst first violation, and the work."""
     worst, work, budget, count = 0.0, 0.0, math.inf, len(moving)
     while count and work < budget:
@@ -113,7 +115,9 @@ def _model_minimum(
     values = np.zeros((3, len(columns)))
     values[WEIGHT] = W[0, columns]
     shift = np.array([start[0, -1] - W[0, -1]])
-    model = Model(columns, values, rows.B[0].copy(), rows.curvature[0], shift, total if bias else math.inf)
+    model = QuadraticModel(
+        columns, values, rows.B[0].copy(), rows.curvature[0], shift, total if bias else math.inf
+    )
     work = 0.0
     for _ in range(MOST_CYCLES):
         violation, more = _cycle(transposed.design, model, SMALL_VIOLATION * goal, np.arange(len(columns)))
@@ -134,9 +138,9 @@ def descend_on_weights(
 ) -> Solver[None]:
     """Solve the problem, or leave a start if it takes more than `budget` passes."""
     risk, regulariser, W = problem.risk, problem.regulariser, problem.W
-    everywhere = np.ones(risk.terms.target.shape)
-    unrounded = Rounding(np.zeros(everywhere.size), 0 * everywhere)
-    rows = risk.implied((yield Times(W, everywhere)) if W.any() else 0 * everywhere, unrounded)
+    everywhere = np.ones(risk.losses.target.shape)
+    unsmoothed = risk.no_smoothing()
+    rows = risk.implied((yield Times(W, everywhere)) if W.any() else 0 * everywhere, unsmoothed)
     while True:
         sums = yield TransposedTimes(rows.B)
         point = problem.point(W, rows.F, rows.B, sums)
@@ -151,7 +155,7 @@ def descend_on_weights(
         change = change + step[0, features:].sum()
         gain = inner(rows.B, change) + regulariser.value(W) - regulariser.value(moved)
         for halvings in range(MOST_HALVINGS if gain > 0 else 0):
-            trial = risk.moved(rows, change, 0.5**halvings, unrounded)[0]
+            trial = risk.moved(rows, change, 0.5**halvings, unsmoothed)[0]
             primal = regulariser.value(moved) + risk.objectives(trial.F, trial.B)[0]
             if primal <= point.primal - SUFFICIENT * gain / 2**halvings:
                 break

@@ -13,19 +13,21 @@ MOST_GROWTH = 10  # Of the step, in a trial.
 def line_search(
     at: Callable[[float], tuple[Point, float, float]], start: Point, first_slope: float
 ) -> tuple[float, Point]:
-    """Newton's method on the slope, inside a bracket. `at(share)` gives a point, its slope and curvature."""
+    """Newton's method on the slope, inside a bracket. `at(length)` gives a point, its slope and curvature."""
     low, high, lowest = 0.0, math.inf, start
-    share, last_move = 1.0, math.inf
+    length, last_move = 1.0, math.inf
     for _ in range(MOST_TRIALS if -math.inf < first_slope < 0 else 0):
-        point, slope, curvature = at(share)
+        point, slope, curvature = at(length)
         if abs(slope) <= -SLOPE_LEFT * first_slope:
-            return share, point
-        low, high, lowest = (share, high, point) if slope < 0 else (low, share, lowest)
-        trial = share - slope / (curvature + 1e-300)
-        if not (low < trial < min(high, MOST_GROWTH**2 * max(low, 1)) and abs(trial - share) < last_move / 2):
+            return length, point
+        low, high, lowest = (length, high, point) if slope < 0 else (low, length, lowest)
+        trial = length - slope / (curvature + 1e-300)
+        if not (
+            low < trial < min(high, MOST_GROWTH**2 * max(low, 1)) and abs(trial - length) < last_move / 2
+        ):
             trial = _between(low, high)
-        share, last_move = trial, abs(trial - share)
-        if not low * (1 + 1e-14) < share < high:
+        length, last_move = trial, abs(trial - length)
+        if not low * (1 + 1e-14) < length < high:
             break
     return low, lowest
 

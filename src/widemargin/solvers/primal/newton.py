@@ -1,6 +1,6 @@
 """Semismooth Newton's method in an augmented Lagrangian (Li, Sun and Toh, 2018).
 
-Kinks are rounded over bands (`terms.py`), and Newton steps minimise that smooth objective. The multipliers
+Kinks are smoothed over bands (`row_losses.py`), and Newton steps minimise that objective. The multipliers
 that its minimum implies become the bands' centres, and the bands narrow (`bands.py`). A step's cost grows
 with the rows in the band, and the number of steps hardly depends on C or on the columns' scales.
 """
@@ -18,8 +18,8 @@ from widemargin.solvers.primal.lockstep import Solver, Times, TransposedTimes
 from widemargin.solvers.primal.problem import Point, Problem
 from widemargin.solvers.primal.regularisers import inner
 from widemargin.solvers.primal.risk import Implied
+from widemargin.solvers.primal.row_losses import Pair
 from widemargin.solvers.primal.system import FINE_FORCING, FORCING, System
-from widemargin.solvers.primal.terms import Pair
 
 # A minimum is near enough once a step is mostly taken, and gains no more than this share of what moving the
 # centres will. The multipliers must also be what Newton's model foresaw, to within MISMATCH of that.
@@ -31,7 +31,7 @@ LITTLE_GAIN, RETRY = 1e-6, 100
 REFINEMENTS = 3
 # Rounding has ended all progress after so many minima that gain nothing, or after so many in all.
 MOST_FAILURES, MOST_MINIMA = 8, 100
-MOST_STEPS, MOST_STEPS_FOR_A_WEIGHT = 50, 2  # To one minimum.
+MOST_STEPS, MOST_STEPS_FOR_A_WEIGHT = 50, 2  # Their sum is allowed for one minimum.
 
 
 class Iterate(NamedTuple):
@@ -48,7 +48,7 @@ class Step(NamedTuple):
     change: np.ndarray  # Of F, in a full step.
     number: int = 0
     decrement: float = math.inf  # Twice the gain that Newton's model promised.
-    share: float = 0.0  # That the line search took.
+    length: float = 0.0  # As a share of the full step.
 
 
 class Newton:
@@ -58,7 +58,7 @@ class Newton:
         self.most_steps = most_steps
         self.bands = Bands(problem)
         self.system = System(problem, monitor)
-        self.everywhere = np.ones(problem.risk.terms.target.shape, bool)
+        self.everywhere = np.ones(problem.risk.losses.target.shape, bool)
 
     def run(self) -> Solver[None]:
         problem, failures = self.problem, 0
@@ -87,13 +87,13 @@ class Newton:
             sums = yield TransposedTimes(x.rows.B)
             point = problem.point(x.W, x.rows.F, x.rows.B, sums)
             self.monitor.report_gap(point.gap, problem.tol, "duality gap")
-            if problem.is_plain and problem.ends_at(point):
+            if problem.needs_no_refinement and problem.ends_at(point):
                 return True
             if problem.meets_limit(self.most_steps, self.monitor):
                 return True
 
-            cost, excesses = self.cost_of_rounding(x, point)
-            is_too_wide = sum(excesses) > 1
+            cost, gap_ratios = self.cost_of_smoothing(x, point)
+            is_too_wide = sum(gap_ratios) > 1
             is_stuck = self.is_stuck(point, sums, last)
             is_due = last.decrement < refined_at / RETRY
             if not is_too_wide and (is_stuck or (is_due and self.is_settled(point, last))):
@@ -101,9 +101,9 @@ class Newton:
                 if (yield from self.refine(x)):
                     return True
             if is_stuck or (is_too_wide and self.is_near_minimum(x, last, cost)):
-                if problem.is_futile(x.W, x.rows.B):
+                if problem.has_zero_optimum(x.W, x.rows.B):
                     problem.end(Reason.NO_MARGIN, point)
-                self.bands.recentre(x.rows, x.gradient, last.number, excesses)
+                self.bands.recentre(x.rows, x.gradient, last.number, gap_ratios)
                 return is_too_wide and last.decrement <= cost
             last, x = yield from self.step(x, sums - x.gradient, last.number + 1)
 
@@ -119,15 +119,15 @@ class Newton:
         change = yield Times(direction, self.everywhere)
         decrement = inner(G, direction)
 
-        def at(share: float) -> tuple[Iterate, float, float]:
-            rows, rise, curvature = self.problem.risk.moved(x.rows, change, share, self.bands.of_rows)
-            trial = self.iterate(x.W + share * direction, rows)
+        def at(length: float) -> tuple[Iterate, float, float]:
+            rows, rise, curvature = self.problem.risk.moved(x.rows, change, length, self.bands.of_rows)
+            trial = self.iterate(x.W + length * direction, rows)
             rise += inner(trial.gradient - x.gradient, direction)
             return trial, rise - decrement, curvature + inner(trial.ridge * direction, direction)
 
-        share, end = line_search(at, x, -decrement)
+        length, end = line_search(at, x, -decrement)
         self.problem.steps += 1
-        return Step(x.rows, change, number, decrement, share), end
+        return Step(x.rows, change, number, decrement, length), end
 
     def refine(self, x: Iterate) -> Solver[bool]:
         """End the problem if multipliers near x's prove it solved.
@@ -157,10 +157,10 @@ class Newton:
 
     # How far it has got.
 
-    def cost_of_rounding(self, x: Iterate, point: Point) -> tuple[float, Pair]:
+    def cost_of_smoothing(self, x: Iterate, point: Point) -> tuple[float, Pair]:
         """The duality gap that the bands leave even at their minimum; and the rows' and weights' excess."""
         problem, regulariser = self.problem, self.problem.regulariser
-        of_rows = point.row_gap * self.bands.rounds_rows
+        of_rows = point.row_gap * self.bands.smooths_rows
         of_weights = 0.0 if regulariser.is_smooth else regulariser.value(x.W) - inner(x.gradient, x.W)
         allowed = problem.tol * (abs(point.primal) + 1e-300) / 2
         excess = of_rows / allowed
@@ -169,10 +169,10 @@ class Newton:
         return of_rows + of_weights, (max(excess, 0.0), max(of_weights / allowed, 0.0))
 
     def is_near_minimum(self, x: Iterate, last: Step, cost: float) -> bool:
-        if not (last.share > 0.5 and last.decrement <= INEXACTNESS * cost):
+        if not (last.length > 0.5 and last.decrement <= INEXACTNESS * cost):
             return False
         movement = self.bands.movement(x.rows.B, x.gradient)
-        foreseen = last.start.B - last.share * self.problem.risk.curvature_times(
+        foreseen = last.start.B - last.length * self.problem.risk.curvature_times(
             last.start.curvature, last.change
         )
         error = foreseen - x.rows.B
@@ -182,7 +182,9 @@ class Newton:
     def is_settled(self, point: Point, last: Step) -> bool:
         """Whether the last step changed so little that the problem may be solved."""
         problem = self.problem
-        if last.decrement >= problem.tol * abs(point.primal) * (LITTLE_GAIN if problem.is_plain else 1):
+        if last.decrement >= problem.tol * abs(point.primal) * (
+            LITTLE_GAIN if problem.needs_no_refinement else 1
+        ):
             return False
         moves_in_band = abs(last.change) * (last.start.curvature > 0)
         return bool(moves_in_band.max() <= problem.violation_allowed(point.W))
@@ -190,6 +192,6 @@ class Newton:
     def is_stuck(self, point: Point, sums: np.ndarray, last: Step) -> bool:
         if last.number > MOST_STEPS + MOST_STEPS_FOR_A_WEIGHT * point.W.size:
             return True
-        # P itself may be mostly losses that the rounded objective does not have.
+        # P itself may be mostly losses that the smoothed objective does not have.
         size = abs(inner(point.W, sums)) + min(abs(point.primal), abs(point.dual))
-        return last.number > 0 and not last.share * last.decrement > NO_GAIN * size
+        return last.number > 0 and not last.length * last.decrement > NO_GAIN * size

@@ -48,7 +48,7 @@ class Problem:
         self.risk = risk
         self.given_tol = self.tol = tol if tol == math.inf else min(tol, LOOSEST_TOL)  # For the duality gap.
         # Where the next solver starts, and whether that is thought to be near the optimum.
-        self.W = np.zeros((len(risk.terms.target), factor.width))
+        self.W = np.zeros((len(risk.losses.target), factor.width))
         self.B: np.ndarray | None = None
         self.is_warm = False
         self.steps = 0
@@ -75,33 +75,33 @@ class Problem:
 
     @cached_property
     def objective_at_zero(self) -> float:
-        zeros = np.zeros(self.risk.terms.target.shape)
+        zeros = np.zeros(self.risk.losses.target.shape)
         return self.risk.objectives(zeros, zeros)[0]
 
     # Starts.
 
     def start_at(self, point: Point) -> None:
-        """Go on from its multipliers and, unless they are worse than none, from its weights."""
+        """Start from its multipliers, and from its weights if they beat W = 0."""
         self.B = point.B
         self.is_warm = point.primal < self.objective_at_zero
         self.W = point.W if self.is_warm else self.W
 
     def start_from(self, W: np.ndarray, B: np.ndarray | None) -> None:
         """The same with an earlier fit, whose rows and parameters may have been others."""
-        F = self.factor.times(W, np.ones(self.risk.terms.target.shape))
+        F = self.factor.times(W, np.ones(self.risk.losses.target.shape))
         self.start_at(self.point(W, F, np.zeros(F.shape), np.zeros(W.shape)))
         self.B = None if B is None else self.risk.clipped(B)
 
     def known_values(self) -> np.ndarray | None:
         """F at the start, if that needs no pass."""
         if not self.W.any():
-            return np.zeros(self.risk.terms.target.shape)
+            return np.zeros(self.risk.losses.target.shape)
         return self.best.F if self.best.W is self.W and not math.isnan(self.best.primal) else None
 
-    # Rounding.
+    # Smoothing.
 
     def exact_sums(self, B: np.ndarray) -> np.ndarray:
-        """ΦᵀB, however its terms cancel."""
+        """ΦᵀB, summed in twice float64's precision."""
         return np.array([exact_total(self.factor.exact_sum(beta)) for beta in B])
 
     def beyond_rounding(self, excess: np.ndarray, B: np.ndarray) -> np.ndarray:
@@ -130,7 +130,7 @@ class Problem:
         return self.best.B if self.reason == Reason.OPTIMAL or self.B is None else self.B
 
     @property
-    def is_plain(self) -> bool:
+    def needs_no_refinement(self) -> bool:
         """Whether any iterate with a small duality gap will do: no weight need be 0, and no sum exact."""
         return self.regulariser.is_smooth and not self.fixes_sums
 
@@ -143,7 +143,7 @@ class Problem:
 
     def ends_at(self, point: Point, excess: np.ndarray | None = None) -> bool:
         """Whether this point is the solution. `excess` is what ΦᵀB has beyond R's gradient, if anything."""
-        is_untried = self.is_plain and not (
+        is_untried = self.needs_no_refinement and not (
             self.steps or point.W.any()
         )  # Too small a gain for float64 to see.
         if point.gap <= self.tol and not is_untried:
@@ -154,6 +154,6 @@ class Problem:
         """How far a row's value may be from those that its multiplier allows."""
         return math.inf
 
-    def is_futile(self, W: np.ndarray, B: np.ndarray) -> bool:
+    def has_zero_optimum(self, W: np.ndarray, B: np.ndarray) -> bool:
         """Whether the optimum is plainly W = 0, where that is no model."""
         return False

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from widemargin.gram.factor import Factor
-from widemargin.solvers.primal.risk import Rounding
+from widemargin.solvers.primal.risk import Smoothing
 
 
 def inner(a: np.ndarray, b: np.ndarray | None = None) -> float:
@@ -32,8 +32,8 @@ class Regulariser(ABC):
     def value(self, W: np.ndarray) -> float: ...
 
     @abstractmethod
-    def derivatives(self, W: np.ndarray, rounding: Rounding) -> tuple[np.ndarray, np.ndarray]:
-        """The gradient and the Hessian's diagonal. Kinks are rounded as a loss's are."""
+    def derivatives(self, W: np.ndarray, smoothing: Smoothing) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient and the Hessian's diagonal. Kinks are smoothed as a loss's are."""
 
     @abstractmethod
     def conjugate(self, W: np.ndarray, sums: np.ndarray) -> tuple[float, float]:
@@ -59,7 +59,7 @@ class Ridge(Regulariser):
         gradient[:, self.features :] += self.fixed_sums
         return gradient
 
-    def derivatives(self, W: np.ndarray, rounding: Rounding) -> tuple[np.ndarray, np.ndarray]:
+    def derivatives(self, W: np.ndarray, smoothing: Smoothing) -> tuple[np.ndarray, np.ndarray]:
         return self.gradient(W), self.price
 
     def conjugate(self, W: np.ndarray, sums: np.ndarray) -> tuple[float, float]:
@@ -77,9 +77,9 @@ class Lasso(Regulariser):
     def value(self, W: np.ndarray) -> float:
         return inner(abs(W), self.price)
 
-    def derivatives(self, W: np.ndarray, rounding: Rounding) -> tuple[np.ndarray, np.ndarray]:
-        gradient = rounding.centre + W / rounding.tau
-        return gradient.clip(-self.price, self.price), (abs(gradient) < self.price) / rounding.tau
+    def derivatives(self, W: np.ndarray, smoothing: Smoothing) -> tuple[np.ndarray, np.ndarray]:
+        gradient = smoothing.centre + W / smoothing.tau
+        return gradient.clip(-self.price, self.price), (abs(gradient) < self.price) / smoothing.tau
 
     def conjugate(self, W: np.ndarray, sums: np.ndarray) -> tuple[float, float]:
         return 1 / max(1.0, float((abs(sums) / self.price).max())), 0.0

@@ -7,10 +7,10 @@ import numpy as np
 from widemargin.gram.matrix import DOUBLE, UNIT_ROUNDOFF
 from widemargin.problem.losses import HINGE, LOSSES, SQUARED_HINGE, implied_at
 from widemargin.runtime.compiler import compiled, inlined, summing
-from widemargin.solvers.primal.terms import (
+from widemargin.solvers.primal.row_losses import (
     CRAMMER_SINGER,
     Pair,
-    Terms,
+    RowLosses,
     joint_objectives,
     project,
     proximal,
@@ -36,8 +36,8 @@ class Implied(NamedTuple):
     curvature: np.ndarray  # −∂β/∂f
 
 
-class Rounding(NamedTuple):
-    """How the kinks are rounded."""
+class Smoothing(NamedTuple):
+    """How the kinks are smoothed."""
 
     tau: np.ndarray
     centre: np.ndarray
@@ -45,53 +45,53 @@ class Rounding(NamedTuple):
 
 @summing
 def _sum_objectives(
-    loss: int, terms: Terms, f: np.ndarray, beta: np.ndarray, share: float, noise: float
+    loss: int, losses: RowLosses, f: np.ndarray, beta: np.ndarray, share: float, noise: float
 ) -> Pair:
-    target, plus, minus, primal, dual = terms.target[0], terms.plus[0], terms.minus[0], 0.0, 0.0
+    target, plus, minus, primal, dual = losses.target[0], losses.plus[0], losses.minus[0], 0.0, 0.0
     for i in range(len(f)):
-        own = row_objectives(loss, terms.epsilon, target[i], plus[i], minus[i], f[i], share * beta[i], noise)
+        own = row_objectives(loss, losses.epsilon, target[i], plus[i], minus[i], f[i], share * beta[i], noise)
         primal, dual = primal + own[0], dual + own[1]
     return primal, dual
 
 
 @compiled
-def _objectives(terms: Terms, F: np.ndarray, B: np.ndarray, share: float, noise: float) -> Pair:
+def _objectives(losses: RowLosses, F: np.ndarray, B: np.ndarray, share: float, noise: float) -> Pair:
     # With a constant loss, the compiler makes a loop of vectors.
-    if terms.loss == HINGE:
-        return _sum_objectives(HINGE, terms, F[0], B[0], share, noise)
-    if terms.loss == SQUARED_HINGE:
-        return _sum_objectives(SQUARED_HINGE, terms, F[0], B[0], share, noise)
-    if terms.loss != CRAMMER_SINGER:
-        return _sum_objectives(terms.loss, terms, F[0], B[0], share, noise)
+    if losses.loss == HINGE:
+        return _sum_objectives(HINGE, losses, F[0], B[0], share, noise)
+    if losses.loss == SQUARED_HINGE:
+        return _sum_objectives(SQUARED_HINGE, losses, F[0], B[0], share, noise)
+    if losses.loss != CRAMMER_SINGER:
+        return _sum_objectives(losses.loss, losses, F[0], B[0], share, noise)
     primal = dual = 0.0
     for i in range(F.shape[1]):
-        own = joint_objectives(terms, i, F[:, i], B[:, i], noise)
+        own = joint_objectives(losses, i, F[:, i], B[:, i], noise)
         primal, dual = primal + own[0], dual + own[1]
     return primal, dual
 
 
 @inlined
-def _imply_each(loss: int, terms: Terms, rounding: Rounding, out: Implied, rows: slice) -> None:
-    target, plus, minus = terms.target[0, rows], terms.plus[0, rows], terms.minus[0, rows]
-    tau, centre = rounding.tau[rows], rounding.centre[0, rows]
+def _imply_each(loss: int, losses: RowLosses, smoothing: Smoothing, out: Implied, rows: slice) -> None:
+    target, plus, minus = losses.target[0, rows], losses.plus[0, rows], losses.minus[0, rows]
+    tau, centre = smoothing.tau[rows], smoothing.centre[0, rows]
     f, beta, curvature = out.F[0, rows], out.B[0, rows], out.curvature[0, rows]
     for i in range(len(f)):
         r = target[i] - f[i] + tau[i] * centre[i]
-        beta[i], curvature[i] = proximal(loss, terms.epsilon, r, plus[i], minus[i], tau[i])
+        beta[i], curvature[i] = proximal(loss, losses.epsilon, r, plus[i], minus[i], tau[i])
 
 
 @inlined
-def _imply_smoothly(terms: Terms, out: Implied, i: int) -> None:
-    y, C = 1.0 if terms.plus[0, i] > 0 else -1.0, terms.plus[0, i] + terms.minus[0, i]
-    alpha, _, out.curvature[0, i] = implied_at(terms.loss, y * out.F[0, i], C)
+def _imply_smoothly(losses: RowLosses, out: Implied, i: int) -> None:
+    y, C = 1.0 if losses.plus[0, i] > 0 else -1.0, losses.plus[0, i] + losses.minus[0, i]
+    alpha, _, out.curvature[0, i] = implied_at(losses.loss, y * out.F[0, i], C)
     out.B[0, i] = y * alpha
 
 
 @inlined
-def _imply_jointly(terms: Terms, rounding: Rounding, out: Implied, i: int) -> None:
-    beta, plus, tau = out.B[:, i], terms.plus[:, i], rounding.tau[i]
+def _imply_jointly(losses: RowLosses, smoothing: Smoothing, out: Implied, i: int) -> None:
+    beta, plus, tau = out.B[:, i], losses.plus[:, i], smoothing.tau[i]
     for k in range(len(beta)):
-        beta[k] = terms.target[k, i] - out.F[k, i] + tau * rounding.centre[k, i]
+        beta[k] = losses.target[k, i] - out.F[k, i] + tau * smoothing.centre[k, i]
     free = project(beta, plus, tau)
     for k in range(len(beta)):
         out.curvature[k, i] = 1 / tau if beta[k] < plus[k] and free > 1 else 0.0
@@ -109,7 +109,7 @@ def _derivatives(before: np.ndarray, beta: np.ndarray, curvature: np.ndarray, ch
 
 @compiled
 def _imply(
-    terms: Terms, rounding: Rounding, start: Implied, change: np.ndarray, share: float, out: Implied
+    losses: RowLosses, smoothing: Smoothing, start: Implied, change: np.ndarray, share: float, out: Implied
 ) -> Pair:
     slope = second = 0.0
     for first in range(0, change.shape[1], BLOCK):
@@ -119,16 +119,16 @@ def _imply(
             f, before, step = out.F[k, rows], start.F[k, rows], change[k, rows]
             for i in range(len(f)):
                 f[i] = before[i] + share * step[i]
-        if terms.loss == HINGE:
-            _imply_each(HINGE, terms, rounding, out, rows)
-        elif terms.loss == SQUARED_HINGE:
-            _imply_each(SQUARED_HINGE, terms, rounding, out, rows)
+        if losses.loss == HINGE:
+            _imply_each(HINGE, losses, smoothing, out, rows)
+        elif losses.loss == SQUARED_HINGE:
+            _imply_each(SQUARED_HINGE, losses, smoothing, out, rows)
         else:
             for i in range(first, last):
-                if terms.loss == CRAMMER_SINGER:
-                    _imply_jointly(terms, rounding, out, i)
+                if losses.loss == CRAMMER_SINGER:
+                    _imply_jointly(losses, smoothing, out, i)
                 else:
-                    _imply_smoothly(terms, out, i)
+                    _imply_smoothly(losses, out, i)
         for k in range(len(change)):
             own = _derivatives(start.B[k, rows], out.B[k, rows], out.curvature[k, rows], change[k, rows])
             slope, second = slope + own[0], second + own[1]
@@ -136,29 +136,34 @@ def _imply(
 
 
 class Risk:
-    def __init__(self, terms: Terms) -> None:
-        self.terms = terms
-        self.noise = SLACK_NOISE * float(abs(terms.target[:, :: 1 + terms.target.shape[1] // SAMPLE]).mean())
-        self.is_joint = terms.loss == CRAMMER_SINGER
-        self.has_kinks = terms.loss in (HINGE, CRAMMER_SINGER)
-        self.costs = terms.plus.max(axis=0) if self.is_joint else np.maximum(terms.plus[0], terms.minus[0])
+    def __init__(self, losses: RowLosses) -> None:
+        self.losses = losses
+        self.noise = SLACK_NOISE * float(
+            abs(losses.target[:, :: 1 + losses.target.shape[1] // SAMPLE]).mean()
+        )
+        self.is_joint = losses.loss == CRAMMER_SINGER
+        self.has_kinks = losses.loss in (HINGE, CRAMMER_SINGER)
+        self.costs = losses.plus.max(axis=0) if self.is_joint else np.maximum(losses.plus[0], losses.minus[0])
 
-    def implied(self, F: np.ndarray, rounding: Rounding) -> Implied:
-        return self.moved(Implied(F, F, F), F, 0.0, rounding)[0]
+    def no_smoothing(self) -> Smoothing:
+        return Smoothing(np.zeros(len(self.costs)), np.zeros(self.losses.target.shape))
+
+    def implied(self, F: np.ndarray, smoothing: Smoothing) -> Implied:
+        return self.moved(Implied(F, F, F), F, 0.0, smoothing)[0]
 
     def moved(
-        self, start: Implied, change: np.ndarray, share: float, rounding: Rounding
+        self, start: Implied, change: np.ndarray, share: float, smoothing: Smoothing
     ) -> tuple[Implied, float, float]:
         """What F + share·change implies, and the `_derivatives` there."""
         out = Implied(*(np.empty(change.shape) for _ in Implied._fields))
-        slope, second = _imply(self.terms, rounding, start, change, share, out)
+        slope, second = _imply(self.losses, smoothing, start, change, share, out)
         if self.is_joint:
             second = float((self.curvature_times(out.curvature, change) * change).sum())
         return out, slope, second
 
     def objectives(self, F: np.ndarray, B: np.ndarray, share: float = 1.0, noise: float = 0.0) -> Pair:
         """Σ C·loss at F, and Σ β·target − h(β) at `share` times B."""
-        return _objectives(self.terms, F, B, share, self.noise + noise)
+        return _objectives(self.losses, F, B, share, self.noise + noise)
 
     def curvature_times(self, curvature: np.ndarray, change: np.ndarray) -> np.ndarray:
         """How far β falls if F rises by `change`, to first order."""
@@ -169,9 +174,9 @@ class Risk:
 
     def clipped(self, B: np.ndarray) -> np.ndarray:
         """The nearest multipliers that are within their bounds."""
-        _, plus, minus, loss, _ = self.terms
+        _, plus, minus, loss, _ = self.losses
         if self.is_joint:
-            own = self.terms.target > 0
+            own = self.losses.target > 0
             others = np.where(own, 0, B.clip(max=0))
             others *= np.minimum(1, self.costs / (1e-300 - others.sum(axis=0)))
             return others - own * others.sum(axis=0)

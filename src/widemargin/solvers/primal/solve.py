@@ -15,7 +15,7 @@ from widemargin.solvers.primal.lockstep import in_lockstep
 from widemargin.solvers.primal.newton import Newton
 from widemargin.solvers.primal.problem import Problem
 from widemargin.solvers.primal.risk import sample_median
-from widemargin.solvers.primal.terms import CRAMMER_SINGER
+from widemargin.solvers.primal.row_losses import CRAMMER_SINGER
 from widemargin.solvers.primal.working_columns import solve_on_working_columns
 
 # Rough costs, by whether the objective has kinks: Newton's factorisations from all the rows; its passes with
@@ -31,10 +31,10 @@ EASY_STIFFNESS = 2.5  # The C‖x‖² that doubles its passes.
 def _passes_to_try(problem: Problem) -> float:
     """The budget of coordinate descent. 0 skips it, and 1 only finds a start for Newton's method."""
     factor, risk, is_ridge = problem.factor, problem.risk, problem.regulariser.is_smooth
-    if not isinstance(factor, RowFactor) or risk.terms.loss not in (HINGE, SQUARED_HINGE, CRAMMER_SINGER):
+    if not isinstance(factor, RowFactor) or risk.losses.loss not in (HINGE, SQUARED_HINGE, CRAMMER_SINGER):
         return 0
     has_kinks = risk.has_kinks or not is_ridge
-    matrix = factor.passes_for(factor.rows * factor.gram_cost)
+    matrix = factor.passes_for(factor.rows * factor.hessian_cost)
     factorisation = matrix + factor.passes_for(problem.W.size**3 * PRODUCT_COST / len(problem.W))
     budget = min(FACTORISATIONS[has_kinks] * factorisation, GRADIENT_PASSES[has_kinks])
     # Rows that depend on each other share out multipliers of about C, in steps of 1/‖x‖².

@@ -7,7 +7,13 @@ import numpy as np
 from widemargin.gram.passes import Design, adds, dots, fetch_row
 from widemargin.problem.losses import HINGE, SQUARED_HINGE
 from widemargin.runtime.compiler import compiled, inlined
-from widemargin.solvers.primal.terms import Terms, joint_objectives, project, proximal, row_objectives
+from widemargin.solvers.primal.row_losses import (
+    RowLosses,
+    joint_objectives,
+    project,
+    proximal,
+    row_objectives,
+)
 
 GAP, VIOLATION = range(2)
 SHRUNK, FAR = range(2)
@@ -32,14 +38,19 @@ class Sweep(NamedTuple):
 
 
 @inlined
-def step_each(loss: int, terms: Terms, sweep: Sweep, i: int, tally: np.ndarray) -> tuple[bool, bool]:
+def step_each(loss: int, losses: RowLosses, sweep: Sweep, i: int, tally: np.ndarray) -> tuple[bool, bool]:
     """Move a row's β in each function. Returns whether any stays active, and whether any was far off."""
     f, steps, tau = sweep.lines[VALUES], sweep.lines[STEPS], sweep.squares[i]
-    epsilon, stays, is_far = terms.epsilon, False, False
+    epsilon, stays, is_far = losses.epsilon, False, False
     for k in range(len(sweep.B)):
         steps[k] = 0.0
         if sweep.is_active[i, k]:
-            beta, target, plus, minus = sweep.B[k, i], terms.target[k, i], terms.plus[k, i], terms.minus[k, i]
+            beta, target, plus, minus = (
+                sweep.B[k, i],
+                losses.target[k, i],
+                losses.plus[k, i],
+                losses.minus[k, i],
+            )
             r = target - f[k] + tau * beta
             new, slope = proximal(loss, epsilon, r, plus, minus, tau)
             if new != beta:
@@ -58,17 +69,17 @@ def step_each(loss: int, terms: Terms, sweep: Sweep, i: int, tally: np.ndarray) 
 
 
 @inlined
-def step_jointly(terms: Terms, sweep: Sweep, i: int, tally: np.ndarray) -> tuple[bool, bool]:
+def step_jointly(losses: RowLosses, sweep: Sweep, i: int, tally: np.ndarray) -> tuple[bool, bool]:
     """The same with Crammer and Singer's loss. A row is shrunk if its β is at a corner, and has not moved."""
     classes, tau, violation = len(sweep.B), sweep.squares[i], 0.0
     f, steps, new = sweep.lines[VALUES], sweep.lines[STEPS], sweep.lines[SCRATCH, :classes]
     beta = sweep.B[:, i]
-    primal, dual = joint_objectives(terms, i, f, beta, 0.0)
+    primal, dual = joint_objectives(losses, i, f, beta, 0.0)
     tally[GAP, 0] += primal - dual
     for k in range(classes):
-        new[k] = terms.target[k, i] - f[k] + tau * beta[k]
+        new[k] = losses.target[k, i] - f[k] + tau * beta[k]
         tally[GAP, 0] += beta[k] * f[k]
-    free = project(new, terms.plus[:, i], tau)
+    free = project(new, losses.plus[:, i], tau)
     for k in range(classes):
         beta[k], steps[k] = new[k], new[k] - beta[k]
         violation = max(violation, tau * abs(steps[k]))
@@ -77,7 +88,7 @@ def step_jointly(terms: Terms, sweep: Sweep, i: int, tally: np.ndarray) -> tuple
 
 
 @compiled
-def take_pass(design: Design, terms: Terms, sweep: Sweep, count: int, seed: int) -> tuple[int, int]:
+def take_pass(design: Design, losses: RowLosses, sweep: Sweep, count: int, seed: int) -> tuple[int, int]:
     """Over the first `count` rows of `order`, shuffled unless `seed` is 0.
 
     Nearly equal rows trade their multipliers for hundreds of steps, so a row that was far off is visited
@@ -95,12 +106,12 @@ def take_pass(design: Design, terms: Terms, sweep: Sweep, count: int, seed: int)
         for k in range(len(f)):
             f[k] = k < len(sweep.B) and sweep.is_active[i, k]
         dots(design, i, sweep.W, f)
-        if terms.loss == HINGE:
-            stays, is_far = step_each(HINGE, terms, sweep, i, tally)
-        elif terms.loss == SQUARED_HINGE:
-            stays, is_far = step_each(SQUARED_HINGE, terms, sweep, i, tally)
+        if losses.loss == HINGE:
+            stays, is_far = step_each(HINGE, losses, sweep, i, tally)
+        elif losses.loss == SQUARED_HINGE:
+            stays, is_far = step_each(SQUARED_HINGE, losses, sweep, i, tally)
         else:
-            stays, is_far = step_jointly(terms, sweep, i, tally)
+            stays, is_far = step_jointly(losses, sweep, i, tally)
         adds(design, i, sweep.lines[STEPS], sweep.W)
         if place < count:
             order[kept] = i

@@ -61,7 +61,7 @@ class System:
             return 0.0
         calls = max(1, functions * (functions - 1) // 2)
         matrix = calls * (factor.call_cost + factor.rows)
-        matrix += self.hessian.rows_to_add(self.curvature) * factor.gram_cost
+        matrix += self.hessian.rows_to_add(self.curvature) * factor.hessian_cost
         return matrix + self.size**2 * (2 + self.size * PRODUCT_COST / 4)
 
     def _factorise_if_due(self, spent: float) -> bool:

@@ -1,7 +1,7 @@
 """Newton's method on a working set of columns, for the L1 norm (Johnson and Guestrin, 2015).
 
 At the optimum no more weights than rows are nonzero. So a round takes the columns that have weight and those
-with the largest gradients, which are often few enough for Cholesky's factorisation. Then it checks the others.
+with the largest gradients, often few enough for Cholesky's factorisation. Then it checks the others.
 """
 
 import numpy as np

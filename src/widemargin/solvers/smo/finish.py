@@ -93,7 +93,7 @@ class Newton:
     def dual_point(self, implied: Implied) -> tuple[np.ndarray, np.ndarray, float]:
         """α, μ, and the KKT gap to first order; that is infinite if α is not feasible."""
         # α̂ replaces α wherever that does not move f: only so do tiny multipliers get their digits.
-        surplus, W = self.y * self.beta - implied.alpha, implied.W
+        surplus, W = self.y * self.beta - implied.alpha, implied.curvature
         surplus[abs(surplus) < np.maximum(self.negligible, 1e-15 * implied.alpha)] = 0
         if not W.any() or surplus[W == 0].any():
             return implied.alpha, implied.mu, np.inf
@@ -107,7 +107,7 @@ class Newton:
 
     def direction(self, implied: Implied) -> tuple[np.ndarray, float]:
         """(Δβ, Δb). Where the loss is flat, Δβ is y α̂ − β; the other rows are solved for."""
-        W, wanted = implied.W, self.y * implied.alpha - self.beta
+        W, wanted = implied.curvature, self.y * implied.alpha - self.beta
         is_curved = np.minimum(1e-6 * W.max(), self.negligible) < W
         if not is_curved.any():
             return wanted, -self.b

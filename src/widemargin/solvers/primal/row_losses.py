@@ -2,7 +2,7 @@
 
 A row's loss is the most that β·r − h(β) can be, where r = target − f. The β that attains it is the multiplier
 that f *implies*, and is −loss′(f). The hinge has no derivative at its kink, so the augmented Lagrangian takes
-½τ(β − centre)² off that maximum. This rounds the kink over a *band* of r, within which the loss is quadratic.
+½τ(β − centre)² off that maximum. This smooths the kink over a *band* of r, in which the loss is quadratic.
 With τ = ‖φ‖² the same β is a step of dual coordinate descent.
 
 Arrays are [function, row]. Only Crammer and Singer's loss ties a row's functions together.
@@ -21,7 +21,7 @@ CRAMMER_SINGER = -1
 Pair = tuple[float, float]
 
 
-class Terms(NamedTuple):
+class RowLosses(NamedTuple):
     """As in a `Dual`: each row's target, and its cost C on the side of β > 0 and on that of β < 0."""
 
     target: np.ndarray
@@ -85,13 +85,13 @@ def row_objectives(
 
 
 @inlined
-def joint_objectives(terms: Terms, i: int, f: np.ndarray, beta: np.ndarray, noise: float) -> Pair:
+def joint_objectives(losses: RowLosses, i: int, f: np.ndarray, beta: np.ndarray, noise: float) -> Pair:
     """The same with Crammer and Singer's loss."""
     least, loss, C, dual = np.inf, 0.0, 0.0, 0.0
     for k in range(len(beta)):
-        r = terms.target[k, i] - f[k]
+        r = losses.target[k, i] - f[k]
         least = min(least, r)
-        loss += terms.plus[k, i] * r
-        C += terms.plus[k, i]
-        dual += beta[k] * terms.target[k, i]
+        loss += losses.plus[k, i] * r
+        C += losses.plus[k, i]
+        dual += beta[k] * losses.target[k, i]
     return max(loss - C * (least + noise), 0.0), dual
