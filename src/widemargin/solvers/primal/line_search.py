@@ -18,7 +18,8 @@ def line_search(
     length, last_move = 1.0, math.inf
     for _ in range(MOST_TRIALS if -math.inf < first_slope < 0 else 0):
         point, slope, curvature = at(length)
-        if abs(slope) <= -SLOPE_LEFT * first_slope:
+        # After a steep start, a small slope may still be far up the other side. The curvature tells how far.
+        if SLOPE_LEFT * first_slope <= slope <= min(-SLOPE_LEFT * first_slope, curvature * length / 2):
             return length, point
         low, high, lowest = (length, high, point) if slope < 0 else (low, length, lowest)
         trial = length - slope / (curvature + 1e-300)
