@@ -16,14 +16,16 @@ FIRST_WIDTH, WARM_SHARE, WEIGHT_WIDTH = 2.0, 0.1, 0.3
 # With a huge C, or huge columns, the multipliers may stay far below C, and a band of that width would be
 # needlessly stiff. So the first τ is at least this share of a typical ‖x‖² or, with the L1 norm, of ‖x‖.
 LEAST_TAU, LEAST_L1_TAU = 0.01, 0.1
+TALL = 20  # Rows for each column. With more they are seldom separable, and that share falls in proportion.
 STIFF_SQUARES = 10  # The squared hinge has no kink, but gets a band too if that would be wider than this.
 OUTLIER = 1e3  # A row whose cost or norm is more than this many times a typical one is smoothed more softly.
 # β is read off a row's depth in the band, τ|β|. That must stay above this share of the values, and this many
 # times their rounding.
 LEAST_DEPTH, NOISE_MARGIN = 1e-8, 1e3
-# Factors for τ, after a minimum that took: one step, and left as many rows in the band; one step; up to
+# Factors for τ, after a minimum that took: one step, and left about as many rows in the band; one step; up to
 # MANY_STEPS; or more.
 NARROWINGS, MANY_STEPS = (0.01, 0.1, 0.25, 0.5), 10
+FEW_CHANGED = 0.05  # Of those rows.
 UNCANCELLED = 0.05  # Of a sum over the rows, where no target gives the values a scale.
 AIM = 0.7  # Of the width at which smoothing costs just what it may.
 DAMPING = 1e-10  # A weight that R does not curve gets this share of the curvature that rows could give it.
@@ -39,6 +41,7 @@ class Bands:
         factor = WARM_SHARE if problem.is_warm else 1.0
         cost, square = sample_median(risk.costs), sample_median(squares)
         least_width = cost * (LEAST_TAU * square if is_ridge else LEAST_L1_TAU * math.sqrt(square))
+        least_width *= min(1, TALL * width / len(squares))
         is_stiff = least_width > STIFF_SQUARES or (not is_ridge and squares.max() > OUTLIER**2 * square)
         self.smooths_rows = risk.has_kinks or (risk.losses.loss == SQUARED_HINGE and is_stiff)
         tau = np.zeros(len(squares))
@@ -48,7 +51,7 @@ class Bands:
             tau = factor * max(first_width, least_width) / np.where(stiffness > 0, stiffness, cost)
         self.of_rows = Smoothing(tau, np.zeros(risk.losses.target.shape) if problem.B is None else problem.B)
         self.typical_curvature = 1 / sample_median(tau) if self.smooths_rows else cost
-        self.in_band = -1  # Rows, at the last minimum.
+        self.in_band = len(squares)  # Rows, at the last minimum.
 
         self.of_weights = Smoothing(np.zeros((1, width)), np.zeros(problem.W.shape))
         self.damping = np.zeros((1, width))
@@ -86,7 +89,8 @@ class Bands:
     def recentre(self, rows: Implied, gradient: np.ndarray, steps: int, gap_ratios: Pair) -> None:
         """At a minimum of so many steps. `gap_ratios` are what smoothing costs, over what it may."""
         in_band = int(np.count_nonzero(rows.curvature != 0))
-        least = NARROWINGS[(steps > 1 or in_band != self.in_band) + (steps > 1) + (steps > MANY_STEPS)]
+        has_changed = abs(in_band - self.in_band) > FEW_CHANGED * in_band
+        least = NARROWINGS[(steps > 1 or has_changed) + (steps > 1) + (steps > MANY_STEPS)]
         self.in_band = in_band
         # That cost falls as the square of the width, and a needlessly narrow band only takes more steps.
         of_rows, of_weights = (max(least, AIM / math.sqrt(max(excess, AIM**2))) for excess in gap_ratios)
