@@ -17,27 +17,42 @@ OVER_RELAXATION = 1.5
 FETCH_WORK = 2e6  # Multiply-adds that repay a trip through Python.
 MOST_NEWTON_STEPS = 20  # Then the working set is chosen afresh.
 MOST_FREE = 2400  # In one Newton step.
+# A working set whose kernel values cost more multiply-adds is solved further in proportion, up to ten times.
+CHEAP_VALUE, FURTHEST = 50, 0.1
 
 # Costs are rough nanoseconds, but counted rather than timed, so that a fit is the same on every run.
 STEP_COST, STEP_COST_FOR_A_BYTE = 60, 0.05
 COST_BETWEEN_SIGNALS = 5e7  # Compiled code cannot see Ctrl-C.
 
 
+def newton_cost(free: int, size: int, bounds_share: float) -> float:
+    """Its overhead, the residuals' update, the factorisation, and one solve for each bound that is met."""
+    return 1e5 + 0.2 * free * size + free**2 * (1 + free * (0.006 + 0.15 * bounds_share))
+
+
 class Schedule:
     """When a Newton step is due: once pair steps have cost a share of what it will. It lasts for a fit."""
 
-    SHARE, LEAST_STEPS = 0.2, 20
+    LEAST_SHARE, FIRST_SHARE, MOST_SHARE = 0.05, 0.4, 2.0
+    LEAST_STEPS = 20
     FIRST_COST = 2e6  # Until pair steps have once taken this long, the problem is not a hard one.
+    # A Newton step is worth this many times its gain: it removes the errors that pair steps are slowest on.
+    NEWTON_BONUS = 10
 
     def __init__(self) -> None:
+        self.share = self.FIRST_SHARE
         self.least_cost = self.FIRST_COST
         self.bounds_share = 0.05  # Of the free variables, those that met a bound in the last Newton step.
         self.workspace = workspace(0)
 
     def pair_steps(self, free: int, size: int, step_cost: float) -> int:
-        # Its overhead, the residuals' update, the factorisation, and one solve for each bound that is met.
-        newton_cost = 1e5 + 0.2 * free * size + free**2 * (1 + free * (0.006 + 0.15 * self.bounds_share))
-        return int(max(self.least_cost, self.SHARE * newton_cost) / step_cost) + self.LEAST_STEPS
+        cost = max(self.least_cost, self.share * newton_cost(free, size, self.bounds_share))
+        return int(cost / step_cost) + self.LEAST_STEPS
+
+    def adapt(self, of_pairs: float, of_newton: float) -> None:
+        """Favour the kind of step that has gained more for its cost."""
+        factor = 0.5 if self.NEWTON_BONUS * of_newton > of_pairs else 2
+        self.share = min(max(factor * self.share, self.LEAST_SHARE), self.MOST_SHARE)
 
 
 class Subproblem:
@@ -61,6 +76,7 @@ class Subproblem:
         origins, counters = np.empty(slots, np.intp), np.empty(3, np.intp)
         self.work = WorkingSet(rows, multipliers, exact, rounded, kernel, origins, counters, np.empty(1))
         self.parameters, self.variables = parameters, working_set.variables_of(self.work, parameters.groups)
+        self.gain = 0.0  # How far Ψ had fallen at the last `_take_gain`.
         working_set.begin(self.work, parameters, False)
 
     @property
@@ -72,6 +88,7 @@ class Subproblem:
         work, size = self.work, len(self.work.rows)
         is_hinge = self.parameters.loss == HINGE
         at_least = int(max(gram.least_fill, FETCH_WORK / (size * gram.cost)))
+        goal = goal._replace(enough=goal.enough * min(1, max(FURTHEST, CHEAP_VALUE / gram.cost)))
         last_newton = newton_steps = 0
         momentum = Momentum(work, self.parameters)
         while newton_steps < MOST_NEWTON_STEPS:
@@ -82,7 +99,9 @@ class Subproblem:
             interval = schedule.pair_steps(free, size, step_cost)
             if self.steps >= last_newton + interval:
                 if is_hinge:
-                    self._newton_step(free, schedule, monitor)
+                    of_pairs = self._take_gain() / (interval * step_cost)
+                    cost = self._newton_step(free, schedule, monitor)
+                    schedule.adapt(of_pairs, self._take_gain() / cost)
                 last_newton = self.steps
                 newton_steps += 1
                 momentum = Momentum(work, self.parameters)
@@ -99,15 +118,26 @@ class Subproblem:
         working_set.restore_order(work)
         is_cache_full = work.counters[FETCHED] == len(work.origins) < size
         # Rounding can make steps go round in a circle.
-        is_cycling = is_hinge and newton_steps == MOST_NEWTON_STEPS and not work.gain[0] > 0
+        is_cycling = is_hinge and newton_steps == MOST_NEWTON_STEPS and not self.gain + work.gain[0] > 0
         return bool(status != working_set.STUCK or (is_cache_full and self.steps)) and not is_cycling
 
-    def _newton_step(self, free: int, schedule: Schedule, monitor: Monitor) -> None:
-        """Factorise as often as it takes for the free variables to reach their minimum."""
+    def _take_gain(self) -> float:
+        """How far Ψ has fallen since the last call."""
+        gain = float(self.work.gain[0])
+        self.work.gain[0] = 0
+        self.gain += gain
+        return gain
+
+    def _newton_step(self, free: int, schedule: Schedule, monitor: Monitor) -> float:
+        """Factorise as often as it takes for the free variables to reach their minimum. Returns the cost."""
         ridge = 2 * float(np.finfo(self.work.kernel.dtype).eps) * (2 + free**0.5)
         if len(schedule.workspace.free) < free:
             schedule.workspace = workspace(min(MOST_FREE, free * 5 // 4))
-        is_done, schedule.bounds_share, schedule.least_cost = False, 0.0, 0.0
+        cost, left, is_done = 1.0, free, False
         while not (is_done or monitor.is_late()):
             bounds, is_done = newton_step(self.work, self.parameters, schedule.workspace, ridge)
-            schedule.bounds_share += bounds / max(free, 1)
+            cost += newton_cost(left, len(self.work.rows), bounds / max(left, 1))
+            left -= bounds
+        schedule.bounds_share = (free - left) / max(free, 1)
+        schedule.least_cost = 0.0
+        return cost
