@@ -2,7 +2,7 @@
 
 python benchmarks/ablation.py [--data FOLDER] [NAME ...]
 
-It fits the race's workloads that take well under a second, and two more.
+It fits the race's workloads that take well under a second, and three with a large C.
 """
 
 import argparse
@@ -40,10 +40,13 @@ VARIANTS = {
 
 
 MORE = {
-    "generated logistic": Workload("narrow", "SVC", {"loss": "logistic", "C": 1e4}, rows=1500),
+    "generated, C = 10⁵": Workload("narrow", "SVC", {"C": 1e5, "gamma": 0.003}, rows=2500),
+    "generated logistic": Workload(
+        "narrow", "SVC", {"loss": "logistic", "C": 1e6, "gamma": 0.003}, rows=1500
+    ),
     "housing, C = 100": Workload("cadata", "SVR", {"C": 100, "gamma": 0.5, "epsilon": 0.05}, rows=4000),
 }
-MOST_ROWS = {"wide": 6000, "documents": 4000, "friedman": 6000, "twenty": 6000, "fashion": 4000}
+MOST_ROWS = {"documents": 4000, "friedman": 6000, "twenty": 6000, "fashion": 4000}
 
 
 def seconds(variant, model, data):

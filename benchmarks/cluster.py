@@ -1,8 +1,8 @@
 """A fit on two one-thread Dask workers against the local fit on two threads.
 
 python benchmarks/cluster.py speed [ROWS]    the two times, and their objectives
-python benchmarks/cluster.py memory          the client's peak memory, as rows and columns grow
-python benchmarks/cluster.py model           a cost model fitted to four sizes, and its projections
+python benchmarks/cluster.py memory          a worker's peak memory, and the client's as rows and columns grow
+python benchmarks/cluster.py model           a cost model fitted to three sizes, and its projections
 """
 
 import resource
@@ -17,8 +17,12 @@ import numpy as np
 from distributed import Client, LocalCluster, get_worker, wait
 
 from widemargin import SVC
+from widemargin.backends.dask.gram import DistributedGram
 from widemargin.backends.dask.workers import Shard, Worker, Workers
+from widemargin.gram.matrix import FORMULA_COST, SINGLE
 from widemargin.gram.tiled import TileGram
+from widemargin.solvers.control import Options
+from widemargin.solvers.smo.sizes import quotas
 from widemargin.solvers.smo.subproblem import Subproblem
 
 COLUMNS, PARTITION = 16, 25_000
@@ -87,13 +91,17 @@ def client_alone(address, rows, columns):
     with Client(address):
         SVC().fit(*collection(5000, is_easy=True))
         X, y = collection(int(rows), int(columns), is_easy=True)
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        before = peak_bytes()
         model = SVC().fit(X, y)
-        grown = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024
+        grown = peak_bytes() - before
     print(
         f"{X.shape[0]:>9,} x {X.shape[1]:<3} ({X.nbytes / 1e6:4.0f} MB), {len(model.support_):>5,} support "
         f"vectors: the peak grows by {grown / 1e6:.0f} MB, {grown / 8 / X.shape[0]:.1f} numbers a row"
     )
+
+
+def peak_bytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 def memory():
@@ -101,6 +109,14 @@ def memory():
         for shape in (400_000, 16), (400_000, 128), (1_600_000, 16):
             command = [sys.executable, __file__, "client_alone", client.scheduler.address, *map(str, shape)]
             subprocess.run(command, check=True)
+    with two_workers() as client:
+        before = client.run(peak_bytes)
+        X, y = collection(1_600_000, 128, is_easy=True)
+        SVC().fit(X, y)
+        grown = max(peak - before[worker] for worker, peak in client.run(peak_bytes).items())
+        print(
+            f"A worker's peak grows by {grown / (X.nbytes / 2):.2f} times its {X.nbytes / 2e6:.0f} MB of rows"
+        )
 
 
 def tally(owner, name, counts, amounts=lambda *_: {}):
@@ -135,7 +151,8 @@ def model():
         tally(Worker, "send", counts, lambda _, method, own, common: {"bytes": len(common)})
         tally(Workers, "ask", counts)
         tally(Subproblem, "solve", counts)
-        for rows in 25_000, 100_000, 200_000, 400_000:
+        tally(DistributedGram, "restricted", counts)  # Once in a round.
+        for rows in 200_000, 400_000, 800_000:
             counts.clear()
             seconds, fitted = timed(*collection(rows))
             own = sum(client.run(take_counts).values(), counts.copy())
@@ -143,25 +160,31 @@ def model():
     project({name: np.array([run[name] for run in runs]) for name in runs[-1]})
 
 
+@np.vectorize
+def violators(rows):
+    """In a working set."""
+    return quotas(rows, 0, FORMULA_COST + COLUMNS, SINGLE, Options())[0]
+
+
 def project(runs):
-    """Each constant is a ratio of totals over the runs, but for the line through the numbers of rounds."""
-    n, S, rounds, seconds = runs["rows"], runs["support"], runs["solve"], runs["seconds"]
+    """Each constant is a ratio of totals over the runs."""
+    n, S, rounds, seconds = runs["rows"], runs["support"], runs["restricted"], runs["seconds"]
     total = {name: values.sum() for name, values in runs.items()}
     passes, value = total["values"] / (n @ S), total["matvec seconds"] / total["values"]
-    per_support, least = np.polyfit(S, rounds, 1)
-    block = total["solve seconds"] / rounds.sum()
+    growth = rounds.sum() / (S / violators(n)).sum()
+    smo = total["solve seconds"] / S.sum()
     sweep = (seconds.sum() - total["ask seconds"] - total["solve seconds"]) / (n @ rounds)
     calls, message = total["ask"] / rounds.sum(), total["bytes"] / rounds.sum() / 2
     call = (total["ask seconds"] - total["matvec seconds"] / 2) / total["send"]
-    print(f"{passes:.2f} n S values at {value * 1e9:.2f} ns; {least:.0f} + S/{1 / per_support:.0f} rounds")
-    print(f"a round: a working set of {block * 1e3:.1f} ms, and a sweep of {sweep * 1e9:.0f} ns a row")
+    print(f"{passes:.2f} n S values at {value * 1e9:.2f} ns; {growth:.1f} S/q rounds")
+    print(f"SMO: {smo * 1e6:.0f} µs a support vector; a sweep: {sweep * 1e9:.0f} ns a row")
     print(f"for each worker: {calls:.1f} calls of {call * 1e3:.1f} ms, and {message / 1e3:.0f} kB")
 
     def predicted(n, S, workers, threads=1, is_remote=False):
         network = calls * NETWORK_LATENCY + (workers * message + 8 * n) / NETWORK_BYTES_A_SECOND
-        a_round = block + sweep * n + workers * calls * call + is_remote * network
-        count = least + per_support * S
-        return count, passes * n * S * value / workers / threads, count * a_round
+        a_round = sweep * n + workers * calls * call + is_remote * network
+        count = growth * S / violators(n)
+        return count, passes * n * S * value / workers / threads, smo * S + count * a_round
 
     for k in range(len(n)):
         modelled = sum(predicted(n[k], S[k], 2)[1:])
@@ -170,7 +193,7 @@ def project(runs):
     for rows in 1e7, 1e8:
         for workers in 10, 100:
             count, *parts = predicted(rows, rows * S[-1] / n[-1], workers, 8, True)
-            minutes = f"kernel {parts[0] / 60:.1f}, rounds {parts[1] / 60:.1f}, in all {sum(parts) / 60:.1f}"
+            minutes = f"kernel {parts[0] / 60:.1f}, client {parts[1] / 60:.1f}, in all {sum(parts) / 60:.1f}"
             print(f"{rows:,.0f} rows, {workers} workers, {count:,.0f} rounds; minutes: {minutes}")
 
 
