@@ -101,9 +101,8 @@ class DenseColumns:
 
     def excess(self, B: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Their part of ΦᵀB less the `gradient`, where that is more than the last digits of B can explain."""
-        excess = np.array([exact_total(self._as_factor.exact_sum(beta)) for beta in B]) - self.gradient(
-            weights
-        )
+        sums = np.array([exact_total(self._as_factor.exact_sum(beta)) for beta in B])
+        excess = sums - self.gradient(weights)
         return np.where(abs(excess) > SUM_NOISE * np.einsum("ki,ji->kj", abs(B), abs(self.values)), excess, 0)
 
     def balanced(self, risk: Risk, B: np.ndarray, is_free: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -149,17 +149,18 @@ class DualProblem(Problem):
             return self.point_of(self.dual)
         if not system.is_factorised:  # A large column would magnify what conjugate gradients leave undone.
             return point._replace(B=B)
-        W = point.W + self.beyond_rounding(self.exact_sums(B) - gradient, B) * self.regulariser.price
+        sums = self.exact_sums(B)
+        W = np.where(self.beyond_rounding(sums - gradient, B) * self.regulariser.price, sums, point.W)
         return point._replace(W=W, F=self.factor.times(W, np.ones(B.shape)), B=B)
 
-    def ends_at(self, point: Point, excess: np.ndarray | None = None) -> bool:
+    def ends_at(self, point: Point, sums: np.ndarray | None = None) -> bool:
         """If its fixed sums, KKT gap and duality gap all hold, with w = Σβx as far as that sum can tell."""
         B, biases = point.B, self.factor.biases
         errors = np.subtract((B.sum(), (B * self.signs).sum())[:biases], self.regulariser.fixed_sums)
         if abs(errors).max() > 8 * SUM_NOISE * abs(B).sum():
             return False
-        if excess is not None:
-            W = point.W + excess * self.regulariser.price
+        if sums is not None:
+            W = np.where(self.regulariser.price, sums, point.W)
             F = self.factor.times(W, np.ones(B.shape))
             point = self.point(W, F, B, self.regulariser.gradient(W))
         (outcome,) = self.solution(point).outcomes

@@ -140,12 +140,13 @@ class Newton:
             if problem.fixes_sums:
                 B = problem.dense.balanced(problem.risk, B, curvature > 0, W[:, problem.dense.index])
             gradient = x.gradient + x.ridge * (W - x.W)
-            excess = problem.exact_sums(B) - gradient
-            visible = problem.beyond_rounding(excess, B) if refinement else excess
+            sums = problem.exact_sums(B)
+            excess = sums - gradient
+            if refinement:
+                sums = np.where(problem.beyond_rounding(excess, B), sums, gradient)
             weights = W if problem.regulariser.is_smooth else np.where(x.ridge > 0, 0, W)
             F = yield Times(weights, self.everywhere)
-            point = problem.point(weights, F, B, gradient + visible)
-            if problem.ends_at(point, visible) or refinement == REFINEMENTS:
+            if problem.ends_at(problem.point(weights, F, B, sums), sums) or refinement == REFINEMENTS:
                 break
             if not refinement:
                 self.system.update(curvature, self.bands.damped(x.ridge, curvature))

@@ -141,11 +141,10 @@ class Problem:
 
     # A problem that must also meet the KKT conditions row by row overrides the rest.
 
-    def ends_at(self, point: Point, excess: np.ndarray | None = None) -> bool:
-        """Whether this point is the solution. `excess` is what ΦᵀB has beyond R's gradient, if anything."""
-        is_untried = self.needs_no_refinement and not (
-            self.steps or point.W.any()
-        )  # Too small a gain for float64 to see.
+    def ends_at(self, point: Point, sums: np.ndarray | None = None) -> bool:
+        """Whether this point is the solution. `sums` is ΦᵀB, if it may differ from R's gradient."""
+        # The first step's gain may be too small for float64 to see in the gap.
+        is_untried = self.needs_no_refinement and not (self.steps or point.W.any())
         if point.gap <= self.tol and not is_untried:
             self.end(Reason.OPTIMAL, point)
         return self.reason is not None

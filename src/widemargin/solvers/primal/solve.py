@@ -8,6 +8,7 @@ import numpy as np
 
 from widemargin.gram.factor import PRODUCT_COST, RowFactor
 from widemargin.problem.losses import HINGE, SQUARED_HINGE
+from widemargin.runtime.heap import keep_freed_arrays
 from widemargin.solvers.control import Monitor
 from widemargin.solvers.primal.descent import Descent
 from widemargin.solvers.primal.lasso import CALLS_IN_A_ROUND, descend_on_weights
@@ -62,6 +63,7 @@ def _solve_for_few_weights(
 def solve_together(problems: list[Problem], monitor: Monitor, most_steps: int) -> None:
     """Each problem ends with its `reason` and its `best` point."""
     factor = problems[0].factor
+    keep_freed_arrays()
     with np.errstate(all="ignore"):  # Beyond float64's reach the gap stops being finite, which ends the run.
         if most_steps and (passes := _passes_to_try(problems[0])):
             assert isinstance(factor, RowFactor)
