@@ -23,9 +23,11 @@ PARAMETERS = {
         this share supports it.""",
     "epsilon": """float
         Half the width of the tube within which errors cost nothing.""",
-    "loss": f"""{{{_quoted(LOSSES)}}}
-        What a row pays for its margin. Some ({_quoted(LOSSES_WITH_PROBABILITIES)}) have probabilities of
-        their own, and make every row a support vector.""",
+    "loss": f"""str
+        What a row pays for its margin: one of {_quoted(LOSSES)}.
+        Some ({_quoted(LOSSES_WITH_PROBABILITIES)}) have probabilities of their own, and make every row a
+        support vector. In regression "epsilon_insensitive" aims near the median, and
+        "squared_epsilon_insensitive" near the mean.""",
     "kernel": """str, Kernel or callable
         "linear", "poly", "rbf", "laplacian" (in the L1 norm) or "sigmoid"; "precomputed", if X is a kernel
         matrix; an object from `widemargin.kernels`; or a function `k(X, Z)` that returns the matrix between

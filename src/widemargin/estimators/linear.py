@@ -19,11 +19,11 @@ from widemargin.estimators.docstrings import documented
 from widemargin.estimators.inputs import checked_labels, checked_rows, checked_weights, checked_y
 from widemargin.estimators.labels import class_factors
 from widemargin.estimators.on_cluster import ScoreMixin, computed, is_on_cluster, partitioned, prediction
-from widemargin.estimators.parameters import FINITE_POSITIVE, Rule, check_parameters, one_of
+from widemargin.estimators.parameters import FINITE_POSITIVE, REGRESSION_LOSS, Rule, check_parameters, one_of
 from widemargin.estimators.preparation import options_of, refuse_one_class
 from widemargin.gram.layout import is_sparse
 from widemargin.gram.matrix import Matrix
-from widemargin.problem.losses import HINGE, SQUARED_HINGE
+from widemargin.problem.losses import HINGE, REGRESSION_LOSSES, SQUARED_HINGE
 from widemargin.solvers.primal.row_losses import CRAMMER_SINGER
 from widemargin.training.linear import LinearFit, LinearForm, convergence_of, train_linear
 
@@ -222,16 +222,13 @@ class LinearSVR(ScoreMixin, RegressorMixin, BaseLinear):
     array([9.])
     """
 
-    _RULES: ClassVar = {
-        "C": FINITE_POSITIVE,
-        "loss": one_of("epsilon_insensitive", "squared_epsilon_insensitive"),
-    }
+    _RULES: ClassVar = {"C": FINITE_POSITIVE, "loss": REGRESSION_LOSS}
     epsilon: float = 0.0
     loss: str = "epsilon_insensitive"
 
     def _form(self, classes: np.ndarray, y: np.ndarray, weights: np.ndarray) -> LinearForm:
         self._refuse_combination("l2", self.loss)
-        loss = HINGE if self.loss == "epsilon_insensitive" else SQUARED_HINGE
+        loss = REGRESSION_LOSSES[self.loss]
         return LinearForm(loss, self.C, False, self.intercept_scaling * self.fit_intercept, self.epsilon)
 
     def _keep(self, fit: LinearFit, classes: np.ndarray) -> None:

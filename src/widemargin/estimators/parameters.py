@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 
 from widemargin.backends import DEVICES, backend_for
 from widemargin.kernels import Kernel
-from widemargin.problem.losses import LOSSES
+from widemargin.problem.losses import LOSSES, REGRESSION_LOSSES
 
 
 class Rule(NamedTuple):
@@ -42,6 +42,7 @@ FLAG = _instance("True or False", bool, np.bool_)
 POSITIVE = _number(lambda value: value > 0, "a number above 0")
 FINITE_POSITIVE = _number(lambda value: 0 < value < math.inf, "a finite number above 0")
 NOT_NEGATIVE = _number(lambda value: 0 <= value < math.inf, "a finite number, 0 or above")
+REGRESSION_LOSS = one_of(*REGRESSION_LOSSES)
 
 RULES: dict[str, Rule] = {
     "C": POSITIVE,

@@ -1,6 +1,7 @@
 """ε-SVR and ν-SVR."""
 
 import warnings
+from typing import ClassVar
 
 import numpy as np
 from sklearn.base import RegressorMixin
@@ -9,6 +10,7 @@ from widemargin.estimators.aliases import Samples
 from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.docstrings import documented
 from widemargin.estimators.on_cluster import ScoreMixin, prediction
+from widemargin.estimators.parameters import REGRESSION_LOSS
 from widemargin.estimators.preparation import Prepared
 from widemargin.estimators.scales import ScaleWarning
 from widemargin.problem import formulations
@@ -31,7 +33,7 @@ class BaseSVR(ScoreMixin, RegressorMixin, BaseSVM):
 class SVR(BaseSVR):
     """ε-support vector regression.
 
-    Minimises ½‖w‖² + C Σ max(0, |y − f(x)| − ε).
+    Minimises ½‖w‖² + C Σ max(0, |y − f(x)| − ε), or the same with each term squared.
 
     Examples
     --------
@@ -42,9 +44,13 @@ class SVR(BaseSVR):
 
     C: float = 1.0
     epsilon: float = 0.1
+    loss: str = "epsilon_insensitive"
+    _RULES: ClassVar = {"loss": REGRESSION_LOSS}
 
     def _formulation(self) -> Formulation:
-        return formulations.EpsilonSVR(HARD_TUBE if np.isinf(self.C) else self.C, self.epsilon)
+        if np.isinf(self.C):  # No error is allowed, so its price does not matter.
+            return formulations.EpsilonSVR(HARD_TUBE, self.epsilon)
+        return formulations.epsilon_svr(self.C, self.epsilon, self.loss)
 
     def _train(self, rows: Prepared) -> Fit:
         fit = super()._train(rows)

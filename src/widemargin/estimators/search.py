@@ -169,7 +169,7 @@ class BaseSearch(KernelParameters, BaseEstimator):
             grams,
             scorer,
             grams.options,
-            loss=getattr(self, "loss", ""),
+            loss=estimator.loss,
             predictions=LeftOut if is_loo else FoldPredictions,
             reuses_scores=not (is_loo or callable(self.scoring) or getattr(self, "probability", False)),
         )

@@ -1,5 +1,7 @@
 """SVC and SVR with their own cross-validated search."""
 
+from typing import ClassVar
+
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
@@ -58,4 +60,6 @@ class SVRCV(ScoreMixin, RegressorMixin, BaseSearch):
 
     _ESTIMATOR = SVR
     _C_RULE = FINITE_POSITIVE
+    _RULES: ClassVar = SVR._RULES
     epsilons: Candidates = None
+    loss: str = "epsilon_insensitive"

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from widemargin.problem.dual import Dual, Parameters, meet_sums, multipliers_at_zero
-from widemargin.problem.losses import LEAST_C, LOSSES, MOST_C
+from widemargin.problem.losses import LEAST_C, LOSSES, MOST_C, REGRESSION_LOSSES, SQUARED_HINGE
 
 # Deviations from the median beyond this multiple of the usual one are clipped in the targets' spread. Real
 # skewed targets keep nearly all of their standard deviation, and one wild value cannot set it.
@@ -174,6 +174,15 @@ class EpsilonSVR(Regression):
         return self._dual(examples, multipliers, Parameters(epsilon=float(self.epsilon)))
 
 
+class SquaredSVR(EpsilonSVR):
+    """min ½‖w‖² + C Σ max(0, |y − f(x)| − ε)². With ε = 0 it is the least-squares SVM, with a bias."""
+
+    def dual(self, examples: Examples) -> Dual:
+        costs = self.C * examples.weights
+        multipliers = multipliers_at_zero(costs, costs, is_boxed=False)
+        return self._dual(examples, multipliers, Parameters(SQUARED_HINGE, epsilon=float(self.epsilon)))
+
+
 @dataclass(frozen=True)
 class NuSVR(Regression):
     """ν-SVR: the tube leaves a share ν of the rows outside. Its ε is half the biases' difference."""
@@ -227,6 +236,10 @@ class OneClass(Formulation):
     def _clearance(self, outcomes: np.ndarray, tol: float) -> np.ndarray:
         """More than rounding can move a value in prediction."""
         return np.clip(1e-10 * abs(outcomes["plus_bias"]), 1e-5 * tol, self.MOST_CLEARANCE * tol)
+
+
+def epsilon_svr(C: float, epsilon: float, loss: str) -> Formulation:
+    return (SquaredSVR if REGRESSION_LOSSES[loss] == SQUARED_HINGE else EpsilonSVR)(C, epsilon)
 
 
 def c_svc(C: float, loss: str = "hinge") -> Formulation:

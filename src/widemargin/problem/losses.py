@@ -37,6 +37,7 @@ LOSSES = {
     "exponential": Loss(EXPONENTIAL, lambda z: np.exp(-z), False, 2.0),
 }
 LOSSES_WITH_PROBABILITIES = [name for name, loss in LOSSES.items() if loss.log_odds]
+REGRESSION_LOSSES = {"epsilon_insensitive": HINGE, "squared_epsilon_insensitive": SQUARED_HINGE}
 
 
 @inner
@@ -65,6 +66,12 @@ def penalty(loss: int, epsilon: float, alpha: float, mu: float, C: float) -> tup
         of_alpha, of_mu = entropy(alpha, C), entropy(mu, C)
         return alpha * of_alpha[1] + mu * of_mu[1], of_alpha[1] - of_mu[1], of_alpha[2] + of_mu[2]
     return np.nan, np.nan, np.nan
+
+
+@inlined
+def reach_of(loss: int, epsilon: float) -> float:
+    """A side's margin is z = this − ±(target − f). So in regression too, the loss begins at z = 1."""
+    return 0.0 if is_logarithmic(loss) else 1 + epsilon
 
 
 @inner

@@ -16,7 +16,7 @@ import numpy as np
 from widemargin.gram.layout import entries
 from widemargin.gram.matrix import DOUBLE, UNIT_ROUNDOFF, Gram, Matrix
 from widemargin.problem.dual import ALPHA, COST, MINUS, MU, PLUS, Dual, Fitted, Parameters, Solution, beta_of
-from widemargin.problem.losses import HINGE, LONGEST_MARGIN, multiplier_at, penalty
+from widemargin.problem.losses import HINGE, LONGEST_MARGIN, multiplier_at, penalty, reach_of
 from widemargin.runtime.compiler import compiled
 from widemargin.solvers.optimality import outcome_at, sign_of
 
@@ -28,12 +28,7 @@ VISIBLE_NOISE = 1e-3  # In a residual. Beyond it a solver's running sums are not
 
 @compiled
 def _losses(
-    multipliers: np.ndarray,
-    parameters: Parameters,
-    target: np.ndarray,
-    residual: np.ndarray,
-    side: int,
-    bias: float,
+    multipliers: np.ndarray, parameters: Parameters, residual: np.ndarray, side: int, bias: float
 ) -> tuple[float, float]:
     """One side's Σ C loss at this bias, and the Σα that the bias implies.
 
@@ -48,7 +43,8 @@ def _losses(
             is_hard = multipliers[t, side, MU] == np.inf
             alpha, mu = (HARD_COST if is_hard else C) * (excess > parameters.epsilon), 0.0
         else:
-            alpha, mu = multiplier_at(parameters.loss, sign_of(side) * target[t] - excess, C)
+            z = reach_of(parameters.loss, parameters.epsilon) - excess
+            alpha, mu = multiplier_at(parameters.loss, z, C)
         total += alpha * excess - penalty(parameters.loss, parameters.epsilon, alpha, mu, C)[0]
         implied += alpha
     return total, implied
@@ -77,7 +73,7 @@ class Primal:
     def _side(self, residual: np.ndarray, side: int, bias: float) -> tuple[float, float]:
         """A side's part of P, and its derivative by the bias."""
         dual, sign = self.dual, sign_of(side)
-        loss, implied = _losses(dual.multipliers, dual.parameters, dual.target, residual, side, bias)
+        loss, implied = _losses(dual.multipliers, dual.parameters, residual, side, bias)
         return loss + sign * bias * self.sums[side], sign * (self.sums[side] - implied)
 
     def _best_bias(self, residual: np.ndarray, sides: tuple[int, ...]) -> float:

@@ -11,8 +11,8 @@ import numpy as np
 
 from widemargin.model.multiclass import vote_on_values
 from widemargin.problem.dual import Reason
-from widemargin.problem.formulations import Examples, SoftMargin
-from widemargin.problem.losses import HINGE, LOSSES
+from widemargin.problem.formulations import Examples
+from widemargin.problem.losses import HINGE
 from widemargin.runtime.threads import parallel_map, thread_count
 from widemargin.solvers.solve import SMALL_WORK, solve
 from widemargin.training.problems import BATCH_VARIABLES, spans
@@ -58,7 +58,7 @@ class LeftOut(FoldPredictions):
         tests = data.duplicates.order[spans(data.duplicates.offsets[members], duplicates)]
         t = np.repeat(np.arange(len(members)), duplicates)  # Each test row's variable.
         remaining = examples.weights[t] * (1 - data.row_weights[tests] / data.weights[members[t]])
-        is_smooth = isinstance(formulation, SoftMargin) and LOSSES[formulation.loss].code != HINGE
+        is_smooth = formulation.dual(examples).parameters.loss != HINGE
         C = 0.0 if is_smooth else getattr(formulation, "C", np.inf)  # The hard margin has no bound.
         with np.errstate(invalid="ignore"):
             is_needed = (beta[t] != 0) & ~(abs(beta[t]) < C * remaining)

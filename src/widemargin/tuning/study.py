@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.problem.dual import Reason
-from widemargin.problem.formulations import EpsilonSVR, c_svc
+from widemargin.problem.formulations import c_svc, epsilon_svr
 from widemargin.solvers.control import Monitor, Options
 from widemargin.training.job import Job
 from widemargin.training.solved import Solved
@@ -73,7 +73,7 @@ class Study:
     grams: Grams
     score: Callable[[Point, FoldPredictions], float]
     options: Options
-    loss: str  # Of a classifier.
+    loss: str
     predictions: type[FoldPredictions]
     reuses_scores: bool  # Whether a solution that C does not change keeps its score.
 
@@ -95,9 +95,10 @@ class Study:
         gamma = fold.named_gammas[point.gamma] if isinstance(point.gamma, str) else point.gamma
         is_hard_margin = np.inf == point.C  # Another formulation, which neither takes nor gives a start.
         try:
-            formulation = (
-                c_svc(point.C, self.loss) if point.epsilon is None else EpsilonSVR(point.C, point.epsilon)
-            )
+            if point.epsilon is None:
+                formulation = c_svc(point.C, self.loss)
+            else:
+                formulation = epsilon_svr(point.C, point.epsilon, self.loss)
             job = Job(formulation, self.grams.kernel, fold.problems, replace(self.options, n_jobs=threads))
             job.check()
             gram = self.grams.at(gamma)

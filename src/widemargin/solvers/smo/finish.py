@@ -7,14 +7,15 @@ At the optimum each α = yβ equals α̂ = −C loss′(y f). With W = C loss″
     Δβ + W Δf = y α̂ − β,   Δf = KΔβ + Δb,   ΣΔβ = 0
 
 by conjugate gradients. Their preconditioner is exact for a kernel of low rank, whatever C and the scale of
-the columns. Most rows are free with these losses, so the finish cannot keep to a few.
+the columns. Most rows are free with these losses, so the finish cannot keep to a few. In regression, y is
+the sign of the row's error.
 """
 
 import numpy as np
 
 from widemargin.gram.matrix import DOUBLE, Gram
 from widemargin.problem.dual import ALPHA, COST, MINUS, MU, PLUS, Dual
-from widemargin.problem.losses import HINGE, LOSSES, Implied, implied_by
+from widemargin.problem.losses import HINGE, LOSSES, Implied, implied_by, reach_of
 from widemargin.solvers.best_model import Primal
 from widemargin.solvers.control import Monitor, Options
 from widemargin.solvers.smo.low_rank import LowRank
@@ -43,27 +44,29 @@ class Newton:
         costs = dual.multipliers[:, :, COST]
         # With the classes mixed, partial sums of Kβ stay small and keep their digits.
         self.members = np.random.default_rng(0).permutation(np.flatnonzero(costs.any(axis=1)))
-        self.rows, self.C = dual.rows[self.members], costs[self.members].sum(axis=1)
-        self.y = np.where(costs[self.members, PLUS] > 0, 1.0, -1.0)
+        self.rows, self.C = dual.rows[self.members], costs[self.members].max(axis=1)
+        self.target, self.has_side = dual.target[self.members], costs[self.members].T > 0
         self.diagonal, sizes = gram.diagonal(self.rows), gram.sizes()[self.rows]
         self.influence = sizes * sizes.max()  # The most that a unit of β can add to any f.
         # Changes of β this small cannot affect f, even all together.
         self.negligible = tol / 20 / np.maximum(self.influence * len(sizes), 1e-100)
         self.rank, self.most_values = FIRST_RANK, options.cache_bytes // 2 // DOUBLE.itemsize
         self.beta, self.f, self.b, self.steps = np.zeros(len(sizes)), np.zeros(len(sizes)), 0.0, 0
+        self.y = self.signs(self.f)
 
     @np.errstate(all="ignore")  # Beyond float64's reach the objective stops being finite, which ends the run.
     def run(self, most_steps: int) -> np.ndarray | None:
         """Multipliers at the optimum, or as near as float64 allows. None if it was stopped far from there."""
         best, least_gap, lowest, idle = None, 1.0, np.inf, 0
         while idle < MOST_IDLE_STEPS:
+            self.y = self.signs(self.f)
             implied, objective = self.implied(self.f), self.objective()
             if objective < lowest:
                 self.offer()
             alpha, mu, gap = self.dual_point(implied)
             idle = 0 if gap < least_gap / 2 or objective < lowest * (1 - 1e-13) else idle + 1
             if gap < least_gap:
-                best, least_gap = self.dual.multipliers.copy(), gap
+                best, least_gap = self.dual.clipped_to(np.zeros(len(self.dual.rows))).multipliers, gap
                 own = self.members, np.where(self.y > 0, PLUS, MINUS)
                 best[*own, ALPHA], best[*own, MU] = alpha, mu
             lowest, is_convex = min(lowest, objective), 0 <= objective < np.inf
@@ -84,11 +87,18 @@ class Newton:
             residual[others] -= self.times_K(self.dual.rows[others], self.rows, self.beta)
         self.primal.offer(Newton, self.primal.candidate(beta, residual, (self.b, self.b)))
 
+    def signs(self, f: np.ndarray) -> np.ndarray:
+        return np.where(self.has_side[PLUS] & ~(self.has_side[MINUS] & (self.target < f)), 1.0, -1.0)
+
+    def margins(self, f: np.ndarray) -> np.ndarray:
+        y = self.signs(f)
+        return y * f + (reach_of(self.loss.code, self.dual.parameters.epsilon) - y * self.target)
+
     def implied(self, f: np.ndarray) -> Implied:
-        return implied_by(self.loss.code, self.y * f, self.C)
+        return implied_by(self.loss.code, self.margins(f), self.C)
 
     def objective(self) -> float:
-        return float(self.beta @ (self.f - self.b) / 2 + self.C @ self.loss.of_margin(self.y * self.f))
+        return float(self.beta @ (self.f - self.b) / 2 + self.C @ self.loss.of_margin(self.margins(self.f)))
 
     def dual_point(self, implied: Implied) -> tuple[np.ndarray, np.ndarray, float]:
         """α, μ, and the KKT gap to first order; that is infinite if α is not feasible."""
@@ -169,8 +179,8 @@ class Newton:
         change = self.times_K(self.rows, self.rows, self.beta + step) + (self.b + shift) - self.f
 
         def slope(share: float) -> float:
-            alpha = self.implied(self.f + share * change).alpha
-            return float((self.beta + share * step - self.y * alpha) @ change)
+            f = self.f + share * change
+            return float((self.beta + share * step - self.signs(f) * self.implied(f).alpha) @ change)
 
         low, share = 0.0, 1.0
         is_rounding = abs(change).max() < 1e-15 * (self.influence @ abs(self.beta))
