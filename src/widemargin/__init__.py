@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from widemargin.estimators.one_class import OneClassSVM as OneClassSVM
     from widemargin.estimators.regressors import SVR as SVR
     from widemargin.estimators.regressors import NuSVR as NuSVR
+    from widemargin.estimators.relevance import RelevanceScaler as RelevanceScaler
     from widemargin.estimators.scales import ScaleWarning as ScaleWarning
     from widemargin.estimators.tuned import SVCCV as SVCCV
     from widemargin.estimators.tuned import SVRCV as SVRCV
@@ -36,6 +37,7 @@ _HOMES = {
     "l1_min_c": "estimators.linear",
     "SVCCV": "estimators.tuned",
     "SVRCV": "estimators.tuned",
+    "RelevanceScaler": "estimators.relevance",
     "explain": "inspection.explain",
     "TableSVM": "tables.estimator",
     "trace": "inspection.trace",

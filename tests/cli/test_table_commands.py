@@ -31,13 +31,18 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("orchard")
     TABLE.to_csv(folder / "train.csv", index=False)
     NEW.to_csv(folder / "new.csv", index=False)
+    TABLE.assign(clay=(TABLE["soil"] == "clay") & (TABLE.index % 3 == 0)).to_csv(
+        folder / "rare.csv", index=False
+    )
     for name, options in {
         "grade": ["-t", "Grade", "--drop", "price"],
         "chance": ["-t", "grade", "--drop", "price", "--probability", *FIXED],
         "price": ["-t", "price", "--drop", "grade,picked", *FIXED],
         "novel": ["--task", "novelty"],
+        "clay": ["-t", "clay", "--drop", "soil"],
     }.items():
-        assert main(["fit", str(folder / "train.csv"), "-o", str(folder / f"{name}.wm"), *options]) == 0
+        rows = folder / ("rare.csv" if name == "clay" else "train.csv")
+        assert main(["fit", str(rows), "-o", str(folder / f"{name}.wm"), *options]) == 0
     return folder
 
 
@@ -90,7 +95,7 @@ def test_fit_and_info_tell_the_same(run):
     assert summary == json.loads(run("info", "again.wm", "--json"))
 
 
-@pytest.mark.parametrize("name", ["grade", "chance", "price", "novel"])
+@pytest.mark.parametrize("name", ["grade", "chance", "price", "novel", "clay"])
 def test_predict_equals_the_estimator_in_any_batches(name, run, monkeypatch):
     monkeypatch.setattr(table_text, "CHUNK", 3000)
     output = read(run("predict", f"{name}.wm", "new.csv"))
@@ -129,6 +134,40 @@ def test_probabilities_and_kept_columns(run):
     assert (output["tree_id"] == NEW["tree_id"]).all()
     assert (output["prediction (input)"] == "'=cmd()").all()
     np.testing.assert_allclose(output["probability_" + model.classes_], model.predict_proba(NEW), atol=1e-12)
+
+
+def test_thresholds_scores_and_intervals(run):
+    model = widemargin.load("clay.wm")
+    output = read(run("predict", "clay.wm", "new.csv", "--threshold", 0.1, "--scores"))
+    np.testing.assert_array_equal(output["prediction"], model.predict_proba(NEW)[:, 1] >= 0.1)
+    np.testing.assert_allclose(output["score_True"], model.decision_function(NEW))
+    low, high = (
+        json.loads(run("evaluate", "clay.wm", "rare.csv", "--json", "--threshold", p)) for p in (0.01, 0.9)
+    )
+    assert low["scores"]["recall"] > 0.9 > 0.1 > high["scores"]["recall"]
+
+    model = widemargin.load("grade.wm")
+    output = read(run("predict", "grade.wm", "new.csv", "--scores"))
+    np.testing.assert_allclose(output["score_" + model.classes_], model.decision_function(NEW))
+    output = read(run("predict", "novel.wm", "new.csv", "--scores"))
+    np.testing.assert_allclose(-output["novelty"], widemargin.load("novel.wm").decision_function(NEW))
+    output = read(run("predict", "price.wm", "new.csv", "--interval", 0.9))
+    np.testing.assert_allclose(output[["lower", "upper"]], widemargin.load("price.wm").predict_interval(NEW))
+    assert NEW["price"].between(output["lower"], output["upper"]).mean() == pytest.approx(0.9, abs=0.07)
+
+
+def test_options_about_rows_reach_the_estimator(run):
+    fit = ["fit", "train.csv", "-t", "price", "--json", *FIXED]
+    summary = json.loads(run(*fit, "--weight", "Tree ID", "--group", "SOIL", "--time", "picked"))
+    assert (summary["held_out"]["group"], summary["held_out"]["time"]) == ("soil", "picked")
+    assert summary["columns"][0]["note"] == "the rows' weights"
+
+
+def test_info_shows_every_column(run):
+    wide = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 60))).add_prefix("x")
+    wide.to_csv("wide.csv", index=False)
+    assert "and 19 more" in run("fit", "wide.csv", "-t", "x0", "-o", "wide.wm", *FIXED)
+    assert re.findall(r"^  (x\d+) ", run("info", "wide.wm"), re.MULTILINE) == list(wide)[1:]
 
 
 def test_unseen_categories_are_noted(folder, capsys):
@@ -217,9 +256,8 @@ def test_evaluate(run):
     result = json.loads(run("evaluate", "grade.wm", "scored.csv", "--json"))
     truth, predicted = rows["grade"][1:], widemargin.load("grade.wm").predict(rows[1:])
     expected = {"accuracy": accuracy_score(truth, predicted)}
-    assert result["scores"] == pytest.approx(
-        expected | {"balanced_accuracy": balanced_accuracy_score(truth, predicted)}
-    )
+    expected["balanced_accuracy"] = balanced_accuracy_score(truth, predicted)
+    assert {name: result["scores"][name] for name in expected} == pytest.approx(expected)
     assert (result["rows_without_target"], result["seen_in_training"]) == (1, False)
     assert "1 row of a class new to the model ('jam')" in result["warnings"][0]
     assert "fitted on these rows" in run("evaluate", "grade.wm", "train.csv")
@@ -237,7 +275,13 @@ def test_evaluate(run):
         ("fit train.csv -t price --class-weight balanced", "--class-weight does not apply to regression"),
         ("fit train.csv -t grade --encoding klingon", "--encoding 'klingon' is not"),
         ("fit grade.wm -t grade", "grade.wm: "),
-        ("predict grade.wm new.csv --probabilities", "fit a classifier with --probability"),
+        ("predict price.wm new.csv --probabilities", "only a classifier has them"),
+        ("predict price.wm new.csv --scores", "a regression has no --scores"),
+        ("predict price.wm new.csv --interval 90", "--interval must be a share between 0 and 1"),
+        ("predict grade.wm new.csv --interval 0.9", "--interval needs a fitted regression"),
+        ("predict grade.wm new.csv --threshold 0.2", "--threshold needs a target of two classes"),
+        ("evaluate clay.wm rare.csv --threshold 20", "--threshold must be a probability"),
+        ("fit train.csv -t grade --weight wieght", "did you mean 'weight'?"),
         ("predict grade.wm new.csv --keep soul", "did you mean 'soil'?"),
         ("predict grade.wm new.csv -o grade.wm", "would be lost"),
         ("predict new.csv grade.wm", "new.csv"),
@@ -257,9 +301,9 @@ def test_the_losses_are_the_solvers(run):
     assert ", ".join(LOSSES) in run("fit", "train.csv", "--loss", "hnge", status=2)
     fit = ["fit", "train.csv", "-t", "grade", "--drop", "price", "--json", *FIXED]
     assert json.loads(run(*fit))["parameters"]["loss"] == widemargin.SVC().loss
-    for name, loss in LOSSES.items():
+    for name in LOSSES:
         summary = json.loads(run(*fit, "--loss", name))
-        assert (summary["parameters"]["loss"], summary["probabilities"]) == (name, bool(loss.log_odds))
+        assert (summary["parameters"]["loss"], summary["probabilities"]) == (name, True)
 
 
 def test_an_infinite_cost_is_valid_json(run):
@@ -302,7 +346,33 @@ def test_the_report_finds_a_wrong_label_and_the_columns_that_matter(run):
     expected = confusion_matrix(rows["grade"], widemargin.load("grade.wm").predict(rows))
     np.testing.assert_array_equal(np.array(cells(section(page, "confusion")), int), expected)
     assert sum(map(int, re.findall(r": (\d+)</li>", section(page, "margins")))) == len(rows)
+    assert "is right 9" in re.search(r'id="verdict".*', page)[0]
+    assert section(page, "curves").count("<polyline") == 2 * 3
+
+
+def test_the_report_shows_a_columns_effect(run):
+    run("fit", "train.csv", "-t", "price", "--drop", "grade", "--scoring", "r2", "-o", "effect.wm")
+    run("report", "effect.wm", "new.csv")
+    page = Path("report.html").read_text("utf-8")
+    soils = re.findall(r"<th>(clay|loam|sand)</th><td[^>]*>([\d.]+)<", section(page, "effects"))
+    effect = {soil: float(price) for soil, price in soils}
+    assert [effect["loam"] - effect["clay"], effect["clay"] - effect["sand"]] == pytest.approx(
+        [300, 300], abs=25
+    )
     assert section(page, "tuning").count('class="chosen"') == 1
+
+
+def test_a_weak_models_report_has_thresholds_but_blames_no_label(run):
+    run("report", "clay.wm", "rare.csv")
+    page = Path("report.html").read_text("utf-8")
+    assert "None are listed" in section(page, "doubtful")
+    rows = pd.read_csv("rare.csv")
+    chances = widemargin.load("clay.wm").predict_proba(rows)[:, 1]
+    table = cells(section(page, "thresholds"))
+    assert len(table) > 3
+    for threshold, called, rightly, *_ in table:
+        is_called = chances >= float(threshold.split()[0])
+        assert [int(called), int(rightly)] == [is_called.sum(), (is_called & rows["clay"]).sum()]
 
 
 @pytest.mark.parametrize("rows", [1, len(NEW)])
@@ -343,7 +413,8 @@ def test_the_page_in_a_browser_keeps_text_as_text(run, tmp_path):
     assert "<h1>Predicting &lt;/title&gt;&lt;b&gt;</h1>" in dom
     assert "&lt;img src=x" in section(dom, "confusion")
     assert not re.search(r"<(img|script|b|link|iframe)\b|https?:", dom)
-    names = ["scores", "confusion", "importance", "doubtful", "margins", "calibration", "tuning", "columns"]
+    names = ["scores", "confusion", "curves", "importance", "effects", "doubtful", "margins", "calibration"]
+    names += ["tuning", "columns"]
     assert re.findall(r'<section id="(\w+)"', dom) == names
 
 

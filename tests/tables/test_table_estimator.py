@@ -13,7 +13,7 @@ from table_support import orchard
 
 import widemargin
 from widemargin import TableSVM
-from widemargin.tables import splits, training
+from widemargin.tables import holdout, recipe, search, splits, training
 
 TABLE, NEW = orchard(), orchard(400, seed=1)
 FEATURES = TABLE.drop(columns=["grade", "price"])
@@ -77,13 +77,14 @@ def test_the_held_out_score_is_honest_on_noise():
     assert model.summary_["held_out"]["scores"]["accuracy"] < 0.6
 
 
-@pytest.mark.parametrize("small_table", [training.SMALL_TABLE, 100])
+@pytest.mark.parametrize("small_table", [holdout.SMALL_TABLE, 100])
 def test_held_out_rows_reach_neither_preparation_nor_tuning(small_table, monkeypatch):
-    monkeypatch.setattr(training, "SMALL_TABLE", small_table)
-    monkeypatch.setattr(training, "MOST_TUNING_ROWS", 150)
-    fits, fit = [], training.Training._fit
+    monkeypatch.setattr(holdout, "SMALL_TABLE", small_table)
+    for module in training, search:
+        monkeypatch.setattr(module, "MOST_TUNING_ROWS", 150)
+    fits, fit = [], recipe.Recipe.fit
     monkeypatch.setattr(
-        training.Training, "_fit", lambda *given: fits.append((given[2], fit(*given))) or fits[-1][1]
+        recipe.Recipe, "fit", lambda *given: fits.append((given[1], fit(*given))) or fits[-1][1]
     )
     model = TableSVM(gamma=0.03).fit(FEATURES, TABLE["grade"])
     assert model.summary_["held_out"]["rows"] == sum(len(TABLE) - len(rows) for rows, _ in fits[:-1])
@@ -161,13 +162,14 @@ def test_class_weights_are_given_by_label():
     assert shares[1] > shares[0] + 0.2
 
 
-@pytest.mark.parametrize("options", [{"probability": True}, {"loss": "logistic"}])
-def test_probabilities(options, grader):
-    model = TableSVM(**FIXED, **options).fit(FEATURES, TABLE["grade"])
+@pytest.mark.parametrize(
+    "options", [{}, FIXED, {"probability": True}, {"loss": "hinge"}, {"loss": "exponential"}]
+)
+def test_probabilities(options):
+    model = TableSVM(**options).fit(FEATURES, TABLE["grade"])
     probabilities = model.predict_proba(NEW)
     np.testing.assert_allclose(probabilities.sum(axis=1), 1)
     assert np.mean(model.classes_[probabilities.argmax(axis=1)] == NEW["grade"]) > 0.85
-    assert not hasattr(grader, "predict_proba")
 
 
 def test_it_works_with_scikit_learn(grader):
@@ -180,7 +182,7 @@ def test_it_works_with_scikit_learn(grader):
 def test_the_model_file_holds_everything(grader, tmp_path):
     widemargin.save(grader, tmp_path / "grader.wm")
     loaded = widemargin.load(tmp_path / "grader.wm")
-    assert (loaded.preparation_, loaded.summary()) == (grader.preparation_, grader.summary())
+    assert (loaded.preparation_.columns, loaded.summary()) == (grader.preparation_.columns, grader.summary())
     np.testing.assert_array_equal(loaded.decision_function(NEW), grader.decision_function(NEW))
 
 
@@ -200,6 +202,14 @@ def test_the_model_file_holds_everything(grader, tmp_path):
         ({"probability": True}, TABLE, "price", "`probability` does not apply to regression"),
         ({"class_weight": {"jam": 2}}, TABLE, "grade", "names 'jam', but the classes are"),
         ({"class_weight": {"cider": 0}}, TABLE, "grade", "must be above 0"),
+        ({"scoring": "roc_auc"}, TABLE, "price", "in regression `scoring` must be one of 'r2'"),
+        ({"threshold": 0.3}, TABLE, "grade", "`threshold` needs a target of two classes"),
+        ({"positive": "cider"}, TABLE, "grade", "`positive` needs two classes"),
+        ({"time": "soil"}, TABLE, "grade", "`time` needs dates or numbers"),
+        ({"group": "farm"}, TABLE, "grade", "`group` needs two subjects"),
+        ({"group": "soil", "split": "random"}, TABLE, "grade", "`split` cannot be random"),
+        ({"weight": "grade"}, TABLE, "grade", "cannot also be the `weight`"),
+        ({"max_vectors": 2}, TABLE, "grade", "at least 3, one for each class"),
         ({"drop": ["wieght"]}, TABLE, "grade", "did you mean 'weight'"),
         ({"numbers": ["soil"]}, TABLE, "grade", "column 'soil': .* is not a number"),
     ],

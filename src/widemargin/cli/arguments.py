@@ -45,6 +45,10 @@ def parser() -> Parser:
     predict = command("predict", "write a prediction for each row, as CSV", file="the rows to predict")
     predict.add_argument("-o", "--output", metavar="OUT", help="the CSV file (default: standard output)")
     predict.add_argument("--probabilities", action="store_true", help="add each class's probability")
+    predict.add_argument("--scores", action="store_true", help="add decision values, or novelty scores")
+    predict.add_argument(
+        "--interval", type=float, metavar="SHARE", help="add a range that holds this share of true values"
+    )
     _add_columns(predict, "--keep", "copy these columns to the output")
 
     evaluate = command("evaluate", "score a model on labelled rows", file="rows that have the target")
@@ -56,6 +60,9 @@ def parser() -> Parser:
     for sub in (fit, evaluate, info):
         sub.add_argument("--json", action="store_true", help="print the summary as JSON")
     for sub in (fit, predict, evaluate, report):
+        sub.add_argument(
+            "--threshold", type=float, metavar="P", help="predict the positive class from this probability on"
+        )
         sub.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="cuda is an NVIDIA GPU")
         _add_reading_options(sub)
     return top
@@ -74,14 +81,24 @@ def _add_fit_options(fit: argparse.ArgumentParser) -> None:
     _add_columns(columns, "--numbers", "use these as numbers, whatever they look like")
     _add_columns(columns, "--categories", "use these as categories, whatever they look like")
 
+    add = fit.add_argument_group("rows", argument_default=argparse.SUPPRESS).add_argument
+    add("--weight", metavar="COLUMN", help="each row's weight")
+    add("--group", metavar="COLUMN", help="hold out whole subjects, which this column names")
+    add("--time", metavar="COLUMN", help="hold out the latest rows, by this column")
+    add("--split", choices=["auto", "random"], help="random holds out single rows, whatever the table has")
+
     add = fit.add_argument_group("model", argument_default=argparse.SUPPRESS).add_argument
-    add("--kernel", choices=["rbf", "linear", "poly", "laplacian", "sigmoid"], help="default: rbf")
-    add("--loss", type=_loss, help="for classes: hinge (the default), logistic, or any other of SVC's")
+    kernels = ["auto", "rbf", "linear", "poly", "laplacian", "sigmoid"]
+    add("--kernel", choices=kernels, help="default: auto, which learns one")
+    add("--loss", type=_loss, help="any of SVC's (default: logistic, or hinge with a named kernel)")
     add("-C", "--C", type=float, help="the cost of an error (default: tune it)")
-    add("--gamma", type=float, help="the kernel's inverse width (default: tune it)")
+    add("--gamma", type=float, help="the inverse width of a named kernel, or of rbf (default: tune it)")
+    add("--scoring", metavar="SCORE", help="what to tune for, such as roc_auc, log_loss, f1 or r2")
+    add("--positive", metavar="CLASS", help="of two classes, the one to find (default: a rare one)")
     add("--nu", type=float, help="the share of rows to call novel (default: 0.05)")
     add("--class-weight", type=_weights, metavar="WEIGHTS", help="'balanced', or such as yes=5,no=1")
-    add("--probability", "--probabilities", action="store_true", help="also learn class probabilities")
+    add("--probability", "--probabilities", action="store_true", help="calibrate them, whatever the loss")
+    add("--max-vectors", type=int, metavar="N", help="fit the SVM on a sample of at most N rows")
     add("--max-time", type=float, metavar="SECONDS", help="a budget for all tuning and fitting")
     add("--jobs", dest="n_jobs", type=int, metavar="N", help="threads (default: all cores)")
     add("--seed", dest="random_state", type=int, metavar="SEED", help="for folds and samples (default: 0)")

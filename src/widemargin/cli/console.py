@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from typing import TextIO
 
 OPTION = re.compile(
-    r"`(C|categories|class_weight|dates|decimal|drop|encoding|gamma|header|kernel|loss|max_time|missing|nu"
-    r"|numbers|probability|separator|sheet|task)`"
+    r"`(C|categories|class_weight|dates|decimal|drop|encoding|gamma|group|header|interval|kernel|loss|max_time"
+    r"|max_vectors|missing|nu|numbers|positive|probability|scores|scoring|separator|sheet|split|task|threshold"
+    r"|time|weight)`"
 )
 
 

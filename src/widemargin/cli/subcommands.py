@@ -22,6 +22,8 @@ from widemargin.tables.preparation import Preparation
 from widemargin.tables.wording import JsonObject, remark_lines, score_lines, summary_lines, unseen_notes
 
 READING_OPTIONS = ("separator", "encoding", "sheet", "header", "decimal", "dates", "missing")
+ROLES = ("weight", "group", "time")  # Options that name one column.
+MOST_COLUMNS_SHOWN = 40
 
 
 def fit(arguments: Namespace) -> None:
@@ -38,32 +40,36 @@ def fit(arguments: Namespace) -> None:
             kind: [table.column(name) for name in column_list(getattr(arguments, kind), names)]
             for kind in ("drop", "numbers", "categories")
         }
-        for wanted in ([target] if target else [], *columns.values()):  # Find a wrong name early.
+        single = {role: table.column(name) for role in ROLES if (name := getattr(arguments, role, None))}
+        for wanted in (
+            [target] if target else [],
+            single.values(),
+            *columns.values(),
+        ):  # Find a wrong name early.
             find_columns(wanted, names)
         # The summary says when the solver stopped early.
         warnings.filterwarnings("ignore", "Solver terminated early|.* stopped short")
         model = widemargin.TableSVM()
         options = {name: value for name, value in vars(arguments).items() if name in model.get_params()}
-        model.set_params(**options | columns)
-        model._fit(frame, table.spelling, target, table.notes)
+        model.set_params(**options | columns | single)
+        model._fit(model._study(frame, table.spelling, target), table.notes)
     if arguments.output:
         widemargin.save(model, arguments.output)
     saved = f"Saved as {arguments.output}" if arguments.output else "Not saved; -o MODEL would save it"
-    _show(arguments, model.summary_, [*summary_lines(model.summary_), "", saved])
+    _show(arguments, model.summary_, [*summary_lines(model.summary_, MOST_COLUMNS_SHOWN), "", saved])
 
 
 def predict(arguments: Namespace) -> None:
-    from widemargin.cli.predictions import predictions
+    from widemargin.cli.predictions import Predictor
     from widemargin.formats.native.file import read_stored
 
     _check_output(arguments.output, arguments.file, arguments.model)
     stored = read_stored(arguments.model)
     _require_table_model(arguments.model, stored.kind)
-    if arguments.probabilities and not stored.attributes["summary_"]["probabilities"]:
-        raise ValueError(f"{arguments.model} has no probabilities; fit a classifier with --probability")
+    predictor = Predictor(stored, arguments)
     output = atomic_open(arguments.output) if arguments.output else nullcontext(sys.stdout.buffer)
-    with _table_of(arguments, stored.attributes["preparation_"]) as table, output as file:
-        for position, frame in enumerate(predictions(stored, table, arguments)):
+    with _table_of(arguments, predictor.preparation) as table, output as file:
+        for position, frame in enumerate(predictor.frames(table)):
             write_csv(frame, file, header=position == 0)
     for note in table.notes + unseen_notes(table.spelling.unseen):
         complain("note", note)
@@ -75,11 +81,15 @@ def evaluate(arguments: Namespace) -> None:
         frame = table.read()
         result = Evaluation(model, frame, table.spelling, table.notes).result
     heading = f"Scores on {counted(result['rows'], 'row')} of {arguments.file}"
-    _show(arguments, result, [heading, *score_lines(result["task"], result), *remark_lines(result)])
+    _show(
+        arguments,
+        result,
+        [heading, *score_lines(result["task"], result, result["positive"]), *remark_lines(result)],
+    )
 
 
 def report(arguments: Namespace) -> None:
-    from widemargin.inspection.report import report_page
+    from widemargin.inspection.report.page import report_page
 
     _check_output(arguments.output, arguments.file, arguments.model)
     model = _table_model(arguments)
@@ -166,6 +176,8 @@ def _table_model(arguments: Namespace) -> "widemargin.TableSVM":
     model = widemargin.load(arguments.model)
     _require_table_model(arguments.model, type(model).__name__)
     model.device = model.estimator_.device = arguments.device
+    if arguments.threshold is not None:
+        model.threshold = arguments.threshold
     return model
 
 

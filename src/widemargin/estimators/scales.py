@@ -8,6 +8,7 @@ from itertools import takewhile
 import numpy as np
 
 from widemargin.gram.layout import used_columns
+from widemargin.gram.matrix import Matrix
 from widemargin.training.data import TrainingSet
 
 SAMPLE = 64  # Rows.
@@ -16,6 +17,7 @@ UNSEEN = 15
 UNSEEN_IN_COUNTS = 1000  # Counts share one unit, and a common word rightly varies more than a rare one.
 MANY_COLUMNS = 32  # So many columns of whole numbers, none negative, are taken for counts.
 MOST_NAMED = 5
+CENTRED = 1e-9  # Of the largest value. Only rounding leaves every mean so small.
 
 
 class ScaleWarning(UserWarning):
@@ -26,6 +28,11 @@ def callers_level() -> int:
     """The `stacklevel` of the first frame outside the package."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1)))
     return 1 + sum(1 for _ in takewhile(lambda module: module.startswith("widemargin."), modules))
+
+
+def _is_centred(X: Matrix, sample: np.ndarray) -> bool:
+    """Then a transformer made the columns, such as PCA or `RelevanceScaler`, and their scales are meant."""
+    return isinstance(X, np.ndarray) and bool(abs(X.mean(axis=0)).max() < CENTRED * abs(sample).max())
 
 
 def warn_of_unequal_scales(data: TrainingSet, names: np.ndarray | None, is_gamma_scaled: bool) -> None:
@@ -47,7 +54,7 @@ def warn_of_unequal_scales(data: TrainingSet, names: np.ndarray | None, is_gamma
         2 * np.count_nonzero(values) < values.size or (len(values) >= MANY_COLUMNS and not (values % 1).any())
     )
     large = np.flatnonzero(sizes > (UNSEEN_IN_COUNTS if is_counts else UNSEEN) * typical)
-    if len(large):
+    if len(large) and not _is_centred(data.X, values):
         worst = columns[large[np.argsort(-sizes[large])]][:MOST_NAMED].tolist()
         listed = ", ".join(repr(column if names is None else names[column]) for column in worst)
         listed += f" and {len(large) - MOST_NAMED} more" * (len(large) > MOST_NAMED)

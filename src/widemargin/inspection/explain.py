@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 
 from widemargin.estimators.classifiers import BaseSVC
 from widemargin.estimators.inputs import checked_weights
@@ -27,10 +27,10 @@ SHARE_ROOM = 1e-6
 def explain(
     model: BaseEstimator, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
 ) -> Explanation | PairExplanations:
-    """What each training row does in a fitted SVC, NuSVC or LinearSVC, alone or in a pipeline or a search.
+    """What each training row does in a fitted SVC, NuSVC, LinearSVC or classifying TableSVM.
 
-    X, y and `sample_weight` are those that it was fitted on. With more than two classes, the result holds
-    an `Explanation` for each boundary.
+    The first three may be in a pipeline or a search. X, y and `sample_weight` are those that it was fitted
+    on. With more than two classes, the result holds an `Explanation` for each boundary.
 
     Examples
     --------
@@ -40,6 +40,15 @@ def explain(
     >>> explained.roles.tolist(), explained.margin_width
     (['on_margin', 'on_margin', 'outside'], 2.0)
     """
+    if hasattr(model, "preparation_"):  # A TableSVM. Importing that would load the table libraries.
+        from widemargin.inspection.tables import TableRows
+
+        if not is_classifier(model):
+            raise TypeError(
+                f"Roles belong to classifiers. This TableSVM's task is {model.preparation_.task}."
+            )
+        table = TableRows.of(model, X, y, sample_weight)
+        return table.in_table(explain(model.estimator_, table.X, table.y, table.weights))
     svc, X = svm_in(model, X)
     if isinstance(svc, LinearSVC):
         return explain_linear(svc, X, y, sample_weight)

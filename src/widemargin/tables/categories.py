@@ -40,16 +40,16 @@ def category_codes(
     cells: pl.Series, categories: Sequence[str], is_missing: Callable[[str], bool]
 ) -> np.ndarray:
     """Each cell's position in `categories`, or ABSENT or UNSEEN."""
-    exact = {text: code for code, text in enumerate(categories)}
-    alike = {category_key(text): code for text, code in reversed(exact.items())}
-
-    def code_of(text: str) -> int:
-        code = exact.get(tidy(text), alike.get(category_key(text)))
-        return code if code is not None else ABSENT if is_missing(text) else UNSEEN
-
     text = cells.cast(pl.String)
     position = text.cast(pl.Enum(categories), strict=False).to_physical().cast(pl.Int32)
     if position.null_count() > text.null_count():
+        exact = {name: code for code, name in enumerate(categories)}
+        alike = {category_key(name): code for name, code in reversed(exact.items())}
+
+        def code_of(other: str) -> int:
+            code = exact.get(tidy(other), alike.get(category_key(other)))
+            return code if code is not None else ABSENT if is_missing(other) else UNSEEN
+
         others = text.filter(position.is_null()).drop_nulls().unique()
         codes = {other: code_of(other) for other in others}
         position = position.fill_null(text.replace_strict(codes, default=None, return_dtype=pl.Int32))

@@ -9,15 +9,18 @@ import polars as pl
 
 from widemargin.tables.categories import ABSENT, UNSEEN, category_codes, count_categories
 from widemargin.tables.cells import Spelling
+from widemargin.tables.dates import calendar_part, calendar_parts
 from widemargin.tables.frames import counted, listed, quoted
+from widemargin.tables.statistics import MOST_MEANS, CategoryMeans, WordScores, is_free_text
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 MOST_CATEGORIES = 100
+MOST_BESIDE_MEANS = 16  # With more categories and a target, so many get 0/1 features and all get means.
 FEW_VALUES = 20
 MOSTLY = 0.8  # The share of its cells that makes a column one of numbers or dates.
-OFTEN_MISSING = 0.05  # From this share on, a feature marks the missing cells.
+OFTEN_MISSING, MANY_MISSING = 0.05, 10  # From this share or count on, a feature marks the missing cells.
 FARTHEST = 1e30  # Standard deviations. Kernel values would overflow not far beyond.
 
 SPARSE = pl.List(pl.Struct({"index": pl.Int64, "value": pl.Float64}))
@@ -34,13 +37,15 @@ UNIT = r"^[-+−(]?\s*(\p{Sc})|\d ?(\p{Sc}|[\p{L}°][\p{L}/²³]{0,7})\)?$"
 class Column:
     """How one column becomes features.
 
-    A "number" or "date" x becomes (x − centre) / scale, with `fill` for a missing x. A "category" becomes
-    a 0/1 feature for each of `categories`. With `marks_missing`, one more feature is 1 where the cell is
-    missing. A "sparse" column keeps its `indices`, each divided by its entry in `scales`.
+    A "number" or "date" x becomes (x − centre) / scale, with `fill` for a missing x; a date's calendar
+    `parts` follow. A "category" becomes a 0/1 feature for each of `categories`. It may have a `statistic`
+    too, and a "text" has only that. With `marks_missing`, one more feature is 1 where the cell is missing.
+    A "subject" becomes its place in `categories`, from 1, or 0 if it is new. A "sparse" column keeps its
+    `indices`, each divided by its entry in `scales`.
     """
 
     name: str
-    kind: str  # "number", "date", "category", "sparse" or "left out"
+    kind: str  # "number", "date", "category", "text", "subject", "sparse" or "left out"
     note: str = ""
     unit: str = ""
     fill: float = 0.0
@@ -50,11 +55,24 @@ class Column:
     marks_missing: bool = False
     indices: tuple[int, ...] = ()
     scales: tuple[float, ...] = ()
+    parts: tuple[str, ...] = ()
+    statistic: CategoryMeans | WordScores | None = None
 
     @property
     def width(self) -> int:
-        has_value = self.kind in ("number", "date")
-        return has_value + len(self.categories) + len(self.indices) + self.marks_missing
+        if self.kind == "subject":
+            return 1
+        values = (self.kind in ("number", "date")) + len(self.parts) + len(self.indices)
+        return (
+            values
+            + len(self.categories)
+            + (self.statistic.width if self.statistic else 0)
+            + self.marks_missing
+        )
+
+    @property
+    def statistic_span(self) -> slice:
+        return slice(len(self.categories), self.width - self.marks_missing)
 
     def values(self, frame: pl.DataFrame, name: str, spelling: Spelling) -> np.ndarray:
         """The numbers or dates in `frame[name]`, with NaN where one is missing."""
@@ -71,12 +89,19 @@ class Column:
 
     def encode(self, frame: pl.DataFrame, name: str, spelling: Spelling, out: np.ndarray) -> None:
         """Write this column's features into `out`, which holds zeros."""
-        if self.kind == "category":
-            codes = category_codes(frame[name], self.categories, spelling.is_missing)
-            known = np.flatnonzero(codes >= 0)
-            out[known, codes[known]] = 1
+        if self.kind == "subject":
+            out[:, 0] = np.maximum(category_codes(frame[name], self.categories, spelling.is_missing) + 1, 0)
+        elif isinstance(self.statistic, WordScores):
+            out[:] = self.statistic.of(spelling.present(frame[name]))
+        elif self.kind == "category":
+            categories = self.statistic.categories if self.statistic else self.categories
+            codes = category_codes(frame[name], categories, spelling.is_missing)
+            marked = np.flatnonzero((codes >= 0) & (codes < len(self.categories)))
+            out[marked, codes[marked]] = 1
+            if self.statistic:
+                out[:, self.statistic_span] = self.statistic.of(codes)
             missing = codes == ABSENT
-            if len(unseen := np.flatnonzero(codes == UNSEEN)) and len(self.categories) < MOST_CATEGORIES:
+            if len(unseen := np.flatnonzero(codes == UNSEEN)) and len(categories) < MOST_CATEGORIES:
                 spelling.unseen.setdefault(name, frame[name][int(unseen[0])])
         else:
             values = self.values(frame, name, spelling)
@@ -85,6 +110,8 @@ class Column:
             if (absurd := np.abs(filled) > FARTHEST * self.scale).any():
                 spelling.refuse(frame, name, pl.Series(absurd), "is absurdly far from the values in training")
             out[:, 0] = filled / self.scale
+            for place, part in enumerate(self.parts, 1):
+                out[:, place] = calendar_part(part, np.where(missing, self.fill, values))
         if self.marks_missing:
             out[:, -1] = missing
 
@@ -131,25 +158,33 @@ def recognise(frame: pl.DataFrame, name: str, spelling: Spelling) -> Column:
     return Column(name, "category")
 
 
-def learn(column: Column, frame: pl.DataFrame, spelling: Spelling, *, keep: bool = False) -> Column:
-    """Learn a column's fill, scale or categories, or leave it out. With `keep`, never as an identifier."""
+def learn(column: Column, frame: pl.DataFrame, spelling: Spelling, *, keep: bool, has_target: bool) -> Column:
+    """Learn a column's fill, scale or categories, or leave it out. With `keep`, never as an identifier.
+
+    A `statistic` has no weights yet, since they need the target.
+    """
     if column.kind == "left out":
         return column
+    if column.kind == "subject":
+        subjects = tuple(sorted(_ranked(frame[column.name], spelling)[0]))
+        return replace(
+            column, note=f"{len(subjects):,} subjects; a new one is like none of them", categories=subjects
+        )
     if column.kind == "sparse":
         return _learn_sparse(column, frame[column.name])
     if column.kind == "category":
-        return _learn_categories(column, frame, spelling, keep)
+        return _learn_categories(column, frame, spelling, keep, has_target)
 
     values = column.values(frame, column.name, spelling)
     present = values[~np.isnan(values)]
     distinct = np.unique(present)
     missing = len(values) - len(present)
-    marks_missing = missing >= OFTEN_MISSING * len(values)
+    marks_missing = missing >= min(OFTEN_MISSING * len(values), MANY_MISSING if has_target else np.inf)
     if len(distinct) == 0 or (len(distinct) == 1 and not marks_missing):
         return Column(column.name, "left out", "constant" if len(distinct) else "empty")
     if column.kind == "number" and not keep and (distinct == np.round(distinct)).all():
         if IDENTIFIER_NAME.search(column.name) and len(distinct) <= len(present) / 2:
-            return _learn_categories(Column(column.name, "category"), frame, spelling, keep)
+            return _learn_categories(Column(column.name, "category"), frame, spelling, keep, has_target)
         is_serial = SERIAL_NAME.search(column.name) and len(distinct) == len(values)
         if IDENTIFIER_NAME.search(column.name) or is_serial or _are_row_numbers(distinct, len(values)):
             return Column(column.name, "left out", "an identifier (`numbers` keeps it)")
@@ -163,6 +198,9 @@ def learn(column: Column, frame: pl.DataFrame, spelling: Spelling, *, keep: bool
         centre = (present / size).mean() * size
         scale = (present / size).std() * size
         note = "standardised"
+    if column.kind == "date" and has_target and (parts := calendar_parts(distinct)):
+        column = replace(column, parts=parts)
+        note += ", with its " + ", ".join(dict.fromkeys(part.split(" (")[0] for part in parts))
     fill = float(np.median(present))
     if missing:
         shown = np.datetime64(int(fill), "D") if column.kind == "date" else f"{fill:g}"
@@ -177,10 +215,23 @@ def _are_row_numbers(distinct: np.ndarray, rows: int) -> bool:
     return len(distinct) == rows >= FEW_VALUES and distinct[-1] - distinct[0] < 1.5 * rows and not years
 
 
-def _learn_categories(column: Column, frame: pl.DataFrame, spelling: Spelling, keep: bool) -> Column:
-    counts = count_categories(frame[column.name])
+def _ranked(cells: pl.Series, spelling: Spelling) -> tuple[list[str], int]:
+    """The categories, from the commonest down, and the number of cells that have one."""
+    counts = count_categories(cells)
     ranked = [text for text, _ in counts.most_common() if not spelling.is_missing(text)]
-    present = sum(counts[text] for text in ranked)
+    return ranked, sum(counts[text] for text in ranked)
+
+
+def _learn_categories(
+    column: Column, frame: pl.DataFrame, spelling: Spelling, keep: bool, has_target: bool
+) -> Column:
+    if has_target and not keep and is_free_text(text := spelling.present(frame[column.name])):
+        words = WordScores.common_in(text)
+        if words.words:
+            return Column(
+                column.name, "text", f"scored by its {len(words.words):,} commonest words", statistic=words
+            )
+    ranked, present = _ranked(frame[column.name], spelling)
     missing = len(frame) - present
     if len(ranked) + (missing > 0) < 2:
         return Column(column.name, "left out", "constant" if ranked else "empty")
@@ -188,10 +239,15 @@ def _learn_categories(column: Column, frame: pl.DataFrame, spelling: Spelling, k
     if mostly_distinct and not keep:
         what = f"{len(ranked):,} different texts, such as {quoted(min(ranked))}"
         return Column(column.name, "left out", f"an identifier or free text: {what} (`categories` keeps it)")
-    kept = sorted(ranked[:MOST_CATEGORIES], key=str.casefold)
+    has_means = has_target and len(ranked) > MOST_BESIDE_MEANS
+    most = MOST_BESIDE_MEANS if has_means else MOST_CATEGORIES
+    kept = sorted(ranked[:most], key=str.casefold)
     note = listed(kept, most=4)
     if len(ranked) > len(kept):
         note = f"the commonest {len(kept)} of {len(ranked):,}: {note}"
+    if has_means:
+        column = replace(column, statistic=CategoryMeans((*kept, *ranked[most:MOST_MEANS]), np.empty((0, 0))))
+        note += "; and each one's mean target"
     if missing:
         note += f"; {missing:,} missing, a category of their own"
     return replace(column, note=note, categories=tuple(kept), marks_missing=missing > 0)

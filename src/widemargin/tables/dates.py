@@ -1,5 +1,6 @@
 """Dates and times in their usual spellings."""
 
+import numpy as np
 import polars as pl
 
 SECONDS_A_DAY = 86_400
@@ -9,6 +10,31 @@ CLOCK = (
     r"(?i)(?:^|[ T,]+)(?<hour>[01]?\d|2[0-4]):(?<minute>[0-5]\d)(?::(?<second>[0-6]\d(?:\.\d+)?))?"
     r" ?(?<half>[ap]m)? ?(?:Z|UTC|GMT)?(?:(?<sign>[-+])(?<zone_hours>\d\d):?(?<zone_minutes>\d\d)?)?$"
 )
+
+YEAR = 365.2425
+# Each calendar part, and the days that a column must span for it to tell more than the date does.
+CALENDAR = {"hour": 2, "weekday": 14, "day of the month": 60, "season (cos)": 270, "season (sin)": 270}
+
+
+def calendar_part(part: str, days: np.ndarray) -> np.ndarray:
+    """From about −1.5 to 1.5, as a standardised column is."""
+    whole = np.floor(days)
+    if part == "hour":
+        return 3 * (days - whole).round(6) - 1.5
+    if part == "weekday":
+        return np.asarray((whole + 3) % 7 / 2 - 1.5)  # 1970 began on a Thursday.
+    if part == "day of the month":
+        dates = whole.astype("M8[D]")
+        return (dates - dates.astype("M8[M]")).astype(float) / 10 - 1.5
+    return np.asarray(1.5 * (np.cos if part == "season (cos)" else np.sin)(2 * np.pi * whole / YEAR))
+
+
+def calendar_parts(days: np.ndarray) -> tuple[str, ...]:
+    """Those that these dates can teach."""
+    span = np.ptp(days)
+    return tuple(
+        part for part, least in CALENDAR.items() if span >= least and np.ptp(calendar_part(part, days))
+    )
 
 
 def days_from_text(text: pl.Series, day_first: bool) -> pl.Series:

@@ -1,56 +1,87 @@
 """The whole way from a DataFrame to a tuned SVM, as one scikit-learn estimator."""
 
 import warnings
-from collections.abc import Hashable, Iterable, Sequence
-from numbers import Real
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from numbers import Integral, Real
 from typing import Self
 
 import numpy as np
 import polars as pl
 from sklearn.base import BaseEstimator
-from sklearn.utils import ClassifierTags, RegressorTags, Tags
+from sklearn.utils import ClassifierTags, RegressorTags, Tags, check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.backends import DEVICES, backend_for, moved
 from widemargin.estimators.constructors import HasParameters, constructed
 from widemargin.estimators.labels import exact_labels
+from widemargin.gram.matrix import Matrix
 from widemargin.model.expansion import AnyKernel
-from widemargin.problem.losses import LOSSES_WITH_PROBABILITIES
 from widemargin.tables import frames
 from widemargin.tables.categories import category_codes
 from widemargin.tables.cells import ORDER, Spelling
-from widemargin.tables.evaluation import scores
-from widemargin.tables.frames import ColumnLike, TableLike, as_frame, as_series, listed, names_of
-from widemargin.tables.study import Study
+from widemargin.tables.decisions import check_threshold, labels_at, threshold_in_force, usual_positive
+from widemargin.tables.evaluation import row_hashes
+from widemargin.tables.frames import WEIGHT, ColumnLike, TableLike, as_frame, as_series, listed, names_of
+from widemargin.tables.intervals import Intervals, intervals_of
+from widemargin.tables.recipe import Recipe
+from widemargin.tables.scores import Predictions, scores
+from widemargin.tables.search import SCORINGS
+from widemargin.tables.study import Roles, Study
 from widemargin.tables.summary import summarise
+from widemargin.tables.target import weighed
 from widemargin.tables.training import Training
-from widemargin.tables.wording import summary_lines
+from widemargin.tables.wording import failure, summary_lines
 
+HASHED_ROWS = 1000  # By which `evaluate` knows the training rows.
+PREDICTED = "__predicted__"
 CHOICES = {
     "task": ("auto", "classification", "regression", "novelty"),
+    "split": ("auto", "random"),
     "device": DEVICES,
     "decimal": (None, ".", ","),
     "dates": (None, *ORDER.evidence),
 }
 INAPPLICABLE = {  # The parameters that each task has no use for.
     "classification": ("nu",),
-    "regression": ("loss", "class_weight", "probability", "nu"),
-    "novelty": ("loss", "class_weight", "probability", "C"),
+    "regression": ("loss", "class_weight", "probability", "nu", "positive", "threshold"),
+    "novelty": ("loss", "class_weight", "probability", "C", "positive", "threshold", "scoring"),
 }
 
 
 @constructed
 class TableSVM(HasParameters, BaseEstimator):
-    """Prepares a table's columns, tunes an SVM on them, and scores it on rows that neither step saw.
+    """Prepares a table's columns, learns a kernel and an SVM on them, and scores those on unseen rows.
 
     Parameters
     ----------
     task : {"auto", "classification", "regression", "novelty"}
         "auto" takes text, and a few whole numbers, for classes.
-    kernel, loss, class_weight, probability : as in `SVC`.
+    kernel : "auto", or as in `SVC`
+        "auto" learns a kernel. With a `gamma`, in novelty detection and on sparse rows it is "rbf".
+    loss : None, or as in `SVC`
+        None is the logistic loss with a learnt kernel, and otherwise the hinge.
+    class_weight : as in `SVC`.
+    probability : bool
+        A classifier always has probabilities. True calibrates them even if its loss has its own.
     C, gamma : float or None
         None tunes it. Both refer to the prepared columns, and to the standardised target in regression.
+    scoring : str or None
+        What a search for C maximises: "roc_auc", "average_precision", "log_loss", "f1", "balanced_accuracy"
+        or "accuracy"; in regression "r2", "root_mean_squared_error" or "mean_absolute_error".
+    positive : label or None
+        Of two classes, the one that `threshold`, precision and recall are about. None is the second, unless
+        the first has under a third of the rows.
+    threshold : float or None
+        The probability from which `positive` is predicted. It may be changed after the fit. None predicts the
+        likelier class, unless that misses most of a rare one.
+    weight, group, time : column names or None
+        The rows' weights; the subjects, which are held out whole; the dates, whose latest are held out.
+    split : {"auto", "random"}
+        "auto" looks for a repeating identifier and for dates in order, unless `group` or `time` is given.
+    max_vectors : int or None
+        The SVM is fitted on a sample of at most so many rows. None is all of them with a named kernel, and
+        otherwise 15,000, or 50 times their root if that is more.
     nu : float
         In novelty detection, about the share of training rows to call novel.
     max_time : float or None
@@ -72,9 +103,11 @@ class TableSVM(HasParameters, BaseEstimator):
     Attributes
     ----------
     preparation_ : Preparation
-        The fill, centre, scale or categories of each column.
+        The fill, centre, scale or categories of each column, and the learnt part of the kernel.
     estimator_ : SVC, SVR or OneClassSVM
-        The SVM, fitted on all the prepared rows.
+        The SVM, fitted on the prepared rows.
+    threshold_ : float or None
+        The threshold that the fit chose, if it chose one.
     summary_ : dict
         What `widemargin fit --json` prints; `summary()` gives it in words.
 
@@ -89,13 +122,21 @@ class TableSVM(HasParameters, BaseEstimator):
 
     _POSITIONAL = ("task",)
     task: str = "auto"
-    kernel: str | AnyKernel = "rbf"
-    loss: str = "hinge"
+    kernel: str | AnyKernel = "auto"
+    loss: str | None = None
     C: float | None = None
     gamma: float | None = None
     nu: float = 0.05
     class_weight: str | dict[Hashable, float] | None = None
     probability: bool = False
+    scoring: str | None = None
+    positive: Hashable | None = None
+    threshold: float | None = None
+    weight: str | None = None
+    group: str | None = None
+    time: str | None = None
+    split: str = "auto"
+    max_vectors: int | None = None
     max_time: float | None = None
     drop: Sequence[str] = ()
     numbers: Sequence[str] = ()
@@ -107,27 +148,77 @@ class TableSVM(HasParameters, BaseEstimator):
     device: str = "cpu"
     random_state: int | np.random.RandomState | None = 0
     verbose: bool = False
+    # A model of release 0.1 has none of these.
+    positive_: int | None = None
+    threshold_: float | None = None
+    intervals_: Intervals | None = None
+    row_hashes_: np.ndarray | None = None
+    sample_: tuple[np.ndarray, np.ndarray] | None = None
 
-    def fit(self, X: TableLike, y: "str | ColumnLike | None" = None) -> Self:
+    def fit(
+        self, X: TableLike, y: "str | ColumnLike | None" = None, sample_weight: "ColumnLike | None" = None
+    ) -> Self:
         """Learn from a pandas or Polars DataFrame. `y` holds the targets, or names their column in `X`."""
-        frame = as_frame(X, target=y if isinstance(y, str) else getattr(y, "name", None))
-        frame, target = _with_target(frame, None if self.task == "novelty" and not isinstance(y, str) else y)
-        self._fit(frame, Spelling(self.decimal, self.dates, _texts(self.missing)).completed(frame), target)
-        for text in self.summary_["warnings"] + self.summary_["notes"]:
+        self._fit(self._study_of(X, y, sample_weight))
+        summary = self.summary_
+        for text in filter(None, [failure(summary), *summary["warnings"], *summary["notes"]]):
             warnings.warn(text, UserWarning, stacklevel=2)
         return self
 
-    def _fit(
-        self, frame: pl.DataFrame, spelling: Spelling, target: str | None, notes: Sequence[str] = ()
-    ) -> None:
+    def _study_of(
+        self, X: TableLike, y: "str | ColumnLike | None", sample_weight: "ColumnLike | None"
+    ) -> Study:
+        frame = as_frame(X, target=y if isinstance(y, str) else getattr(y, "name", None))
+        frame, target = _with_target(frame, None if self.task == "novelty" and not isinstance(y, str) else y)
+        spelling = Spelling(self.decimal, self.dates, _texts(self.missing)).completed(frame)
+        return self._study(frame, spelling, target, _weight_cells(sample_weight))
+
+    def _study(
+        self,
+        frame: pl.DataFrame,
+        spelling: Spelling,
+        target: str | None,
+        sample_weight: pl.Series | None = None,
+    ) -> Study:
         self._check_parameters(target)
-        kinds = {option: _texts(getattr(self, option)) for option in ("drop", "numbers", "categories")}
-        study = Study(frame, spelling, target, self.task, **kinds)
-        training = Training(self, study, self._settings(study))
-        fit, held_out = training.run()
+        roles = Roles(
+            target,
+            self.task,
+            drop=_texts(self.drop),
+            numbers=_texts(self.numbers),
+            categories=_texts(self.categories),
+            weight=self.weight,
+            group=self.group,
+            time=self.time,
+            split=self.split,
+            learns_kernel=self.kernel == "auto" and self.gamma is None,
+        )
+        return Study(frame, spelling, roles, sample_weight)
+
+    def _fit(self, study: Study, notes: Sequence[str] = ()) -> None:
+        self._check_task(study)
+        classes = study.target.texts if study.target else []
+        given = self.class_weight
+        class_weight = _weights_by_position(given, classes) if isinstance(given, dict) else given
+        positive = usual_positive(study.y) if len(classes) == 2 else None
+        if self.positive is not None:
+            [positive] = _positions([self.positive], classes, "positive")
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+        recipe = Recipe(self, study, class_weight, positive, rng)
+        trained = Training(recipe).run()
+        fit, held_out = trained.fit, trained.held_out.predictions
+        summary = summarise(recipe, trained, notes)
+        hashed = study.frame[rng.permutation(len(study.y))[:HASHED_ROWS]]
+        self.row_hashes_ = row_hashes(fit.preparation.matrix(hashed, study.spelling))
         self.preparation_ = fit.preparation
         self.estimator_ = fit.estimator
-        self.summary_ = summarise(training, fit, held_out, notes)
+        self.sample_ = fit.sample
+        self.positive_ = positive
+        self.threshold_ = trained.threshold if self.threshold is None else None
+        self.intervals_ = None
+        if study.task == "regression":
+            self.intervals_ = Intervals.of(held_out.truth, held_out.predicted, bool(study.y.min() >= 0))
+        self.summary_ = summary
 
     def _check_parameters(self, target: str | None) -> None:
         for name, choices in CHOICES.items():
@@ -138,23 +229,35 @@ class TableSVM(HasParameters, BaseEstimator):
             value = getattr(self, name)
             if value is not None and not (isinstance(value, Real) and float(value) > 0):
                 raise ValueError(f"`{name}` must be a positive number, not {value!r}")
+        limit = self.max_vectors
+        if limit is not None and not (isinstance(limit, Integral) and limit > 1):
+            raise ValueError(f"`max_vectors` must be a whole number above 1, not {limit!r}")
+        if self.split == "random" and (self.group or self.time):
+            raise ValueError("`split` cannot be random if `group` or `time` is given")
         if self.kernel == "precomputed":
             raise ValueError("`kernel` cannot be precomputed, since the features are made from the table")
         if target is None and self.task != "novelty":
             required = "fit requires y to be passed, but the target y is None"  # In scikit-learn's words.
             raise ValueError(f"{required}; or set `task` to novelty")
 
-    def _settings(self, study: Study) -> dict[str, object]:
-        """The parameters that every SVM of the task is given."""
+    def _check_task(self, study: Study) -> None:
         for name in INAPPLICABLE[study.task]:
-            if getattr(self, name) != getattr(TableSVM, name):  # The class holds the default.
+            # The class holds the default. Every task has a hinge of its own.
+            if getattr(self, name) not in (getattr(TableSVM, name), "hinge"):
                 hint = " (see `task`)" if self.task == "auto" else ""
                 raise ValueError(f"`{name}` does not apply to {study.task}{hint}")
-        names = ("kernel", "loss", "nu", "class_weight", "n_jobs", "device")
-        settings = {name: getattr(self, name) for name in names if name not in INAPPLICABLE[study.task]}
-        if study.target and isinstance(self.class_weight, dict):
-            settings["class_weight"] = _weights_by_position(self.class_weight, study.target.texts)
-        return settings
+        known = SCORINGS[study.task]
+        if self.scoring is not None and str(self.scoring).removeprefix("neg_") not in known:
+            raise ValueError(
+                f"in {study.task} `scoring` must be one of {listed(known)}, not {self.scoring!r}"
+            )
+        classes = len(study.target.classes) if study.target else 0
+        if self.positive is not None and classes != 2:
+            raise ValueError(
+                f"`positive` needs two classes, but there are {classes}; `class_weight` favours one of many"
+            )
+        if self.threshold is not None:
+            check_threshold(self.threshold, classes)
 
     @property
     def classes_(self) -> np.ndarray:
@@ -181,33 +284,53 @@ class TableSVM(HasParameters, BaseEstimator):
 
     def predict(self, X: TableLike) -> np.ndarray:
         """A class or value for each row; in novelty detection, 1 for a normal row and −1 for a novel one."""
-        predicted = self._apply("predict", X)
+        predicted = self._apply(self._decide, X)
         target = self.preparation_.target
         if target is None:
             return predicted
         return self.classes_[predicted] if target.classes else target.decode(predicted)
 
-    @available_if(lambda self: self.probability or self.loss in LOSSES_WITH_PROBABILITIES)
+    def _decide(self, X: Matrix) -> np.ndarray:
+        """The SVM's prediction, unless there is a threshold."""
+        threshold = threshold_in_force(self.threshold, self.threshold_, self.summary_)
+        if threshold is None:
+            return self._svm.predict(X)
+        return labels_at(threshold, self.positive_, self._svm.predict_proba(X))
+
+    @available_if(lambda self: self._task() in ("auto", "regression"))
+    def predict_interval(self, X: TableLike, coverage: float = 0.9) -> np.ndarray:
+        """[row, (lower, upper)]: ranges that held this share of the held-out rows' true values."""
+        return intervals_of(vars(self)).around(self.predict(X), coverage)
+
+    @available_if(lambda self: self._has_probabilities())
     def predict_proba(self, X: TableLike) -> np.ndarray:
         """The probability of each of `classes_`."""
-        return self._apply("predict_proba", X)
+        return self._apply(self._svm.predict_proba, X)
 
     @available_if(lambda self: self._task() != "regression")
     def decision_function(self, X: TableLike) -> np.ndarray:
-        return self._apply("decision_function", X)
+        """The SVM's margins, as in `SVC` or `OneClassSVM`. They take no notice of `threshold`."""
+        return self._apply(self._svm.decision_function, X)
 
-    def score(self, X: TableLike, y: "str | ColumnLike | None" = None) -> float:
+    def score(
+        self, X: TableLike, y: "str | ColumnLike | None" = None, sample_weight: "ColumnLike | None" = None
+    ) -> float:
         """Accuracy, R² or the share of normal rows. `y` may name a column of `X`; by default, as in `fit`."""
-        predicted = self._apply("predict", X)
+        predicted = self._apply(self._decide, X)
         target = self.preparation_.target
+        frame = as_frame(X).with_columns(pl.Series(PREDICTED, predicted))
+        if target is not None:
+            frame, name = _with_target(frame, target.name if y is None else y)
+        frame = weighed(frame, self._spelling(frame), None, _weight_cells(sample_weight))
+        predicted, weights = frame[PREDICTED].to_numpy(), frame[WEIGHT].to_numpy()
         if target is None:
-            return float(np.mean(predicted > 0))
-        frame, name = _with_target(as_frame(X), target.name if y is None else y)
+            return float(np.average(predicted > 0, weights=weights))
         truth = target.read(frame, self._spelling(frame), name)
         known = ~np.isnan(truth)
         if not known.any():
             raise ValueError(f"no row has a value of {name!r}")
-        score, *_ = scores(self._task(), truth[known], target.decode(predicted[known])).values()
+        predictions = Predictions(self._task(), truth[known], target.decode(predicted[known]), weights[known])
+        score, *_ = scores(predictions).values()
         return np.nan if score is None else score
 
     def summary(self) -> str:
@@ -215,7 +338,15 @@ class TableSVM(HasParameters, BaseEstimator):
         check_is_fitted(self)
         return "\n".join(summary_lines(self.summary_))
 
-    def _apply(self, method: str, X: TableLike) -> np.ndarray:
+    def __sklearn_is_fitted__(self) -> bool:
+        return "estimator_" in vars(self)
+
+    @property
+    def _svm(self) -> BaseEstimator:
+        check_is_fitted(self)
+        return moved(self.estimator_, self.device)
+
+    def _apply(self, apply: Callable[[Matrix], np.ndarray], X: TableLike) -> np.ndarray:
         check_is_fitted(self)
         frame = as_frame(X)
         if not hasattr(X, "columns") and len(names_of(frame)) == self.n_features_in_:
@@ -223,11 +354,14 @@ class TableSVM(HasParameters, BaseEstimator):
         if frame.is_empty():
             raise ValueError("the table has no rows")
         matrices = self.preparation_.matrices(frame, self._spelling(frame))
-        apply = getattr(moved(self.estimator_, self.device), method)
         return np.concatenate([apply(matrix) for matrix in matrices])
 
     def _spelling(self, frame: pl.DataFrame) -> Spelling:
         return Spelling(self.decimal, self.dates).completed(frame, self.preparation_.spelling)
+
+    def _has_probabilities(self) -> bool:
+        is_fitted = hasattr(self, "summary_")
+        return self.summary_["probabilities"] if is_fitted else self.task in ("auto", "classification")
 
     def _task(self) -> str:
         return self.preparation_.task if hasattr(self, "preparation_") else self.task
@@ -254,11 +388,21 @@ def _texts(values: Iterable[object] | None) -> tuple[str, ...]:
 def _weights_by_position(weights: dict[Hashable, float], classes: list[str]) -> dict[int, float]:
     if not all(isinstance(each, Real) and 0 < float(each) < np.inf for each in weights.values()):
         raise ValueError("each `class_weight` must be above 0; to omit a class, remove its rows")
-    codes = category_codes(as_series(list(weights), "class"), classes, lambda _: False)
+    positions = _positions(list(weights), classes, "class_weight")
+    return dict.fromkeys(range(len(classes)), 1.0) | dict(zip(positions, weights.values(), strict=True))
+
+
+def _positions(labels: list[Hashable], classes: list[str], option: str) -> list[int]:
+    codes = category_codes(as_series(labels, "class"), classes, lambda _: False)
     if codes.min(initial=0) < 0:
-        unknown = list(weights)[codes.argmin()]
-        raise ValueError(f"`class_weight` names {unknown!r}, but the classes are {listed(classes)}")
-    return dict.fromkeys(range(len(classes)), 1.0) | dict(zip(codes.tolist(), weights.values(), strict=True))
+        raise ValueError(
+            f"`{option}` names {labels[codes.argmin()]!r}, but the classes are {listed(classes)}"
+        )
+    return list(codes.tolist())
+
+
+def _weight_cells(sample_weight: "ColumnLike | None") -> pl.Series | None:
+    return None if sample_weight is None else as_series(sample_weight, "sample_weight")
 
 
 def _with_target(frame: pl.DataFrame, y: "str | ColumnLike | None") -> tuple[pl.DataFrame, str | None]:

@@ -18,10 +18,11 @@ ColumnLike: TypeAlias = "pl.Series | pd.Series | ArrayLike"
 
 LINE = "__line__"
 """The column that holds each row's line in its file, or its position in the caller's frame."""
+WEIGHT = "__weight__"
 
 
 def names_of(frame: pl.DataFrame) -> list[str]:
-    return [name for name in frame.columns if name != LINE]
+    return [name for name in frame.columns if name not in (LINE, WEIGHT)]
 
 
 def tidy(text: str) -> str:

@@ -10,11 +10,16 @@ def _stratified_order(y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return shuffled[np.argsort(y[shuffled], kind="stable")]
 
 
-def folds(y: np.ndarray, count: int, rng: np.random.Generator) -> list[Split]:
-    """Deal the rows out in the order of `y`, which suits quantities and rare classes too."""
-    fold = np.empty(len(y), np.intp)
-    fold[_stratified_order(y, rng)] = np.arange(len(y)) % count
-    return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(count)]
+def folds(
+    y: np.ndarray, count: int, rng: np.random.Generator, subjects: np.ndarray | None = None
+) -> list[Split]:
+    """Deal rows or whole subjects out in the order of `y`, which suits quantities and rare classes too."""
+    _, subjects = np.unique(np.arange(len(y)) if subjects is None else subjects, return_inverse=True)
+    means = np.bincount(subjects, y) / np.bincount(subjects)
+    fold = np.empty(len(means), np.intp)
+    fold[_stratified_order(means, rng)] = np.arange(len(means)) % count
+    fold = fold[subjects]
+    return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(min(count, len(means)))]
 
 
 def sample(y: np.ndarray, size: int, rng: np.random.Generator, *, each_class: int = 0) -> np.ndarray:

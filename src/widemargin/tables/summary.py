@@ -8,20 +8,24 @@ from scipy.stats import rankdata
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from widemargin.tables import splits
-from widemargin.tables.training import TableFit, Training
+from widemargin.tables.frames import listed
+from widemargin.tables.recipe import Recipe, TableFit
+from widemargin.tables.training import Trained
 from widemargin.tables.wording import JsonObject
 
 ROWS_TRIED_FOR_LEAKS = 3000
+MANY_MISSED = 10  # A class with so many held-out rows should be predicted now and then.
 LEAK_ERROR = 0.02  # A column leaks if its error is at most this share of the trivial prediction's.
 
 
-def summarise(training: Training, fit: TableFit, held_out: JsonObject, notes: Sequence[str]) -> JsonObject:
-    study = training.study
+def summarise(recipe: Recipe, trained: Trained, notes: Sequence[str]) -> JsonObject:
+    study = recipe.study
     target = study.target
+    fit = trained.fit
     estimator = fit.estimator
-    leaks = _leaking_columns(fit, training.rng)
+    leaks = _leaking_columns(fit, recipe.rng)
     settings = estimator.get_params(deep=False)
-    parameters: JsonObject = {"kernel": str(settings["kernel"])}
+    parameters: JsonObject = {"kernel": "learnt" if study.learns_kernel else str(settings["kernel"])}
     parameters |= {name: settings[name] for name in ("loss", "C", "nu", "epsilon") if name in settings}
     if settings["kernel"] != "linear" and isinstance(settings["kernel"], str):
         parameters["gamma"] = estimator.gamma_
@@ -34,6 +38,13 @@ def summarise(training: Training, fit: TableFit, held_out: JsonObject, notes: Se
         warnings.append("time ran out before tuning ended; a longer `max_time` may give a better model")
     if shortfall := estimator.convergence_.shortfall(estimator.tol):
         warnings.append(shortfall)
+    if target and len(target.classes) > 1:
+        held_out = trained.held_out.predictions
+        counts = np.bincount(held_out.truth.astype(np.intp), minlength=len(target.classes))
+        counts[held_out.predicted.astype(np.intp)] = 0
+        if missed := [target.classes[k] for k in np.flatnonzero(counts >= MANY_MISSED)]:
+            remedy = "use the probabilities, or set `class_weight` to balanced"
+            warnings.append(f"no held-out row was predicted to be {listed(missed, most=5)}; {remedy}")
     columns = [{"name": each.name, "kind": each.kind, "note": each.note} for each in fit.preparation.columns]
     summary = {
         "task": fit.preparation.task,
@@ -46,7 +57,11 @@ def summarise(training: Training, fit: TableFit, held_out: JsonObject, notes: Se
         "probabilities": hasattr(estimator, "predict_proba"),
         "support_vectors": len(estimator.support_),
         "gap": estimator.convergence_.gap,
-        "held_out": held_out,
+        "rows_fitted": estimator.shape_fit_[0],
+        "positive": target.texts[recipe.positive] if target and recipe.positive is not None else None,
+        "threshold": trained.threshold,
+        "held_out": trained.held_out.result(),
+        "random_rows": trained.random_rows and trained.random_rows.result(),
         "tuning": fit.tuning,
         "leaks": leaks,
         "notes": [*notes, *study.notes],
@@ -63,7 +78,7 @@ def _leaking_columns(fit: TableFit, rng: np.random.Generator) -> list[str]:
         return []
     classes = len(preparation.target.classes)
     rows = splits.sample(fit.y, ROWS_TRIED_FOR_LEAKS, rng, each_class=20 if classes else 0)
-    X = np.clip(fit.X[rows], -1e30, 1e30)  # Trees work in float32.
+    X = np.clip(fit.features[rows], -1e30, 1e30)  # Trees work in float32.
     y = fit.y[rows] if classes else rankdata(fit.y[rows])  # Ranks, so that no outlier hides a leak.
     kind = DecisionTreeClassifier if classes else DecisionTreeRegressor
     tree = kind(max_leaf_nodes=64 + classes, random_state=0)
@@ -79,4 +94,6 @@ def _leaking_columns(fit: TableFit, rng: np.random.Generator) -> list[str]:
                 return False
         return True
 
-    return [column.name for column, span in preparation.spans() if leaks(X[:, span])]
+    return [
+        column.name for column, span in preparation.spans() if column.kind != "subject" and leaks(X[:, span])
+    ]

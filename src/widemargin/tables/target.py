@@ -10,7 +10,7 @@ import polars as pl
 from widemargin.tables.categories import ABSENT, category_codes, category_key, count_categories
 from widemargin.tables.cells import USUALLY_MISSING, Spelling
 from widemargin.tables.columns import FEW_VALUES, Column, recognise
-from widemargin.tables.frames import LINE, counted, find_columns, fold, listed, names_of, tidy
+from widemargin.tables.frames import LINE, WEIGHT, counted, find_columns, fold, listed, names_of, tidy
 
 MOST_CLASSES = 500
 COMMON = 0.05  # A word such as "none" names a class if it has this share of the rows.
@@ -52,6 +52,26 @@ class Target:
 
 def task_of(target: Target | None) -> str:
     return "novelty" if target is None else "classification" if target.classes else "regression"
+
+
+def weighed(
+    frame: pl.DataFrame, spelling: Spelling, name: str | None, sample_weight: pl.Series | None = None
+) -> pl.DataFrame:
+    """With a WEIGHT column: the named column times `sample_weight`. Rows of weight 0 are left out."""
+    weights = np.ones(len(frame))
+    if sample_weight is not None and len(sample_weight) != len(frame):
+        raise ValueError(f"X has {counted(len(frame), 'row')}, but sample_weight has {len(sample_weight):,}")
+    for cells in ([] if name is None else [frame[name]]) + ([] if sample_weight is None else [sample_weight]):
+        alone = pl.DataFrame([frame[LINE], cells])
+        values = Column(cells.name, "number").values(alone, cells.name, spelling)
+        if not (values >= 0).all():
+            spelling.refuse(
+                alone, cells.name, pl.Series(~(values >= 0)), "is no weight, which is a number from 0 up"
+            )
+        weights *= values
+    if len(weights) and not weights.any():
+        raise ValueError("every row has the weight 0")
+    return frame.with_columns(pl.Series(WEIGHT, weights)).filter(weights > 0)
 
 
 def labelled_rows(

@@ -1,179 +1,124 @@
-"""Tune, score and fit an SVM on a studied table."""
+"""Score the recipe on rows that it did not see, and then fit it on all."""
 
 import sys
-import time
-import warnings
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils import check_random_state
 
-from widemargin.estimators.base import BaseSVM
 from widemargin.estimators.classifiers import SVC
-from widemargin.estimators.one_class import OneClassSVM
-from widemargin.estimators.regressors import SVR
-from widemargin.estimators.tuned import SVCCV, SVRCV
-from widemargin.gram.matrix import Matrix
-from widemargin.problem.losses import LOSSES_WITH_PROBABILITIES
-from widemargin.tables import splits
-from widemargin.tables.evaluation import comparison, trivial_predictions
+from widemargin.runtime.compiler import working_time
+from widemargin.tables.decisions import chosen_threshold, labels_at
 from widemargin.tables.frames import listed
-from widemargin.tables.preparation import Preparation
-from widemargin.tables.study import Study
+from widemargin.tables.holdout import Holdout
+from widemargin.tables.recipe import Recipe, TableFit
+from widemargin.tables.scores import Predictions, comparison, trivial_predictions
+from widemargin.tables.search import MOST_TUNING_ROWS, all_chances
+from widemargin.tables.splits import Split
 from widemargin.tables.wording import JsonObject
 
-if TYPE_CHECKING:
-    from widemargin.tables.estimator import TableSVM
 
-MOST_VALUES = 500_000_000
-FOLDS = 5
-SMALL_TABLE = 2000  # Up to here every row is held out once, since a fifth of them would give a noisy score.
-MOST_HELD_OUT = 20_000
-MOST_TUNING_ROWS = 5000
-ROWS_OF_EACH_CLASS = 20
-NEAR_TIE = 0.02  # Of the best trial's error.
+class HeldOut(NamedTuple):
+    holdout: Holdout
+    splits: list[Split]
+    predictions: Predictions  # Of the splits' test rows, end to end.
+    trivial: Predictions
 
-Point = dict[str, float]  # Values of the parameters that are tuned, by name.
+    def at(self, threshold: float | None) -> "HeldOut":
+        of = self.predictions
+        if threshold is None or of.positive is None or of.chances is None:
+            return self
+        return self._replace(predictions=of._replace(predicted=labels_at(threshold, of.positive, of.chances)))
+
+    def result(self) -> JsonObject:
+        clusters = self.holdout.clusters(np.concatenate([test for _, test in self.splits]))
+        how = {"folds": len(self.splits), "group": self.holdout.group, "time": self.holdout.time}
+        return comparison(self.predictions, self.trivial, clusters) | how
 
 
-class TableFit(NamedTuple):
-    preparation: Preparation
-    X: Matrix
-    y: np.ndarray
-    estimator: BaseSVM
-    chosen: Point
-    tuning: JsonObject | None
+class Trained(NamedTuple):
+    fit: TableFit
+    held_out: HeldOut
+    random_rows: HeldOut | None  # If the main score is on new subjects or later rows.
+    threshold: float | None
 
 
 class Training:
-    def __init__(self, model: "TableSVM", study: Study, settings: dict[str, Any]) -> None:
-        self.model = model  # Only its parameters are read.
-        self.study = study
-        self.task = study.task
-        self.settings = settings  # For every SVM: the kernel, and the loss, class weights or ν.
-        self.rng = np.random.default_rng(check_random_state(model.random_state).randint(2**31 - 1))
-        self.progress_bars = model.verbose and len(study.y) > SMALL_TABLE and sys.stderr.isatty()
-        self.started = time.monotonic()
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self.study = recipe.study
+        self.model = recipe.model
+        self.started = working_time()
+        self.rows_to_fit = 0  # By all the fits that are still to come, which share the time that is left.
+        self.tuned: TableFit | None = None
 
-    def run(self) -> tuple[TableFit, JsonObject]:
-        """The model of all rows, and the scores of the same recipe on rows that it did not see."""
-        y = self.study.y
-        everything = self.study.prepare(slice(None))
-        _check_features(everything, len(y))
-        small = len(y) <= SMALL_TABLE
-        folds = splits.folds(y, max(FOLDS, len(y) // MOST_HELD_OUT), self.rng)[: FOLDS if small else 1]
-        predicted, trivial = [], []
-        for done, (train, test) in enumerate(folds):
-            self._announce(f"Holding out {len(test):,} rows" + f" (fold {done + 1} of {FOLDS})" * small)
-            preparation = self.study.prepare(train)
-            guess = trivial_predictions(self.task, y[train], len(test))
-            trivial.append(guess)
-            if preparation.used:  # A fold may lose the only rows in which the columns vary.
-                fit = self._fit(preparation, train, 1 / (len(folds) - done + 1) if small else 0.6)
-                guess = fit.estimator.predict(preparation.matrix(self.study.frame[test], self.study.spelling))
-                guess = preparation.target.decode(guess) if preparation.target else guess
-            predicted.append(guess)
-        truth = np.concatenate([y[test] for _, test in folds])
-        held_out = comparison(self.task, truth, np.concatenate(predicted), np.concatenate(trivial))
-        self._announce(f"Fitting all {len(y):,} rows")
-        # A large table's tuning sample would be no larger this time, so its choice stands.
-        reuse = not small and bool(preparation.used) and len(folds[0][0]) >= MOST_TUNING_ROWS
-        held_out["folds"] = len(folds)
-        return self._fit(everything, slice(None), 1.0, fit if reuse else None), held_out
+    def run(self) -> Trained:
+        study, model = self.study, self.model
+        everything = study.prepare(slice(None), model.n_jobs)
+        if not everything[0].used:
+            reasons = [f"{column.name}: {column.note}" for column in everything[0].columns]
+            why = f" ({listed(reasons, most=3)})" if reasons else ""
+            raise ValueError(f"no column is left to learn from{why}")
+        holdouts = [study.holdout] + [Holdout.at_random(len(study.y))] * (not study.holdout.is_random)
+        plans = [(holdout, holdout.splits(study.y, self.recipe.rng)) for holdout in holdouts]
+        self.rows_to_fit = len(study.y) + sum(len(train) for _, splits in plans for train, _ in splits)
+        main, *others = (self._held_out(*plan) for plan in plans)
+        self._announce(f"Fitting all {len(study.y):,} rows")
+        fit = self.recipe.fit(slice(None), everything, self._seconds(len(study.y)), self.tuned)
+
+        threshold, of = model.threshold, main.predictions
+        is_free = threshold is None and model.class_weight is None
+        if is_free and of.positive is not None and of.chances is not None:
+            threshold = chosen_threshold(of.chances[:, of.positive], of.weights, self.recipe.scoring)
+        return Trained(fit, main.at(threshold), others[0].at(threshold) if others else None, threshold)
+
+    def _held_out(self, holdout: Holdout, splits: list[Split]) -> HeldOut:
+        study = self.study
+        parts, trivial = [], []
+        for number, (train, test) in enumerate(splits, 1):
+            fold = f" (fold {number} of {len(splits)})" * (len(splits) > 1)
+            self._announce(f"Holding out {len(test):,} rows{fold}")
+            truth, weights = study.y[test], study.weights[test]
+            chances = np.empty((len(test), self.recipe.classes)) if self.recipe.classes else None
+            blank = Predictions(study.task, truth, truth, weights, chances, self.recipe.positive)
+            trivial.append(trivial_predictions(blank, study.y[train], study.weights[train]))
+            parts.append(self._predicted(trivial[-1], train, test))
+        predictions = _joined(parts)
+        if self.recipe.classes:  # The folds' shares of the classes differ a little, and would rank the rows.
+            trivial = [trivial_predictions(predictions, study.y, study.weights)]
+        return HeldOut(holdout, splits, predictions, _joined(trivial))
+
+    def _predicted(self, trivial: Predictions, train: np.ndarray, test: np.ndarray) -> Predictions:
+        study = self.study
+        seconds = self._seconds(len(train))
+        prepared = study.prepare(train, self.model.n_jobs)
+        # A fold may lose the only rows in which the columns, or the target, vary.
+        if not prepared[0].used or (study.target and not np.ptp(study.y[train])):
+            return trivial
+        fit = self.recipe.fit(train, prepared, seconds, None)
+        if len(train) >= MOST_TUNING_ROWS:  # A later search's sample would be no larger, so this one stands.
+            self.tuned = fit._replace(features=np.empty(0))
+        X = fit.preparation.matrix(study.frame[test], study.spelling)
+        svm, target = fit.estimator, fit.preparation.target
+        if not isinstance(svm, SVC):
+            return trivial._replace(predicted=target.decode(svm.predict(X)) if target else svm.predict(X))
+        chances = all_chances(svm, X, self.recipe.classes)
+        weights = np.zeros(self.recipe.classes)
+        weights[svm.classes_] = 1 if svm.decision_weights_ is None else svm.decision_weights_
+        return trivial._replace(predicted=(chances * weights).argmax(axis=1), chances=chances)
+
+    def _seconds(self, rows: int) -> float | None:
+        """For a fit of so many rows: its share of the time that is left."""
+        share = rows / self.rows_to_fit
+        self.rows_to_fit -= rows
+        limit = self.model.max_time
+        return limit and share * max(limit - (working_time() - self.started), limit / 10)
 
     def _announce(self, step: str) -> None:
         if self.model.verbose:
             print(step, file=sys.stderr)
 
-    def _fit(
-        self, preparation: Preparation, rows: np.ndarray | slice, share: float, tuned: TableFit | None = None
-    ) -> TableFit:
-        """Tune and fit within `share` of the time that is left."""
-        X = preparation.matrix(self.study.frame[rows], self.study.spelling)
-        y = self.study.y[rows]
-        y = preparation.target.encode(y) if preparation.target else y
-        began = time.monotonic()
-        limit = self.model.max_time
-        budget = limit and share * max(limit - (began - self.started), limit / 10)
-        chosen, tuning = (tuned.chosen, tuned.tuning) if tuned else self._tune(X, y, budget and budget / 2)
-        options = {"max_time": budget and max(budget - (time.monotonic() - began), budget / 4)}
-        if self.model.probability and self.model.loss not in LOSSES_WITH_PROBABILITIES:
-            options["probability"] = True
-        kind = {"classification": SVC, "regression": SVR, "novelty": OneClassSVM}[self.task]
-        estimator = kind(verbose=self.progress_bars).set_params(**self.settings, **chosen, **options)
-        estimator.fit(X, None if self.task == "novelty" else y)
-        return TableFit(preparation, X, y, estimator, chosen, tuning)
 
-    def _tune(self, X: Matrix, y: np.ndarray, seconds: float | None) -> tuple[Point, JsonObject | None]:
-        model = self.model
-        given = {name: value for name, value in [("C", model.C), ("gamma", model.gamma)] if value is not None}
-        if self.task == "novelty":
-            is_local = model.kernel in ("rbf", "laplacian")
-            return given or ({"gamma": self._novelty_gamma(X)} if is_local else {}), None
-        if "C" in given and ("gamma" in given or model.kernel == "linear"):
-            return given, None
-        classify = self.task == "classification"
-        rows = splits.sample(y, MOST_TUNING_ROWS, self.rng, each_class=ROWS_OF_EACH_CLASS * classify)
-        metric, scoring = self._metric()
-        search = (SVCCV if classify else SVRCV)(
-            **self.settings,
-            Cs=model.C and [model.C],
-            gammas=model.gamma and [model.gamma],
-            cv=splits.folds(y[rows], min(FOLDS, len(rows) // 2), self.rng),
-            scoring=scoring,
-            refit=False,
-            max_time=seconds,
-            verbose=self.progress_bars,
-        )
-        tuning = {"rows": len(rows), "metric": metric, "complete": False, "trials": []}
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "No point was scored")
-            search.fit(X[rows], y[rows])
-        if search.stopped_by_ == "interrupt":
-            raise KeyboardInterrupt
-        if np.isnan(search.best_score_):  # Time ran out. The SVM's defaults suit standardised columns.
-            return given, tuning
-        results = zip(search.cv_results_["params"], search.cv_results_["mean_test_score"], strict=True)
-        trials = [point | {"score": float(score)} for point, score in results if np.isfinite(score)]
-        chosen = search.best_params_ if len(rows) == len(y) else _cheapest_of_the_best(trials)
-        return chosen, tuning | {"complete": search.stopped_by_ is None, "trials": trials}
-
-    def _novelty_gamma(self, X: Matrix) -> float:
-        """Widen the kernel until new rows are called novel little more often than ν promises."""
-        X = X[splits.sample(np.zeros(X.shape[0]), MOST_TUNING_ROWS, self.rng)]
-        folds = splits.folds(np.zeros(X.shape[0]), FOLDS, self.rng)
-        svm = OneClassSVM(**self.settings).fit(X)
-        for gamma in 0.5 ** np.arange(4) * (svm.gamma_ or 1.0):
-            svm.set_params(gamma=gamma)
-            novel = sum(np.sum(svm.fit(X[train]).predict(X[test]) < 0) for train, test in folds)
-            if novel <= 1.5 * svm.nu * X.shape[0]:
-                break
-        return float(gamma)
-
-    def _metric(self) -> tuple[str, str | Callable[..., float]]:
-        """The name of what tuning maximises, and its scorer. Plain accuracy would undo class weights."""
-        weights = self.settings.get("class_weight")
-        if isinstance(weights, dict):
-            each = np.array(list(weights.values()), float)
-            return "weighted_accuracy", lambda svm, X, y: np.average(svm.predict(X) == y, weights=each[y])
-        name = "r2" if self.task == "regression" else "balanced_accuracy" if weights else "accuracy"
-        return name, name
-
-
-def _check_features(preparation: Preparation, rows: int) -> None:
-    if not preparation.is_sparse and rows * preparation.width > MOST_VALUES:
-        size = f"{rows:,} rows of {preparation.width:,} features"
-        raise ValueError(f"{size} are over the limit of {MOST_VALUES:,} values; `drop` some columns")
-    if not preparation.used:
-        reasons = [f"{column.name}: {column.note}" for column in preparation.columns]
-        why = f" ({listed(reasons, most=3)})" if reasons else ""
-        raise ValueError(f"no column is left to learn from{why}")
-
-
-def _cheapest_of_the_best(trials: list[Point]) -> Point:
-    """Of the trials that nearly tie on a sample, the one with the lowest C, which fits all rows soonest."""
-    best = max(trial["score"] for trial in trials)
-    close = [trial for trial in trials if trial["score"] >= best - NEAR_TIE * (1 - best)]
-    cheapest = min(close, key=lambda trial: (trial["C"], -trial["score"]))
-    return {name: value for name, value in cheapest.items() if name != "score"}
+def _joined(parts: list[Predictions]) -> Predictions:
+    names = [name for name, value in parts[0]._asdict().items() if isinstance(value, np.ndarray)]
+    arrays: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+    return parts[0]._replace(**arrays)

@@ -39,6 +39,9 @@ CLASSES = {
     "Preparation": "tables.preparation",
     "Column": "tables.columns",
     "Target": "tables.target",
+    **dict.fromkeys(["CategoryMeans", "WordScores"], "tables.statistics"),
+    "Embedding": "model.embedding",
+    "Intervals": "tables.intervals",
 }
 _TIMES = {"date": datetime.date, "datetime": datetime.datetime}
 _MOST_COLLISIONS = 64  # Keys with one hash take quadratic time to insert, and chance never makes so many.

@@ -9,17 +9,17 @@ import numpy as np
 
 from widemargin.estimators.classifiers import BaseSVC
 from widemargin.gram.matrix import Matrix
-from widemargin.inspection import report_charts as charts
 from widemargin.inspection.margins import INSIDE, MISCLASSIFIED, OUTSIDE, Margins, roles_of
-from widemargin.inspection.report_charts import TemplateValues
+from widemargin.inspection.report import charts, curves
+from widemargin.inspection.report.charts import TemplateValues
+from widemargin.inspection.report.columns import ColumnStudy
 from widemargin.tables import wording
+from widemargin.tables.decisions import threshold_in_force
 from widemargin.tables.estimator import TableSVM
 from widemargin.tables.evaluation import Evaluation
 from widemargin.tables.frames import LINE, find_columns, names_of
 from widemargin.tables.target import Target
 
-FEWEST_ROWS_SHUFFLED = 50
-MOST_ROWS_SHUFFLED = 3000
 MOST_DOTS = 2000
 MOST_CLASSES_SHOWN = 30
 DOUBTFUL_ROWS = 15
@@ -27,7 +27,9 @@ COLUMNS_BESIDE = 4
 
 ROLES = ["outside the margin", "on the margin", "inside the margin", "misclassified"]
 WorstRows = tuple[np.ndarray, dict[str, np.ndarray]]  # Their numbers, and the columns to show for them.
-WORK_FOR_IMPORTANCE = 1e11  # Multiplications: a few seconds.
+# The held-out score from which a model's worst errors are likelier to be the labels' than its own.
+TRUSTED = {"classification": ("balanced_accuracy", 0.85), "regression": ("r2", 0.85)}
+FALL_BY_BAD_LABELS = 0.2
 
 
 def report_page(
@@ -37,7 +39,6 @@ def report_page(
     preparation = model.preparation_
     summary = model.summary_
     rng = np.random.default_rng(0)
-    rows = np.sort(rng.permutation(len(evaluation.truth))[:MOST_ROWS_SHUFFLED])
     target = preparation.target
     if target is None:
         sections = _novelty(model, evaluation)
@@ -46,14 +47,15 @@ def report_page(
     else:
         sections = _regression(model, target, evaluation, rng)
 
-    shares = {}
+    shares, effects = {}, []
     if not preparation.is_sparse:
-        X = preparation.matrix(evaluation.frame[rows], evaluation.spelling)
-        shares = importances(model, X, rng)
+        columns = ColumnStudy(model, evaluation, rng)
+        shares = columns.importances()
+        effects = columns.effects(list(shares), sections.get("shown", [0]))
     tuning = summary["tuning"]
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"figure": wording.figure, "reword": reword, "count": "{:,}".format}
-    template = environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
+    template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
     return template.render(
         sections,
         source=source,
@@ -62,10 +64,22 @@ def report_page(
         wording=wording,
         place=evaluation.spelling.place,
         importances=list(shares.items()),
+        effects=effects,
+        trusted=TRUSTED.get(summary["task"]),
         heat_map=tuning and tuning["trials"] and charts.heat_map(tuning["trials"], summary["parameters"]),
-        doubtful=_doubtful_rows(evaluation, sections["worst_rows"], list(shares)[:COLUMNS_BESIDE]),
+        doubtful=_is_trusted(summary, evaluation.result)
+        and _doubtful_rows(evaluation, sections["worst_rows"], list(shares)[:COLUMNS_BESIDE]),
         box=charts,
     )
+
+
+def _is_trusted(summary: wording.JsonObject, result: wording.JsonObject) -> bool:
+    """It must also do well on these rows, or else they differ from its own."""
+    if summary["task"] not in TRUSTED:
+        return True
+    name, least = TRUSTED[summary["task"]]
+    held_out, here = (each["scores"][name] or 0 for each in (summary["held_out"], result))
+    return held_out >= least and here >= least - FALL_BY_BAD_LABELS
 
 
 def _each_row(model: TableSVM, evaluation: Evaluation, compute: Callable, *beside: np.ndarray) -> np.ndarray:
@@ -82,8 +96,8 @@ def _each_row(model: TableSVM, evaluation: Evaluation, compute: Callable, *besid
 def _classification(model: TableSVM, target: Target, evaluation: Evaluation) -> TemplateValues:
     estimator = model.estimator_
     labels = np.array(target.texts, dtype=object)
-    truth = evaluation.truth.astype(np.intp)
-    predicted = evaluation.predicted
+    of = evaluation.predictions
+    truth, predicted = of.truth.astype(np.intp), of.predicted
     known = truth >= 0
     margins_of = partial(least_margins, estimator)
     margins = _each_row(model, evaluation, margins_of, np.maximum(truth, 0))
@@ -98,17 +112,21 @@ def _classification(model: TableSVM, target: Target, evaluation: Evaluation) -> 
         "labels": labels[shown].tolist(),
         "rows": [(labels[k], counts[k, shown].tolist(), int(counts[k].sum())) for k in shown],
     }
-    if hasattr(estimator, "predict_proba"):
-        probabilities = _each_row(model, evaluation, estimator.predict_proba)
-        about = np.ones_like(truth) if len(labels) == 2 else predicted
-        bins = reliability(probabilities[np.arange(len(truth)), about], truth == about, np.linspace(0, 1, 11))
+    sections["shown"] = drawn = curves.classes_to_draw(of, len(labels))
+    sections["shown_labels"] = labels[drawn].tolist()
+    if of.chances is not None:
+        about = predicted if of.positive is None else np.full_like(truth, of.positive)
+        bins = reliability(of.chances[np.arange(len(truth)), about], truth == about, np.linspace(0, 1, 11))
         sections["calibration"] = charts.diagonal_plot(bins, np.array([0.0, 1.0]))
+        sections |= curves.sections(
+            of, drawn, threshold_in_force(model.threshold, model.threshold_, model.summary_)
+        )
     else:
         edges = np.array([0, 0.25, 0.5, 0.75, 1, 1.5, np.inf])
         confidence = _each_row(model, evaluation, margins_of, predicted)
         sections["reliability"] = reliability(confidence, truth == predicted, edges)
 
-    worst = _lowest(margins, known & (truth != predicted))
+    worst = _lowest(margins, known & (truth != predicted) & (margins < 0))
     details = {"labelled": labels[truth[worst]], "predicted": labels[predicted[worst]]}
     return sections | {"worst_rows": (worst, details | {"margin": margins[worst]})}
 
@@ -116,8 +134,7 @@ def _classification(model: TableSVM, target: Target, evaluation: Evaluation) -> 
 def _regression(
     model: TableSVM, target: Target, evaluation: Evaluation, rng: np.random.Generator
 ) -> TemplateValues:
-    truth = evaluation.truth
-    predicted = evaluation.predicted
+    truth, predicted = evaluation.predictions.truth, evaluation.predictions.predicted
     residuals = truth - predicted
     tube = model.estimator_.epsilon * target.scale
     beyond = (np.abs(residuals) - tube) / target.scale
@@ -139,7 +156,7 @@ def _regression(
 
 def _novelty(model: TableSVM, evaluation: Evaluation) -> TemplateValues:
     values = _each_row(model, evaluation, model.estimator_.decision_function)
-    roles = np.where(evaluation.predicted < 0, MISCLASSIFIED, OUTSIDE)
+    roles = np.where(evaluation.predictions.predicted < 0, MISCLASSIFIED, OUTSIDE)
     worst = _lowest(values, roles == MISCLASSIFIED)
     sections = _by_role(values, roles, [0], ["normal", "", "", "novel"])
     return sections | {"worst_rows": (worst, {"decision value": values[worst]})}
@@ -184,29 +201,3 @@ def reliability(confidence: np.ndarray, outcome: np.ndarray, edges: np.ndarray) 
         for k in np.unique(bins)
         for rows in [bins == k]
     ]
-
-
-def importances(model: TableSVM, X: np.ndarray, rng: np.random.Generator) -> dict[str, float]:
-    """How far f(x) moves when each column is shuffled, as a share of the sum over all columns.
-
-    The fall in accuracy would be near zero for each of several columns that repeat each other.
-    """
-    preparation = model.preparation_
-    estimator = model.estimator_
-    work_per_row = len(preparation.used) * len(estimator.support_) * (X.shape[1] + 30)
-    rows = int(np.clip(WORK_FOR_IMPORTANCE / (work_per_row + 1), FEWEST_ROWS_SHUFFLED, MOST_ROWS_SHUFFLED))
-    X = X[np.resize(rng.permutation(len(X)), rows)]
-    if preparation.task == "classification":
-        output = partial(least_margins, estimator, classes=estimator.predict(X))
-    else:
-        output = estimator.predict if preparation.target else estimator.decision_function
-    others = rng.permutation(len(X))
-    intact = output(X)
-    moves = {}
-    for column, span in preparation.spans():
-        kept = X[:, span].copy()
-        X[:, span] = kept[others]
-        moves[column.name] = float(np.abs(output(X) - intact).mean())
-        X[:, span] = kept
-    total = sum(moves.values()) or 1.0
-    return {name: moves[name] / total for name in sorted(moves, key=lambda name: -moves[name])}

@@ -1,5 +1,6 @@
 """The geometry of a report's charts, in the pixels of the SVG that its template draws."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -8,9 +9,19 @@ import numpy as np
 from widemargin.tables.wording import JsonObject
 
 LEFT, RIGHT, TOP, BOTTOM = 64, 620, 12, 280
+HALF_RIGHT = 380  # Of a chart that shares its row with another.
+MOST_CORNERS = 400  # Of a curve.
 
 Numbers = TypeVar("Numbers", float, np.ndarray)
 TemplateValues = dict[str, Any]  # What a part of report.html reads, by name.
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e7 else f"{value:.6g}"
+
+
+def _date(days: float) -> str:
+    return np.datetime_as_string(np.datetime64(round(days * 1440), "m"), "auto").removeprefix("1970-01-01T")
 
 
 @dataclass(frozen=True)
@@ -24,16 +35,16 @@ class Axis:
         share = (values - self.low) / (self.high - self.low)
         return np.round(self.start + share * (self.end - self.start), 1)
 
-    def ticks(self, *, whole: bool = False) -> list[tuple[float, str]]:
-        """The pixel and label of about five round values."""
-        rough = (self.high - self.low) / 7
+    def ticks(
+        self, *, whole: bool = False, most: int = 7, label: Callable[[float], str] = _number
+    ) -> list[tuple[float, str]]:
+        """The pixel and label of a few round values."""
+        rough = (self.high - self.low) / most
         sizes = 10 ** np.floor(np.log10(rough)) * np.array([1, 2, 5, 10])
         step = next(size for size in sizes if size >= rough)
         step = max(step, 1) if whole else step
         values = np.arange(np.ceil(self.low / step), np.floor(self.high / step + 1e-9) + 1) * step + 0.0
-        return [
-            (self(value), f"{value:,.0f}" if 1e3 <= abs(value) < 1e7 else f"{value:.6g}") for value in values
-        ]
+        return [(self(value), label(value)) for value in values]
 
 
 def _span(values: np.ndarray, padding: float = 0.0) -> tuple[float, float]:
@@ -86,6 +97,47 @@ def diagonal_plot(bins: list[dict[str, float]], ends: np.ndarray) -> TemplateVal
         for each in bins
     ]
     return {"x": x.ticks(), "y": y.ticks(), "dots": dots, "lines": [(LEFT, BOTTOM, RIGHT, TOP)]}
+
+
+def _path(x: np.ndarray, y: np.ndarray) -> str:
+    corners = np.linspace(0, len(x) - 1, min(len(x), MOST_CORNERS)).astype(int)
+    return " ".join(f"{across},{up}" for across, up in zip(x[corners], y[corners], strict=True))
+
+
+def unit_square(
+    curves: list[tuple[np.ndarray, np.ndarray]],
+    chance: tuple[float, float] | None,
+    dot: tuple[float, float] | None,
+) -> TemplateValues:
+    """Curves of one share against another. `chance` holds the two ends' heights of a line for guessing."""
+    x, y = Axis(0, 1, LEFT, HALF_RIGHT), Axis(0, 1, BOTTOM, TOP)
+    return {
+        "x": x.ticks(),
+        "y": y.ticks(),
+        "right": HALF_RIGHT,
+        "curves": [_path(x(across), y(up)) for across, up in curves],
+        "lines": [(LEFT, y(chance[0]), HALF_RIGHT, y(chance[1]))] if chance else [],
+        "dots": [(x(dot[0]), y(dot[1]), 6)] if dot else [],
+    }
+
+
+def effects(found: list[TemplateValues]) -> list[TemplateValues]:
+    """Curves for numbers and dates, and shaded cells for categories, all on one scale."""
+    means = [effect["means"].ravel() for effect in found if "means" in effect]
+    y = Axis(*_span(np.concatenate(means or [np.zeros(1)]), 0.05), BOTTOM, TOP)
+
+    def drawn(effect: TemplateValues) -> TemplateValues:
+        if effect["kind"] == "category":
+            shades = (effect["means"] - y.low) / (y.high - y.low)
+            values = np.stack([effect["means"], shades], axis=-1).tolist()
+            return {"rows": list(zip(effect["cells"], values, strict=True))}
+        cells = np.array(effect["cells"])
+        x = Axis(*_span(cells), LEFT, HALF_RIGHT)
+        ticks = x.ticks(most=4, label=_date) if effect["kind"] == "date" else x.ticks(most=5)
+        curves = [_path(x(cells), y(output)) for output in effect["means"].T]
+        return {"plot": {"x": ticks, "y": y.ticks(), "right": HALF_RIGHT, "curves": curves}}
+
+    return [effect | drawn(effect) if "means" in effect else effect for effect in found]
 
 
 def heat_map(trials: list[JsonObject], chosen: JsonObject) -> TemplateValues:
