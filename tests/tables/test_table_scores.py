@@ -93,7 +93,7 @@ def test_a_search_sees_a_rare_class(options):
 
 @pytest.mark.parametrize("target", ["loan", "income"])
 def test_a_model_that_is_no_better_than_the_baseline_says_so_first(target, lender):
-    table = loans(400, 0)[0][["age", target]]
+    table = loans(800, 0)[0][["age", target]]
     with pytest.warns(UserWarning, match="no better than the baseline"):
         model = TableSVM().fit(table, target)
     assert model.summary().startswith("This model is no better than the baseline")

@@ -35,6 +35,10 @@ def _signed_sums(M: np.ndarray, features: np.ndarray, out: np.ndarray) -> None:
             store(out, j * stride + first, above - below)
 
 
+def distance_gram(formula: int, U: np.ndarray) -> KernelGram:
+    return KernelGram([Term(1.0, (Leaf(formula),))], U, ALL_DENSE)
+
+
 class DistanceMatrix:
     """K(U, U) in float32, for a few rows and the Gaussian or the L1 Laplacian formula."""
 
@@ -44,7 +48,7 @@ class DistanceMatrix:
         rows = np.arange(len(U))
         stride = whole_vectors(len(U), SINGLE)
         self.padded = aligned(len(U) * stride, SINGLE).reshape(-1, stride)
-        KernelGram([Term(1.0, (Leaf(formula),))], U, ALL_DENSE).fill(rows, rows, self.padded)
+        distance_gram(formula, U).fill(rows, rows, self.padded)
         self.values = self.padded[:, : len(U)]
 
     def gradient(self, G: np.ndarray) -> tuple[float, np.ndarray]:

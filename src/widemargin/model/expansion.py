@@ -180,7 +180,7 @@ class Expansion:
     def _against(self, X: Matrix) -> KernelGram:
         assert self.gram is not None
         gram = self.gram.against(X)
-        if self.can_overflow and not gram.left.sizes.max() < MOST_SIZE:
+        if self.can_overflow and not gram.left.sizes.max(initial=0) < MOST_SIZE:
             raise ValueError(
                 "X has rows so far beyond the training rows that the kernel's values overflow float64. "
                 "Scale X as the training rows were scaled."

@@ -137,7 +137,7 @@ class Recipe:
 
         estimator = ESTIMATORS[self.task](**settings, **chosen, max_time=time_left(0.5))
         sample = None
-        limit = model.max_vectors or (sampling.usual_limit(len(y)) if study.learns_kernel else len(y))
+        limit = model.max_vectors or (sampling.usual_limit(y, self.classes > 0) if study.learns_kernel else len(y))
         if len(y) > limit:
             sample = taken, weights = sampling.importance_sample(
                 estimator, preparation, data, limit, self.rng

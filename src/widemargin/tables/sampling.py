@@ -20,8 +20,14 @@ EVEN_SHARE = 0.5  # Every row's importance has this share of the mean added, whi
 POWER = 0.0
 
 
-def usual_limit(rows: int) -> int:
-    return max(FEWEST_VECTORS, int(round(VECTORS_FOR_A_ROOT * math.sqrt(rows), -3)))
+def usual_limit(y: np.ndarray, is_classification: bool) -> int:
+    """Fewer where a few classes are large and others small, since each of many pairs then has a large one."""
+    limit = max(FEWEST_VECTORS, VECTORS_FOR_A_ROOT * math.sqrt(len(y)))
+    if is_classification:
+        shares = np.bincount(y) / len(y)
+        work = 1 + (len(shares) - 2) * (shares @ shares)  # Σ (a pair's share)². Equal classes keep it under 2.
+        limit /= math.sqrt(max(1, work / 2))
+    return int(max(round(limit, -3), PILOT_ROWS))
 
 
 def _errors(svm: BaseSVM, preparation: Preparation, rows: Rows, rng: np.random.Generator) -> np.ndarray:

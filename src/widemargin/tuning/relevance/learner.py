@@ -8,7 +8,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from widemargin.gram.formulas import GAUSSIAN, LAPLACIAN_L1
-from widemargin.gram.gradients import DistanceMatrix
+from widemargin.gram.gradients import DistanceMatrix, distance_gram
 from widemargin.gram.matrix import SINGLE
 from widemargin.model.embedding import FORMULAS, Embedding, subject_features
 from widemargin.runtime.compiler import working_time
@@ -28,6 +28,9 @@ FIRST_DISTANCE = {LAPLACIAN_L1: 0.5, GAUSSIAN: 0.15}  # Σ w for the first, and 
 FIRST_NARROWING = np.array([0.0, 0.0, 1.0])  # Added to the log weights of an `Embedding`'s terms.
 FIRST_LOG_NOISE = -1.5
 FAINT_CORRELATION = 0.05
+PROBES = 100
+LEAST_SHARED, FULLY_SHARED = 1e-3, 0.5
+SHARED_POWER = 1
 MOST_OUTPUTS = 64
 INDEPENDENT_OUTPUTS = 4  # More classes than this tell no more about the weights.
 # An SVM with the squared loss and C = signal / (2 noise) is the process's mean. The logistic loss is flatter.
@@ -92,6 +95,17 @@ class Learner:
             U[:, self.mixed] = U[:, self.mixed] @ self.mixing.value
         return np.hstack([U, self.tags[rows]]) if term == len(self.formulas) - 1 else U
 
+    def shared_part(self, term: int) -> float:
+        """How much of a term's variance a row shares with others. The rest is noise by another name.
+
+        The likelihood cannot tell the two apart, but an SVM's weights and loss act only on its noise.
+        """
+        rows = np.arange(len(self.Y))
+        U = self.embedded(term, self.warps.at(rows), rows)
+        K = distance_gram(self.formulas[term], U).block(rows[:: 1 + len(rows) // PROBES], rows)
+        with_others = np.clip(np.einsum("ij,ij->i", K, K) - 1, LEAST_SHARED, 1)
+        return float(min(1, with_others.mean() / FULLY_SHARED)) ** SHARED_POWER
+
     def run(self, seconds: float | None = None) -> bool:
         """Returns whether there was time for every step."""
         deadline = working_time() + (seconds or math.inf)
@@ -155,9 +169,10 @@ def learn_embedding(
         learner.tags = subject_features(X[learner.rows, -1])
     is_complete = learner.run(seconds)
 
-    amplitudes = np.exp(learner.log_amplitudes.value)
+    learnt = np.exp(learner.log_amplitudes.value)
+    amplitudes = learnt * [learner.shared_part(term) for term in range(len(FORMULAS))]
     signal = float(amplitudes.sum())
-    noise = learner.noise + evidence.JITTER * (1 + signal)
+    noise = learner.noise + float(learnt.sum()) - signal + evidence.JITTER * (1 + signal)
     C = signal / noise * (C_OF_CLASSES if examples.is_classification else C_OF_VALUES)
     warps, mixing = learner.warps, learner.mixing.value
     embedding = Embedding(
