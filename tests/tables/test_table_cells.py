@@ -27,7 +27,10 @@ def read(kind, cells, **options):
 
 def learnt(frame):
     spelling = Spelling().completed(frame)
-    return [learn(recognise(frame, name, spelling), frame, spelling, keep=False, has_target=False) for name in names_of(frame)]
+    return [
+        learn(recognise(frame, name, spelling), frame, spelling, keep=False, has_target=False)
+        for name in names_of(frame)
+    ]
 
 
 @pytest.mark.parametrize("decimal", [None, ".", ","])

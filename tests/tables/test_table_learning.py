@@ -8,6 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 import widemargin
 from widemargin import TableSVM
+from widemargin.tables import holdout
 
 HALF = 1500
 
@@ -87,8 +88,11 @@ def test_a_sample_of_the_rows_keeps_the_probabilities_right():
     assert roc_auc_score(y[6000:], chances) > roc_auc_score(y[6000:], chance[6000:]) - 0.03
 
 
-@pytest.mark.parametrize("options", [{}, {"max_vectors": 200, "weight": "stake"}, {"gamma": 0.1, "C": 1.0}])
-def test_explain_speaks_of_the_tables_rows_and_labels(options):
+@pytest.mark.parametrize(
+    "options", [{}, {"max_vectors": 200, "weight": "stake"}, {"max_vectors": 100}, {"gamma": 0.1, "C": 1.0}]
+)
+def test_explain_speaks_of_the_tables_rows_and_labels(options, monkeypatch):
+    monkeypatch.setattr(holdout, "SMALL_TABLE", 100)
     rng = np.random.default_rng(0)
     town, size = rng.integers(40, size=500), rng.normal(size=500)
     grade = np.array(["low", "fair", "high"])[np.digitize(size + town % 3 + rng.normal(size=500), [0.5, 1.5])]

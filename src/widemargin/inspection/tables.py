@@ -30,9 +30,10 @@ class TableRows(NamedTuple):
         if len(study.y) != (rows := model.summary_["rows"]):
             raise ValueError(f"explain needs the {rows:,} rows that the model was fitted on, in their order.")
         preparation = model.preparation_
-        taken, weights = model.sample_ or (slice(None), study.weights)
-        features = study.features_in_training(preparation, model.n_jobs)[taken]
-        y, places = study.y[taken].astype(np.intp), study.frame[LINE].to_numpy()[taken]
+        unused, taken, weights = model.sample_ or (np.empty(0, np.intp), slice(None), study.weights)
+        prepared = np.delete(np.arange(rows), unused)
+        features = study.features_in_training(preparation, prepared, model.n_jobs)[taken]
+        y, places = study.y[prepared][taken].astype(np.intp), study.frame[LINE].to_numpy()[prepared][taken]
         return TableRows(preparation.embedded(features), y, weights, places.astype(np.intp), model.classes_)
 
     def in_table(self, explained: Explanation | PairExplanations) -> Explanation | PairExplanations:

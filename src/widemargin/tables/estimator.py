@@ -81,7 +81,7 @@ class TableSVM(HasParameters, BaseEstimator):
         "auto" looks for a repeating identifier and for dates in order, unless `group` or `time` is given.
     max_vectors : int or None
         The SVM is fitted on a sample of at most so many rows. None is all of them with a named kernel, and
-        otherwise 15,000, or 50 times their root if that is more.
+        otherwise 12,000, or 40 times their root if that is more.
     nu : float
         In novelty detection, about the share of training rows to call novel.
     max_time : float or None
@@ -153,7 +153,9 @@ class TableSVM(HasParameters, BaseEstimator):
     threshold_: float | None = None
     intervals_: Intervals | None = None
     row_hashes_: np.ndarray | None = None
-    sample_: tuple[np.ndarray, np.ndarray] | None = None
+    # For `explain`, if the SVM got a sample: the rows that it was not drawn from, its places among the
+    # others, and its weights.
+    sample_: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
 
     def fit(
         self, X: TableLike, y: "str | ColumnLike | None" = None, sample_weight: "ColumnLike | None" = None
@@ -212,7 +214,7 @@ class TableSVM(HasParameters, BaseEstimator):
         self.row_hashes_ = row_hashes(fit.preparation.matrix(hashed, study.spelling))
         self.preparation_ = fit.preparation
         self.estimator_ = fit.estimator
-        self.sample_ = fit.sample
+        self.sample_ = fit.sample and (trained.unused_rows, *fit.sample)
         self.positive_ = positive
         self.threshold_ = trained.threshold if self.threshold is None else None
         self.intervals_ = None

@@ -29,6 +29,7 @@ ESTIMATORS = {"classification": SVC, "regression": SVR, "novelty": OneClassSVM}
 LEARNT_LOSSES = ("logistic", "squared_epsilon_insensitive")  # Those for which the learner finds C.
 TUBE = 0.1  # ε, in the noise's standard deviations. A wider tube spares vectors, but loses a little.
 FACTORS = 4.0 ** np.arange(-3, 2)  # Times the learnt C, where a search is needed.
+CACHE_SIZE = 1024  # MB: the whole matrix of 16,000 rows. Only as much is used as the rows need.
 TOL = {"classification": 0.01, "regression": 0.003}  # With a learnt kernel. Far below the noise.
 
 
@@ -107,7 +108,7 @@ class Recipe:
             examples = Examples(features, y, data.weights, self.classes > 0)
             learnt = learn_embedding(examples, preparation.has_subjects, self.rng, time_left(0.5))
             preparation = replace(preparation, embedding=learnt.embedding)
-            settings |= {"kernel": learnt.embedding.kernel(), "tol": TOL[self.task]}
+            settings |= {"kernel": learnt.embedding.kernel(), "tol": TOL[self.task], "cache_size": CACHE_SIZE}
             tuning = {
                 "rows": learnt.rows,
                 "metric": "marginal_likelihood",
@@ -137,7 +138,9 @@ class Recipe:
 
         estimator = ESTIMATORS[self.task](**settings, **chosen, max_time=time_left(0.5))
         sample = None
-        limit = model.max_vectors or (sampling.usual_limit(y, self.classes > 0) if study.learns_kernel else len(y))
+        limit = model.max_vectors or (
+            sampling.usual_limit(y, self.classes > 0) if study.learns_kernel else len(y)
+        )
         if len(y) > limit:
             sample = taken, weights = sampling.importance_sample(
                 estimator, preparation, data, limit, self.rng

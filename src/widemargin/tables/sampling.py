@@ -12,12 +12,11 @@ from widemargin.tables import splits
 from widemargin.tables.preparation import Preparation
 from widemargin.tables.search import ROWS_OF_EACH_CLASS, Rows
 
-FEWEST_VECTORS = 15_000
-VECTORS_FOR_A_ROOT = 50  # Times the root of the rows, so that the time grows only as they do.
+FEWEST_VECTORS = 12_000
+VECTORS_FOR_A_ROOT = 40  # Times the root of the rows, so that the time grows only as they do.
 PILOT_ROWS = 2000
 ROWS_AT_ONCE = 20_000
 EVEN_SHARE = 0.5  # Every row's importance has this share of the mean added, which bounds the weights.
-POWER = 0.0
 
 
 def usual_limit(y: np.ndarray, is_classification: bool) -> int:
@@ -25,7 +24,9 @@ def usual_limit(y: np.ndarray, is_classification: bool) -> int:
     limit = max(FEWEST_VECTORS, VECTORS_FOR_A_ROOT * math.sqrt(len(y)))
     if is_classification:
         shares = np.bincount(y) / len(y)
-        work = 1 + (len(shares) - 2) * (shares @ shares)  # Σ (a pair's share)². Equal classes keep it under 2.
+        work = 1 + (len(shares) - 2) * (
+            shares @ shares
+        )  # Σ (a pair's share)². Equal classes keep it under 2.
         limit /= math.sqrt(max(1, work / 2))
     return int(max(round(limit, -3), PILOT_ROWS))
 
@@ -64,7 +65,8 @@ def importance_sample(
     marks = np.floor(chances[order].cumsum() + 0.5)  # A row is taken each time that the sum passes a whole.
     taken = np.sort(order[np.diff(marks, prepend=0) > 0])
     weights = rows.weights[taken] / chances[taken]
-    return taken, weights * (rows.weights.mean() / weights.mean()) ** (1 - POWER)
+    # With the whole table's weight, the sample's noise would be fitted as if it were that many rows' signal.
+    return taken, weights * (rows.weights.mean() / weights.mean())
 
 
 def _chances(importance: np.ndarray, size: int) -> np.ndarray:

@@ -177,10 +177,10 @@ class Study:
             raise ValueError(f"{size} are over the limit of {MOST_VALUES:,} values; `drop` some columns")
         return preparation, self._features(preparation, frame, statistics)
 
-    def features_in_training(self, preparation: Preparation, n_jobs: int | None) -> Matrix:
-        """What `prepare` gave with `preparation`, for all rows."""
-        _, statistics = self._cross_fitted(preparation.columns, slice(None), n_jobs)
-        return self._features(preparation, self.frame, statistics)
+    def features_in_training(self, preparation: Preparation, rows: np.ndarray, n_jobs: int | None) -> Matrix:
+        """The features that `prepare` gave for these rows, along with `preparation`."""
+        _, statistics = self._cross_fitted(preparation.columns, rows, n_jobs)
+        return self._features(preparation, self.frame[rows], statistics)
 
     def _cross_fitted(
         self, columns: Sequence[Column], rows: np.ndarray | slice, n_jobs: int | None

@@ -16,6 +16,8 @@ from widemargin.tables.search import MOST_TUNING_ROWS, all_chances
 from widemargin.tables.splits import Split
 from widemargin.tables.wording import JsonObject
 
+SMALL_SAMPLE = 1 / 3  # Of the rows.
+
 
 class HeldOut(NamedTuple):
     holdout: Holdout
@@ -37,6 +39,7 @@ class HeldOut(NamedTuple):
 
 class Trained(NamedTuple):
     fit: TableFit
+    unused_rows: np.ndarray  # Those that `fit` went without.
     held_out: HeldOut
     random_rows: HeldOut | None  # If the main score is on new subjects or later rows.
     threshold: float | None
@@ -50,6 +53,7 @@ class Training:
         self.started = working_time()
         self.rows_to_fit = 0  # By all the fits that are still to come, which share the time that is left.
         self.tuned: TableFit | None = None
+        self.final: tuple[TableFit, np.ndarray] | None = None
 
     def run(self) -> Trained:
         study, model = self.study, self.model
@@ -62,14 +66,18 @@ class Training:
         plans = [(holdout, holdout.splits(study.y, self.recipe.rng)) for holdout in holdouts]
         self.rows_to_fit = len(study.y) + sum(len(train) for _, splits in plans for train, _ in splits)
         main, *others = (self._held_out(*plan) for plan in plans)
-        self._announce(f"Fitting all {len(study.y):,} rows")
-        fit = self.recipe.fit(slice(None), everything, self._seconds(len(study.y)), self.tuned)
+        if self.final is None:
+            self._announce(f"Fitting all {len(study.y):,} rows")
+            fit = self.recipe.fit(slice(None), everything, self._seconds(len(study.y)), self.tuned)
+            self.final = fit, np.empty(0, np.intp)
 
         threshold, of = model.threshold, main.predictions
         is_free = threshold is None and model.class_weight is None
         if is_free and of.positive is not None and of.chances is not None:
             threshold = chosen_threshold(of.chances[:, of.positive], of.weights, self.recipe.scoring)
-        return Trained(fit, main.at(threshold), others[0].at(threshold) if others else None, threshold)
+        return Trained(
+            *self.final, main.at(threshold), others[0].at(threshold) if others else None, threshold
+        )
 
     def _held_out(self, holdout: Holdout, splits: list[Split]) -> HeldOut:
         study = self.study
@@ -81,13 +89,15 @@ class Training:
             chances = np.empty((len(test), self.recipe.classes)) if self.recipe.classes else None
             blank = Predictions(study.task, truth, truth, weights, chances, self.recipe.positive)
             trivial.append(trivial_predictions(blank, study.y[train], study.weights[train]))
-            parts.append(self._predicted(trivial[-1], train, test))
+            parts.append(self._predicted(trivial[-1], train, test, holdout.is_random and len(splits) == 1))
         predictions = _joined(parts)
         if self.recipe.classes:  # The folds' shares of the classes differ a little, and would rank the rows.
             trivial = [trivial_predictions(predictions, study.y, study.weights)]
         return HeldOut(holdout, splits, predictions, _joined(trivial))
 
-    def _predicted(self, trivial: Predictions, train: np.ndarray, test: np.ndarray) -> Predictions:
+    def _predicted(
+        self, trivial: Predictions, train: np.ndarray, test: np.ndarray, may_be_final: bool
+    ) -> Predictions:
         study = self.study
         seconds = self._seconds(len(train))
         prepared = study.prepare(train, self.model.n_jobs)
@@ -97,6 +107,8 @@ class Training:
         fit = self.recipe.fit(train, prepared, seconds, None)
         if len(train) >= MOST_TUNING_ROWS:  # A later search's sample would be no larger, so this one stands.
             self.tuned = fit._replace(features=np.empty(0))
+        if may_be_final and self._is_as_good_as_of_all_rows(fit):
+            self.final = fit, test
         X = fit.preparation.matrix(study.frame[test], study.spelling)
         svm, target = fit.estimator, fit.preparation.target
         if not isinstance(svm, SVC):
@@ -105,6 +117,11 @@ class Training:
         weights = np.zeros(self.recipe.classes)
         weights[svm.classes_] = 1 if svm.decision_weights_ is None else svm.decision_weights_
         return trivial._replace(predicted=(chances * weights).argmax(axis=1), chances=chances)
+
+    def _is_as_good_as_of_all_rows(self, fit: TableFit) -> bool:
+        """Where the SVM takes only a small sample, a few more rows to draw it from would add nothing."""
+        has_all_classes = len(getattr(fit.estimator, "classes_", ())) == self.recipe.classes
+        return has_all_classes and fit.estimator.shape_fit_[0] <= SMALL_SAMPLE * len(fit.y)
 
     def _seconds(self, rows: int) -> float | None:
         """For a fit of so many rows: its share of the time that is left."""

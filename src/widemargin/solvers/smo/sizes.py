@@ -28,6 +28,10 @@ def nested_quota(active: int, cost: float, options: Options) -> int:
     return violators if violators >= FEWEST_NESTED else 0
 
 
+def holds_whole_matrix(active: int, dtype: np.dtype, options: Options) -> bool:
+    return active * whole_vectors(active, dtype) * dtype.itemsize <= _cache_bytes(options)
+
+
 def quotas(active: int, free: int, cost: float, dtype: np.dtype, options: Options) -> tuple[int, int] | None:
     """How many violators, and how many of the `free` variables, a working set takes. None is all."""
     if violators := nested_quota(active, cost, options):

@@ -18,7 +18,7 @@ from widemargin.solvers.best_model import Primal
 from widemargin.solvers.control import Options
 from widemargin.solvers.optimality import Variables, extremes, gap_and_goal, summarise, variables_at
 from widemargin.solvers.smo.selection import GOLDEN, sample_violators
-from widemargin.solvers.smo.sizes import FEWEST_VIOLATORS, quotas
+from widemargin.solvers.smo.sizes import FEWEST_VIOLATORS, holds_whole_matrix, quotas
 
 SHRINK_BELOW = 0.8  # Compacting the active set pays once less than this share of it would stay.
 # Where all support vectors are free, small violations are everywhere. Those below this share of the gap then
@@ -131,10 +131,12 @@ class State:
     def select_working_set(self) -> np.ndarray:
         """As positions in the active set: the last one's free variables, and a sample of the violators."""
         counts = quotas(len(self.active), len(self.free), self.gram.cost, self.dtype, self.options)
-        if counts is None:
+        is_smooth = self.parameters.loss != HINGE
+        # With a smooth loss each kernel value is needed many times, so keeping them all halves the time.
+        if counts is None or (is_smooth and holds_whole_matrix(len(self.active), self.dtype, self.options)):
             return self.all[: len(self.active)]
         violators, free = np.empty(counts[0], np.intp), self.free[: counts[1]]
-        if self.parameters.loss != HINGE:
+        if is_smooth:
             free = free[: max(FEWEST_VIOLATORS, KEPT_FOR_A_ROUND * self.rounds)]
         free_share = np.count_nonzero(self.variables.up == self.variables.low) / max(1, self.support_count)
         scratch = aligned(3 * len(self.variables.residual), DOUBLE).reshape(3, -1)

@@ -8,7 +8,7 @@ MOST_ROWS = 20_000
 FEW_OF_A_CLASS = 100  # Other classes are not thinned to suit a smaller one.
 NEIGHBOURS = 16
 LOCAL_SHARE = 0.6
-LEAST_SKEW = 0.3
+LEAST_SKEW = 1.0  # Evening it further would neglect the large values, whose errors count most.
 SHIFTS = np.geomspace(100, 0.3, 30)  # In standard deviations. The last gives nearly the logarithm.
 
 

@@ -28,9 +28,11 @@ FIRST_DISTANCE = {LAPLACIAN_L1: 0.5, GAUSSIAN: 0.15}  # Σ w for the first, and 
 FIRST_NARROWING = np.array([0.0, 0.0, 1.0])  # Added to the log weights of an `Embedding`'s terms.
 FIRST_LOG_NOISE = -1.5
 FAINT_CORRELATION = 0.05
-PROBES = 100
-LEAST_SHARED, FULLY_SHARED = 1e-3, 0.5
-SHARED_POWER = 1
+# Where one class has a region to itself, the likelihood would rise for ever as the noise fell to 0. So this
+# much is added, over the number of classes less one. C counts only a part of it.
+CLASS_NOISE, PART_IN_C = 0.2, 0.3
+PROBES = 100  # Rows at which `shared_part` is measured.
+LEAST_SHARED, FULLY_SHARED = 1e-3, 0.5  # Of the sum of a row's squared kernel values with the others.
 MOST_OUTPUTS = 64
 INDEPENDENT_OUTPUTS = 4  # More classes than this tell no more about the weights.
 # An SVM with the squared loss and C = signal / (2 noise) is the process's mean. The logistic loss is flatter.
@@ -59,6 +61,7 @@ class Learner:
     ) -> None:
         X, y, weights, is_classification = examples
         self.rng = rng
+        self.least_noise = CLASS_NOISE / max(1, y.max()) if is_classification else 0.0
         self.formulas = formulas
         self.rows, self.chances = pool(y, weights, is_classification, rng)
         self.warps = Warps(X[self.rows], segments)
@@ -86,8 +89,12 @@ class Learner:
         return np.asarray(np.exp(self.of_terms.value[:, None] + self.of_features.value + self.of_pairs.value))
 
     @property
-    def noise(self) -> float:
+    def learnt_noise(self) -> float:
         return math.exp(self.log_noise.value[0])
+
+    @property
+    def noise(self) -> float:
+        return self.learnt_noise + self.least_noise
 
     def embedded(self, term: int, Z: np.ndarray, rows: np.ndarray) -> np.ndarray:
         U = Z * self.weights[term]
@@ -104,7 +111,7 @@ class Learner:
         U = self.embedded(term, self.warps.at(rows), rows)
         K = distance_gram(self.formulas[term], U).block(rows[:: 1 + len(rows) // PROBES], rows)
         with_others = np.clip(np.einsum("ij,ij->i", K, K) - 1, LEAST_SHARED, 1)
-        return float(min(1, with_others.mean() / FULLY_SHARED)) ** SHARED_POWER
+        return float(min(1, with_others.mean() / FULLY_SHARED))
 
     def run(self, seconds: float | None = None) -> bool:
         """Returns whether there was time for every step."""
@@ -147,7 +154,7 @@ class Learner:
         self.of_terms.climb(by_log_weight.sum(axis=1), rate, step)
         self.of_pairs.climb(by_log_weight, rate, step)
         self.log_amplitudes.climb(np.array(by_log_amplitude), rate, step)
-        self.log_noise.climb(np.array([self.noise * float(np.trace(G))]), rate, step)
+        self.log_noise.climb(np.array([self.learnt_noise * float(np.trace(G))]), rate, step)
 
 
 def learn_weights(examples: Examples, formula: int, rng: np.random.Generator) -> np.ndarray:
@@ -172,7 +179,8 @@ def learn_embedding(
     learnt = np.exp(learner.log_amplitudes.value)
     amplitudes = learnt * [learner.shared_part(term) for term in range(len(FORMULAS))]
     signal = float(amplitudes.sum())
-    noise = learner.noise + float(learnt.sum()) - signal + evidence.JITTER * (1 + signal)
+    noise = learner.learnt_noise + PART_IN_C * learner.least_noise + evidence.JITTER * (1 + signal)
+    noise += float(learnt.sum()) - signal
     C = signal / noise * (C_OF_CLASSES if examples.is_classification else C_OF_VALUES)
     warps, mixing = learner.warps, learner.mixing.value
     embedding = Embedding(
