@@ -159,7 +159,7 @@ def blocks() -> Iterator[str]:
     yield "## Linear estimators"
     yield from described(widemargin, ["LinearSVC", "LinearSVR"])
     yield "## Tables"
-    yield from described(widemargin, ["TableSVM"])
+    yield from described(widemargin, ["TableSVM", "RelevanceScaler"])
     yield "## Functions"
     functions = [name for name in widemargin.__all__ if inspect.isfunction(getattr(widemargin, name))]
     yield from described(widemargin, functions)

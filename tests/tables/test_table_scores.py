@@ -108,7 +108,7 @@ def test_weights_move_the_probabilities_as_copies_of_rows_would():
     chances = by_column.predict_proba(table.drop(columns="stake"))[:, 0]
     np.testing.assert_array_equal(by_argument.predict_proba(table)[:, 0], chances)
     assert abs(chances - 5 * chance / (1 + 4 * chance)).mean() < 0.06
-    with pytest.raises(ValueError, match="row 3, column 'stake'.* is no weight"):
+    with pytest.raises(ValueError, match=r"row 3, column 'stake'.* is no weight"):
         by_column.fit(table.assign(stake=table["stake"].mask(table.index == 3, -1)), "loan")
 
 
