@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shutil
 import sys
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 
 import widemargin
 from widemargin import kernels, plot
+from widemargin.cli.main import main
 
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -32,6 +34,15 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch):
     finally:
         if pyplot := sys.modules.get("matplotlib.pyplot"):
             pyplot.close("all")
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/tables.md"])
+def test_the_table_commands_run_as_pasted(page, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    commands = re.findall(r"^widemargin (.*)", (ROOT / page).read_text("utf-8"), re.MULTILINE)
+    assert {main(command.split()) for command in commands} == {0}
+    assert widemargin.load("wine.wm").summary_["held_out"]["scores"]["accuracy"] > 0.95
 
 
 def test_the_reference_is_up_to_date():

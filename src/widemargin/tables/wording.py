@@ -102,16 +102,16 @@ def verdict(summary: JsonObject) -> str:
         error, worse = (figure(float(f"{each['mean_absolute_error']:.3g}")) for each in (own, trivial))
         explained = f" It explains {own['r2']:.0%} of the variance." if (own["r2"] or 0) > 0 else ""
         return f"On {rows}, the model is off by {error} on average, and the mean by {worse}.{explained}"
-    right = (
-        f"is right {own['accuracy']:.1%} of the time, and always predicting the commonest class is right "
-        f"{trivial['accuracy']:.1%} of the time."
-    )
     if not summary.get("positive") or own["recall"] is None:
-        return f"On {rows}, the model {right}"
+        return (
+            f"On {rows}, the model is right {own['accuracy']:.1%} of the time, and always predicting the "
+            f"commonest class is right {trivial['accuracy']:.1%} of the time."
+        )
     positive = quoted(summary["positive"])
+    share = trivial["average_precision"]  # Guessing has the class's share as its precision.
     return (
-        f"On {rows}, the model finds {own['recall']:.0%} of the rows that are {positive}, and when it says "
-        f"{positive} it is right {own['precision']:.0%} of the time. Over both classes it {right}"
+        f"On {rows}, the model finds {own['recall']:.0%} of those that are {positive}. When it says "
+        f"{positive} it is right {own['precision']:.0%} of the time, and a guess would be {share:.0%}."
     )
 
 

@@ -116,11 +116,11 @@ def _classification(model: TableSVM, target: Target, evaluation: Evaluation) -> 
     sections["shown_labels"] = labels[drawn].tolist()
     if of.chances is not None:
         about = predicted if of.positive is None else np.full_like(truth, of.positive)
-        bins = reliability(of.chances[np.arange(len(truth)), about], truth == about, np.linspace(0, 1, 11))
-        sections["calibration"] = charts.diagonal_plot(bins, np.array([0.0, 1.0]))
-        sections |= curves.sections(
-            of, drawn, threshold_in_force(model.threshold, model.threshold_, model.summary_)
-        )
+        given = of.chances[np.arange(len(truth)), about]
+        bins = reliability(given, truth == about, np.linspace(0, given.max(), 11))
+        sections["calibration"] = charts.diagonal_plot(bins, np.zeros(1))
+        threshold = threshold_in_force(model.threshold, model.threshold_, model.summary_)
+        sections |= curves.sections(of, drawn, threshold) | {"has_threshold": threshold is not None}
     else:
         edges = np.array([0, 0.25, 0.5, 0.75, 1, 1.5, np.inf])
         confidence = _each_row(model, evaluation, margins_of, predicted)
