@@ -44,7 +44,7 @@ def test_the_weights_are_the_deviations_of_the_output_whatever_the_units():
     assert list(output) == list(frame)
     np.testing.assert_allclose(output.std(ddof=0), scaler.weights_, atol=1e-12)
     assert scaler.weights_[5] == 0
-    np.testing.assert_allclose(RelevanceScaler().fit(1024 * X, y / 64).weights_, scaler.weights_)
+    np.testing.assert_allclose(RelevanceScaler().fit(2.0**-700 * X, y / 64).weights_, scaler.weights_)
 
 
 @pytest.mark.parametrize(

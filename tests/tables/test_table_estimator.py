@@ -209,6 +209,8 @@ def test_the_model_file_holds_everything(grader, tmp_path):
         ({"group": "farm"}, TABLE, "grade", "`group` needs two subjects"),
         ({"group": "soil", "split": "random"}, TABLE, "grade", "`split` cannot be random"),
         ({"weight": "grade"}, TABLE, "grade", "cannot also be the `weight`"),
+        ({"kernel": "linear", "gamma": 1}, TABLE, "grade", "`gamma` does not apply"),
+        ({}, FEATURES, TABLE["price"] * 1e200, "row 0, .* beyond the limit"),
         ({"max_vectors": 2}, TABLE, "grade", "at least 3, one for each class"),
         ({"drop": ["wieght"]}, TABLE, "grade", "did you mean 'weight'"),
         ({"numbers": ["soil"]}, TABLE, "grade", "column 'soil': .* is not a number"),

@@ -78,3 +78,12 @@ def test_no_subject_or_moment_is_on_both_sides(seed):
             assert not set(subjects[train]) & set(subjects[test])
     for train, test in Holdout(np.arange(rows), None, times, "day").splits(y, rng):
         assert times[train].max() < times[test].min()
+
+
+def test_later_rows_of_one_class_judge_nothing_and_set_neither_threshold_nor_baseline():
+    table = sales(60).drop(columns="sold")
+    table["fault"] = np.where((table["discount"] > -0.8) & (table.index < 170), "yes", "no")
+    model = TableSVM(drop=["date"]).fit(table, "fault")
+    assert model.summary().startswith("The later rows that were held out all have the same target")
+    assert model.summary_["held_out"]["baseline"]["accuracy"] == 0
+    assert model.threshold_ is None

@@ -6,6 +6,7 @@ import pytest
 from sklearn import metrics
 
 from widemargin import TableSVM
+from widemargin.tables import recipe
 from widemargin.tables.intervals import Intervals
 from widemargin.tables.scores import Predictions, comparison, scores, trivial_predictions
 
@@ -127,3 +128,17 @@ def test_an_interval_is_the_conformal_quantile_and_no_surer_than_its_rows_allow(
     np.testing.assert_allclose(intervals.around(np.array([5.0]), 0.9), [[5 - 18, 5 + 18]])
     with pytest.raises(ValueError, match=r"only 19 rows were held out, .* at most 0\.95"):
         intervals.around(np.zeros(1), 0.99)
+
+
+@pytest.mark.parametrize("scoring", ["f1", "roc_auc"])
+def test_a_threshold_from_the_folds_suits_the_final_model_whatever_c_is_chosen(scoring, monkeypatch):
+    monkeypatch.setattr(recipe, "FACTORS", np.array([1e-3, 2e-3]))
+    (table, _), (new, chance) = loans(1000, 0), loans(2000, 1)
+    chances = TableSVM(scoring=scoring).fit(table, "loan").predict_proba(new)[:, 0]
+    assert chances.std() == pytest.approx(chance.std(), rel=0.4)
+
+
+def test_a_target_that_is_never_negative_is_not_predicted_to_be():
+    X = np.random.default_rng(0).normal(size=(300, 2))
+    model = TableSVM().fit(X[:150], np.exp(2 * X[:150, 0]) * (X[:150, 1] > 0))
+    assert model.predict(X).min() == model.predict_interval(X).min() == 0

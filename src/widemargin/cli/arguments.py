@@ -97,7 +97,7 @@ def _add_fit_options(fit: argparse.ArgumentParser) -> None:
     add("--positive", metavar="CLASS", help="of two classes, the one to find (default: a rare one)")
     add("--nu", type=float, help="the share of rows to call novel (default: 0.05)")
     add("--class-weight", type=_weights, metavar="WEIGHTS", help="'balanced', or such as yes=5,no=1")
-    add("--probability", "--probabilities", action="store_true", help="calibrate them, whatever the loss")
+    add("--probability", "--probabilities", action="store_true", help="calibrate the logistic loss too")
     add("--max-vectors", type=int, metavar="N", help="fit the SVM on a sample of at most N rows")
     add("--max-time", type=float, metavar="SECONDS", help="a budget for all tuning and fitting")
     add("--jobs", dest="n_jobs", type=int, metavar="N", help="threads (default: all cores)")

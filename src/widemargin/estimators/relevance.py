@@ -73,7 +73,8 @@ class RelevanceScaler(OneToOneFeatureMixin, TransformerMixin, HasParameters, Bas
         targets = np.unique(targets, return_inverse=True)[1] if has_classes else targets.astype(float)
         mean = rows.mean(axis=0)
         varies = np.ptp(rows, axis=0) > 0
-        scale = np.where(varies, rows.std(axis=0), 1)
+        ranges = np.where(varies, np.ptp(rows, axis=0), 1)  # Tiny values' own squares would underflow.
+        scale = np.where(varies, (rows / ranges).std(axis=0) * ranges, 1)
         examples = Examples((rows - mean) / scale, targets, np.ones(len(rows)), has_classes)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
         weights = learn_weights(examples, FORMULAS[self.kernel], rng)

@@ -9,7 +9,7 @@ from widemargin.tables.wording import JsonObject
 
 MINORITY = 1 / 3  # The second class is the positive one, unless the first has less than this share.
 RARE = 0.2
-FEW_FOUND = 0.5
+FEW_FOUND = MOST_FALSE_ALARMS = 0.5
 THRESHOLD_SCORES = ("accuracy", "balanced_accuracy", "f1")
 
 
@@ -21,7 +21,8 @@ def check_threshold(threshold: object, classes: int) -> None:
     if not (isinstance(threshold, Real) and 0 < float(threshold) < 1):
         raise ValueError(f"`threshold` must be a probability between 0 and 1, not {threshold!r}")
     if classes != 2:
-        raise ValueError("`threshold` needs a target of two classes; `class_weight` favours one of many")
+        remedy = "; `class_weight` favours one of many" if classes else ""
+        raise ValueError(f"`threshold` needs a target of two classes{remedy}")
 
 
 def threshold_in_force(given: float | None, chosen: float | None, summary: JsonObject) -> float | None:
@@ -46,11 +47,15 @@ def chosen_threshold(chances: np.ndarray, weights: np.ndarray, scoring: str | No
     The score is the one expected if the probabilities are right. So no label is seen, and the rows can
     still score the model. By default it is F1, if a rare class would otherwise be mostly missed.
     """
-    if scoring not in ("balanced_accuracy", "f1"):
-        expected = chances * weights
-        is_missed = expected[chances >= 0.5].sum() < FEW_FOUND * expected.sum()
-        if scoring == "accuracy" or not (is_missed and expected.sum() < RARE * weights.sum()):
-            return None
-        scoring = "f1"
+    is_asked_for = scoring in ("balanced_accuracy", "f1")
+    expected = chances * weights
+    is_missed = expected[chances >= 0.5].sum() < FEW_FOUND * expected.sum()
+    is_needed = scoring != "accuracy" and is_missed and expected.sum() < RARE * weights.sum()
+    if not (is_asked_for or is_needed):
+        return None
     curve = Curve.of(chances, chances, weights)
-    return float(f"{curve.thresholds[np.nan_to_num(curve.score(scoring)).argmax()]:.3g}")
+    best = np.nan_to_num(curve.score(scoring if scoring and is_asked_for else "f1")).argmax()
+    # Where the probabilities hardly differ, F1 is highest if every row is called positive.
+    if not is_asked_for and curve.false_alarm_rate[best] > MOST_FALSE_ALARMS:
+        return None
+    return float(f"{curve.thresholds[best]:.3g}")

@@ -236,6 +236,8 @@ class TableSVM(HasParameters, BaseEstimator):
             raise ValueError(f"`max_vectors` must be a whole number above 1, not {limit!r}")
         if self.split == "random" and (self.group or self.time):
             raise ValueError("`split` cannot be random if `group` or `time` is given")
+        if self.kernel == "linear" and self.gamma is not None:
+            raise ValueError("`gamma` does not apply to the linear kernel")
         if self.kernel == "precomputed":
             raise ValueError("`kernel` cannot be precomputed, since the features are made from the table")
         if target is None and self.task != "novelty":

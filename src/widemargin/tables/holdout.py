@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from widemargin.tables.splits import Split
 FOLDS = 5
 SMALL_TABLE = 2000  # Up to so many rows or subjects, each is held out once. A fifth would give a noisy score.
 MOST_HELD_OUT = 10_000
+PERIODS = 2  # The latest fifths, each predicted from all before it. One alone is often a single season.
 
 PERSON = r"subj|subject|patient|person|participant|respondent|individual|user|customer|client|household"
 PERSON_NAME = re.compile(rf"(?i)^({PERSON})[\W_]?(id|name|key|code|number|num|no|nr)?\.?$")
@@ -54,8 +56,12 @@ class Holdout(NamedTuple):
             keys = np.lexsort([rng.random(len(firsts)), firsts]).argsort()[self.subjects]
         values, counts = np.unique(keys, return_counts=True)
         later = len(y) - counts.cumsum()[:-1]
-        is_test = keys > values[abs(later - len(y) / parts).argmin()]
-        return [(np.flatnonzero(~is_test), np.flatnonzero(is_test))]
+        periods = range(1, 1 + (PERIODS if parts == FOLDS else 1))
+        cuts = np.unique([values[abs(later - period * len(y) / parts).argmin()] for period in periods])
+        return [
+            (np.flatnonzero(keys <= start), np.flatnonzero((start < keys) & (keys <= end)))
+            for start, end in pairwise([*cuts, np.inf])
+        ]
 
     def clusters(self, rows: np.ndarray) -> np.ndarray:
         """Keys in whose order these rows are cut into blocks that are about independent, for error bars."""

@@ -46,5 +46,6 @@ class Intervals:
 def intervals_of(attributes: Mapping[str, object]) -> Intervals:
     """Those of a `TableSVM` with these attributes."""
     if not isinstance(intervals := attributes.get("intervals_"), Intervals):
-        raise ValueError("`interval` needs a fitted regression, and one of release 0.1 must be fitted again")
+        is_old = "intervals_" not in attributes and "summary_" in attributes
+        raise ValueError("`interval` needs a fitted regression" + "; this model predates it" * is_old)
     return intervals

@@ -30,6 +30,7 @@ LEARNT_LOSSES = ("logistic", "squared_epsilon_insensitive")  # Those for which t
 TUBE = 0.1  # ε, in the noise's standard deviations. A wider tube spares vectors, but loses a little.
 FACTORS = 4.0 ** np.arange(-3, 2)  # Times the learnt C, where a search is needed.
 CACHE_SIZE = 1024  # MB: the whole matrix of 16,000 rows. Only as much is used as the rows need.
+LEAST_TIME_LEFT = 0.25
 TOL = {"classification": 0.01, "regression": 0.003}  # With a learnt kernel. Far below the noise.
 
 
@@ -70,7 +71,9 @@ class Recipe:
         if self.task == "classification":
             loss = model.loss or ("logistic" if study.learns_kernel else "hinge")
             # A loss's own probabilities are tilted by class weights, and too flat once pairs are coupled.
+            # A C that is chosen for another score can leave them on any scale.
             has_own = loss in LOSSES_WITH_PROBABILITIES and self.classes == 2 and class_weight is None
+            has_own &= self.scoring in (None, "log_loss") and study.learns_kernel
             self.settings |= {
                 "loss": loss,
                 "class_weight": class_weight,
@@ -78,7 +81,7 @@ class Recipe:
             }
         elif self.task == "regression":
             is_squared = study.learns_kernel and model.loss is None and self.scoring != "mean_absolute_error"
-            self.settings["loss"] = "squared_" * is_squared + "epsilon_insensitive"
+            self.settings["loss"] = "squared_epsilon_insensitive" if is_squared else "epsilon_insensitive"
         else:
             self.settings["nu"] = model.nu
 
@@ -93,7 +96,10 @@ class Recipe:
         began = working_time()
 
         def time_left(share: float) -> float | None:
-            return seconds and share * max(seconds - (working_time() - began), seconds / 4)
+            """A step that overran must still leave the next some time."""
+            if seconds is None:
+                return None
+            return share * max(seconds - (working_time() - began), LEAST_TIME_LEFT * seconds)
 
         study, model, (preparation, features) = self.study, self.model, prepared
         y = preparation.target.encode(study.y[rows]) if preparation.target else study.y[rows]

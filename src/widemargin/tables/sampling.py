@@ -12,21 +12,20 @@ from widemargin.tables import splits
 from widemargin.tables.preparation import Preparation
 from widemargin.tables.search import ROWS_OF_EACH_CLASS, Rows
 
-FEWEST_VECTORS = 12_000
-VECTORS_FOR_A_ROOT = 40  # Times the root of the rows, so that the time grows only as they do.
+# A sample has ROOT_FACTOR × √rows, so that the time grows only as the rows do. It is then below CatBoost's.
+FEWEST_ROWS, ROOT_FACTOR = 12_000, 40
 PILOT_ROWS = 2000
 ROWS_AT_ONCE = 20_000
 EVEN_SHARE = 0.5  # Every row's importance has this share of the mean added, which bounds the weights.
 
 
 def usual_limit(y: np.ndarray, is_classification: bool) -> int:
-    """Fewer where a few classes are large and others small, since each of many pairs then has a large one."""
-    limit = max(FEWEST_VECTORS, VECTORS_FOR_A_ROOT * math.sqrt(len(y)))
+    """The sample's size. It is less with many unequal classes, since many pairs then hold a large one."""
+    limit = max(FEWEST_ROWS, ROOT_FACTOR * math.sqrt(len(y)))
     if is_classification:
         shares = np.bincount(y) / len(y)
-        work = 1 + (len(shares) - 2) * (
-            shares @ shares
-        )  # Σ (a pair's share)². Equal classes keep it under 2.
+        # The sum over pairs of their share of the rows, squared. Equal classes keep it under 2.
+        work = 1 + (len(shares) - 2) * (shares @ shares)
         limit /= math.sqrt(max(1, work / 2))
     return int(max(round(limit, -3), PILOT_ROWS))
 
@@ -61,20 +60,20 @@ def importance_sample(
         if size < len(firsts := order[np.unique(rows.y[order], return_index=True)[1]]):
             raise ValueError(f"`max_vectors` must be at least {len(firsts)}, one for each class")
         importance[firsts] = np.inf
-    chances = _chances(importance, size)
-    marks = np.floor(chances[order].cumsum() + 0.5)  # A row is taken each time that the sum passes a whole.
+    rates = _sampling_rates(importance, size)
+    marks = np.floor(rates[order].cumsum() + 0.5)  # A row is taken each time that the sum passes a whole.
     taken = np.sort(order[np.diff(marks, prepend=0) > 0])
-    weights = rows.weights[taken] / chances[taken]
+    weights = rows.weights[taken] / rates[taken]
     # With the whole table's weight, the sample's noise would be fitted as if it were that many rows' signal.
     return taken, weights * (rows.weights.mean() / weights.mean())
 
 
-def _chances(importance: np.ndarray, size: int) -> np.ndarray:
+def _sampling_rates(importance: np.ndarray, size: int) -> np.ndarray:
     """min(1, k·importance), with the k that makes them add up to `size`."""
     is_certain = np.isinf(importance)
     while True:
         others = np.where(is_certain, 0, importance)
-        chances = others * ((size - is_certain.sum()) / others.sum())
-        if not (chances > 1).any():
-            return np.asarray(chances + is_certain)
-        is_certain |= chances > 1
+        rates = others * ((size - is_certain.sum()) / others.sum())
+        if not (rates > 1).any():
+            return np.asarray(rates + is_certain)
+        is_certain |= rates > 1

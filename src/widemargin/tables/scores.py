@@ -144,6 +144,7 @@ def comparison(of: Predictions, trivial: Predictions, clusters: np.ndarray) -> J
     """Rows with the same key in `clusters`, or with near keys, may depend on each other."""
     distinct, ranks = np.unique(clusters, return_inverse=True)
     count = min(BLOCKS, len(distinct))
+    # The first row of W has all the weights, and each of the others lacks one block.
     W = of.weights * (ranks * count // len(distinct) != np.arange(-1, count)[:, None])
     own, baseline = _scores(of, W), {} if of.task == "novelty" else _scores(trivial, W)
     return {
@@ -156,8 +157,13 @@ def comparison(of: Predictions, trivial: Predictions, clusters: np.ndarray) -> J
 
 
 @np.errstate(invalid="ignore")
-def _is_better(own: dict[str, np.ndarray], baseline: dict[str, np.ndarray]) -> bool:
-    """Whether the gain is more than luck. For classes, a gain in the order of the rows is enough."""
+def _is_better(own: dict[str, np.ndarray], baseline: dict[str, np.ndarray]) -> bool | None:
+    """Whether the gain is more than luck. For classes, a gain in the order of the rows is enough.
+
+    None if the rows cannot tell, since they all have one class or value.
+    """
+    if not all(np.isfinite(own[name][0]) for name in ("r2", "roc_auc") if name in own):
+        return None
     if "r2" in own:  # Where the mean has moved, R² must also be above 0.
         gains = [own["r2"] - np.maximum(baseline["r2"], 0)]
     else:

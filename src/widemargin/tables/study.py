@@ -57,13 +57,18 @@ class Study:
             raise ValueError(f"the target {target!r} cannot also be the `weight` or the `group`")
         if weight is not None:
             self.given[weight] = Column(weight, "left out", "the rows' weights")
+        rows = len(frame)
         frame = weighed(frame, spelling, weight, sample_weight)
+        has_zeros = len(frame) < rows
 
         self.target = None
         if target is not None and roles.task == "novelty":
             self.given[target] = Column(target, "left out", "novelty detection has no use for a target")
         elif target is not None:
-            self.target = recognise_target(frame, target, spelling, roles.task)
+            try:
+                self.target = recognise_target(frame, target, spelling, roles.task)
+            except ValueError as error:
+                raise ValueError(f"{error}{' (rows of weight 0 do not count)' * has_zeros}") from None
             names.remove(target)
         self.task = task_of(self.target)
         self.frame, self.y, self.notes = labelled_rows(frame, spelling, self.target)
@@ -80,11 +85,11 @@ class Study:
         self.learns_kernel = roles.learns_kernel and self.target is not None and not is_sparse
         self.holdout = Holdout.at_random(len(self.y))
         if roles.split != "random":
-            is_found = self.target is not None and not (group or time)
+            looks_for_them = self.target is not None and not (group or time)
             self._hold_out_subjects(
-                holdout.repeating_identifier(self.frame, names, spelling) if is_found else group
+                holdout.repeating_identifier(self.frame, names, spelling) if looks_for_them else group
             )
-            self._hold_out_latest(self._dates_in_order() if is_found else time)
+            self._hold_out_latest(self._dates_in_order() if looks_for_them else time)
         self.frame = self.frame.with_columns(
             cells for cells in parsed if cells.name != self.holdout.group or cells.name in self.given
         )

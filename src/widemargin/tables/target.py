@@ -1,5 +1,6 @@
 """The column to predict."""
 
+import math
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from widemargin.tables.columns import FEW_VALUES, Column, recognise
 from widemargin.tables.frames import LINE, WEIGHT, counted, find_columns, fold, listed, names_of, tidy
 
 MOST_CLASSES = 500
+LARGEST = 1e100  # Of a value, whose square must not overflow.
 COMMON = 0.05  # A word such as "none" names a class if it has this share of the rows.
 
 
@@ -25,6 +27,7 @@ class Target:
     unit: str = ""
     centre: float = 0.0
     scale: float = 1.0
+    least: float = -math.inf  # Of a prediction. It is 0 if no training value was negative.
 
     @property
     def texts(self) -> list[str]:
@@ -41,13 +44,14 @@ class Target:
     def scaled_to(self, values: np.ndarray) -> "Target":
         if self.classes:
             return self
-        return replace(self, centre=float(values.mean()), scale=float(values.std()) or 1.0)
+        least = 0.0 if values.min() >= 0 else -math.inf
+        return replace(self, centre=float(values.mean()), scale=float(values.std()) or 1.0, least=least)
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         return values.astype(np.intp) if self.classes else (values - self.centre) / self.scale
 
     def decode(self, predicted: np.ndarray) -> np.ndarray:
-        return predicted if self.classes else predicted * self.scale + self.centre
+        return predicted if self.classes else np.maximum(predicted * self.scale + self.centre, self.least)
 
 
 def task_of(target: Target | None) -> str:
@@ -96,6 +100,8 @@ def recognise_target(frame: pl.DataFrame, name: str, spelling: Spelling, task: s
         distinct = np.unique(values[~np.isnan(values)])
         _require_two(name, distinct[:2].tolist())
         if task == "regression" or not _are_class_numbers(distinct, len(values), name):
+            if (is_huge := abs(values) > LARGEST).any():
+                spelling.refuse(frame, name, pl.Series(is_huge), f"is beyond the limit of {LARGEST:g}")
             return Target(name, unit=column.unit)
 
     classes = _classes(frame[name], spelling)

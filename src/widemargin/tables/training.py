@@ -26,10 +26,11 @@ class HeldOut(NamedTuple):
     trivial: Predictions
 
     def at(self, threshold: float | None) -> "HeldOut":
-        of = self.predictions
-        if threshold is None or of.positive is None or of.chances is None:
+        """With the labels that this threshold gives."""
+        if threshold is None or self.predictions.chances is None:
             return self
-        return self._replace(predictions=of._replace(predicted=labels_at(threshold, of.positive, of.chances)))
+        labels = labels_at(threshold, self.predictions.positive, self.predictions.chances)
+        return self._replace(predictions=self.predictions._replace(predicted=labels))
 
     def result(self) -> JsonObject:
         clusters = self.holdout.clusters(np.concatenate([test for _, test in self.splits]))
@@ -71,13 +72,17 @@ class Training:
             fit = self.recipe.fit(slice(None), everything, self._seconds(len(study.y)), self.tuned)
             self.final = fit, np.empty(0, np.intp)
 
-        threshold, of = model.threshold, main.predictions
-        is_free = threshold is None and model.class_weight is None
-        if is_free and of.positive is not None and of.chances is not None:
-            threshold = chosen_threshold(of.chances[:, of.positive], of.weights, self.recipe.scoring)
-        return Trained(
-            *self.final, main.at(threshold), others[0].at(threshold) if others else None, threshold
-        )
+        random_rows = others[0] if others else None
+        # The latest rows may be from a quiet period, whose threshold would suit no other.
+        threshold = self._threshold((random_rows if random_rows and study.holdout.time else main).predictions)
+        return Trained(*self.final, main.at(threshold), random_rows and random_rows.at(threshold), threshold)
+
+    def _threshold(self, held_out: Predictions) -> float | None:
+        """The user's, or else one for two classes that no class weights favour."""
+        is_given = self.model.threshold is not None or self.model.class_weight is not None
+        if is_given or held_out.positive is None or held_out.chances is None:
+            return self.model.threshold
+        return chosen_threshold(held_out.chances[:, held_out.positive], held_out.weights, self.recipe.scoring)
 
     def _held_out(self, holdout: Holdout, splits: list[Split]) -> HeldOut:
         study = self.study
@@ -92,7 +97,8 @@ class Training:
             parts.append(self._predicted(trivial[-1], train, test, holdout.is_random and len(splits) == 1))
         predictions = _joined(parts)
         if self.recipe.classes:  # The folds' shares of the classes differ a little, and would rank the rows.
-            trivial = [trivial_predictions(predictions, study.y, study.weights)]
+            known = slice(None) if holdout.times is None else splits[0][0]
+            trivial = [trivial_predictions(predictions, study.y[known], study.weights[known])]
         return HeldOut(holdout, splits, predictions, _joined(trivial))
 
     def _predicted(
@@ -107,7 +113,7 @@ class Training:
         fit = self.recipe.fit(train, prepared, seconds, None)
         if len(train) >= MOST_TUNING_ROWS:  # A later search's sample would be no larger, so this one stands.
             self.tuned = fit._replace(features=np.empty(0))
-        if may_be_final and self._is_as_good_as_of_all_rows(fit):
+        if may_be_final and self._needs_no_refit(fit):
             self.final = fit, test
         X = fit.preparation.matrix(study.frame[test], study.spelling)
         svm, target = fit.estimator, fit.preparation.target
@@ -118,7 +124,7 @@ class Training:
         weights[svm.classes_] = 1 if svm.decision_weights_ is None else svm.decision_weights_
         return trivial._replace(predicted=(chances * weights).argmax(axis=1), chances=chances)
 
-    def _is_as_good_as_of_all_rows(self, fit: TableFit) -> bool:
+    def _needs_no_refit(self, fit: TableFit) -> bool:
         """Where the SVM takes only a small sample, a few more rows to draw it from would add nothing."""
         has_all_classes = len(getattr(fit.estimator, "classes_", ())) == self.recipe.classes
         return has_all_classes and fit.estimator.shape_fit_[0] <= SMALL_SAMPLE * len(fit.y)

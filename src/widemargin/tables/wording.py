@@ -79,13 +79,15 @@ def _unseen_rows(result: JsonObject) -> str:
 def failure(summary: JsonObject) -> str | None:
     """What to say of a model that its held-out rows do not show to be of any use."""
     result = summary["held_out"]
-    if result.get("beats_baseline", True):
+    if result.get("beats_baseline") is None:
+        result = summary.get("random_rows") or result
+    if result.get("beats_baseline") is not False:
         return None
     name = "r2" if summary["task"] == "regression" else "roc_auc"
     guess = BASELINES[summary["task"]].removeprefix("always ")
     return (
-        f"this model is no better than the baseline, which always predicts {guess}: "
-        f"on {_unseen_rows(result)}, its {SCORE_NAMES[name]} is {with_error(name, result)}"
+        f"this model is no better than the baseline, which always predicts {guess}, as far as "
+        f"{_unseen_rows(result)} can show: its {SCORE_NAMES[name]} is {with_error(name, result)}"
     )
 
 
@@ -98,6 +100,8 @@ def verdict(summary: JsonObject) -> str:
     rows = _unseen_rows(result)
     if summary["task"] == "novelty":
         return f"The model calls {own['share_novel']:.1%} of {rows} novel."
+    if result.get("beats_baseline", True) is None:
+        return f"The {rows} that were held out all have the same target, so they cannot judge the model."
     if summary["task"] == "regression":
         error, worse = (figure(float(f"{each['mean_absolute_error']:.3g}")) for each in (own, trivial))
         explained = f" It explains {own['r2']:.0%} of the variance." if (own["r2"] or 0) > 0 else ""
@@ -161,7 +165,7 @@ def model_lines(summary: JsonObject) -> list[str]:
 
 def summary_lines(summary: JsonObject, most_columns: float = float("inf")) -> list[str]:
     return [
-        *([verdict(summary), ""] if failure(summary) else []),
+        *([] if summary["held_out"].get("beats_baseline", True) else [verdict(summary), ""]),
         headline(summary),
         "",
         "Columns",

@@ -49,17 +49,17 @@ def outputs(y: np.ndarray, is_classification: bool, most: int) -> np.ndarray:
 def pool(
     y: np.ndarray, weights: np.ndarray, is_classification: bool, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rows to learn from, and each one's chance to be among those that batches are drawn from.
+    """The rows to learn from, and the rate at which each is offered to the batches.
 
     It follows the row's weight. Common classes are thinned, so that a batch holds more of a rare one.
     """
-    chances = np.minimum(1, weights / weights[weights > 0].mean())
+    rates = np.minimum(1, weights / weights[weights > 0].mean())
     if is_classification:
-        counts = np.bincount(y, chances)
-        chances *= np.minimum(1, np.sqrt(max(counts[counts > 0].min(), FEW_OF_A_CLASS) / (counts[y] + 1e-9)))
-    kept = np.minimum(1, chances * MOST_ROWS / chances.sum()) if len(y) > MOST_ROWS else 1.0 * (chances > 0)
+        counts = np.bincount(y, rates)
+        rates *= np.minimum(1, np.sqrt(max(counts[counts > 0].min(), FEW_OF_A_CLASS) / (counts[y] + 1e-9)))
+    kept = np.minimum(1, rates * MOST_ROWS / rates.sum()) if len(y) > MOST_ROWS else 1.0 * (rates > 0)
     rows = np.flatnonzero(rng.random(len(y)) < kept)
-    return rows, np.minimum(1, chances[rows] / kept[rows])
+    return rows, np.minimum(1, rates[rows] / kept[rows])
 
 
 def batches(U: np.ndarray, size: int, count: int, rng: np.random.Generator) -> list[np.ndarray]:

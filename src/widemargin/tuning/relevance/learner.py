@@ -23,14 +23,14 @@ STEPS, BATCH, RATE = 100, 256, 0.15
 STEPS_FOR_A_DRAW = 10  # Neighbours are found again after so many.
 SEGMENTS = 16
 MOST_MIXED, MIXING_RATE = 24, 0.5
-OF_WEIGHTS, OF_SCALES, OF_MIXING = 2.5, 0.3, 24.0  # The priors' precisions.
-FIRST_DISTANCE = {LAPLACIAN_L1: 0.5, GAUSSIAN: 0.15}  # Σ w for the first, and Σ w² for the second.
-FIRST_NARROWING = np.array([0.0, 0.0, 1.0])  # Added to the log weights of an `Embedding`'s terms.
-FIRST_LOG_NOISE = -1.5
+WEIGHT_PRECISION, SCALE_PRECISION, MIXING_PRECISION = 2.5, 0.3, 24.0  # Of the priors.
+INITIAL_DISTANCE = {LAPLACIAN_L1: 0.5, GAUSSIAN: 0.15}  # Σ w, and Σ w².
+INITIAL_NARROWING = np.array([0.0, 0.0, 1.0])  # Added to the log weights of an `Embedding`'s terms.
+INITIAL_LOG_NOISE = -1.5
 FAINT_CORRELATION = 0.05
 # Where one class has a region to itself, the likelihood would rise for ever as the noise fell to 0. So this
 # much is added, over the number of classes less one. C counts only a part of it.
-CLASS_NOISE, PART_IN_C = 0.2, 0.3
+CLASS_NOISE, CLASS_NOISE_IN_C = 0.2, 0.3
 PROBES = 100  # Rows at which `shared_part` is measured.
 LEAST_SHARED, FULLY_SHARED = 1e-3, 0.5  # Of the sum of a row's squared kernel values with the others.
 MOST_OUTPUTS = 64
@@ -48,7 +48,11 @@ class Learnt(NamedTuple):
 
 
 class Learner:
-    """The log weight of a feature in a term is the sum of the feature's, the term's and the pair's own."""
+    """Raises the marginal likelihood by stochastic gradient ascent, over all of a kernel's parameters.
+
+    log w[term, feature] = of_terms[term] + of_features[feature] + of_pairs[term, feature], so that the terms
+    share what is learnt about a feature.
+    """
 
     def __init__(
         self,
@@ -63,26 +67,28 @@ class Learner:
         self.rng = rng
         self.least_noise = CLASS_NOISE / max(1, y.max()) if is_classification else 0.0
         self.formulas = formulas
-        self.rows, self.chances = pool(y, weights, is_classification, rng)
+        self.rows, self.rates = pool(y, weights, is_classification, rng)
         self.warps = Warps(X[self.rows], segments)
         Y = outputs(y[self.rows], is_classification, MOST_OUTPUTS)
-        Y -= np.average(Y, 0, self.chances)
-        self.Y = Y / (np.average(Y**2, 0, self.chances).mean() ** 0.5 or 1)
-        self.tags = np.empty((len(Y), 0))  # More features for the last term, with no weights to learn.
+        Y -= np.average(Y, 0, self.rates)
+        self.Y = Y / (np.average(Y**2, 0, self.rates).mean() ** 0.5 or 1)
+        self.subjects = np.empty(
+            (len(Y), 0)
+        )  # Features that only the last term reads, with no weights to learn.
 
         # A feature starts with more weight if it goes with a target by itself.
         Z = self.warps.at(slice(None))
-        products = np.einsum("ij,ik->jk", Z, self.Y * self.chances[:, None]) / self.chances.sum()
-        first = np.sqrt(abs(products).max(axis=1) / (Z.std(axis=0) + 1e-9) + FAINT_CORRELATION)
-        self.mixed = np.sort(np.argsort(-first, kind="stable")[:most_mixed])
+        products = np.einsum("ij,ik->jk", Z, self.Y * self.rates[:, None]) / self.rates.sum()
+        initial = np.sqrt(abs(products).max(axis=1) / (Z.std(axis=0) + 1e-9) + FAINT_CORRELATION)
+        self.mixed = np.sort(np.argsort(-initial, kind="stable")[:most_mixed])
         powers = [0.5 if formula == GAUSSIAN else 1 for formula in formulas]
-        scales = powers * np.log([FIRST_DISTANCE[formula] / len(first) for formula in formulas])
-        self.of_features = Parameter(np.log(first / first.mean()), OF_WEIGHTS)
-        self.of_terms = Parameter(scales + narrowing, OF_SCALES)
-        self.of_pairs = Parameter(np.zeros((len(formulas), len(first))), OF_WEIGHTS)
-        self.log_amplitudes = Parameter(np.full(len(formulas), -math.log(len(formulas))), OF_SCALES)
-        self.log_noise = Parameter(np.array([FIRST_LOG_NOISE]), 0.0)
-        self.mixing = Parameter(np.eye(len(self.mixed)), OF_MIXING * len(self.mixed))
+        scales = powers * np.log([INITIAL_DISTANCE[formula] / len(initial) for formula in formulas])
+        self.of_features = Parameter(np.log(initial / initial.mean()), WEIGHT_PRECISION)
+        self.of_terms = Parameter(scales + narrowing, SCALE_PRECISION)
+        self.of_pairs = Parameter(np.zeros((len(formulas), len(initial))), WEIGHT_PRECISION)
+        self.log_amplitudes = Parameter(np.full(len(formulas), -math.log(len(formulas))), SCALE_PRECISION)
+        self.log_noise = Parameter(np.array([INITIAL_LOG_NOISE]), 0.0)
+        self.mixing = Parameter(np.eye(len(self.mixed)), MIXING_PRECISION * len(self.mixed))
 
     @property
     def weights(self) -> np.ndarray:
@@ -100,7 +106,7 @@ class Learner:
         U = Z * self.weights[term]
         if self.formulas[term] == GAUSSIAN:
             U[:, self.mixed] = U[:, self.mixed] @ self.mixing.value
-        return np.hstack([U, self.tags[rows]]) if term == len(self.formulas) - 1 else U
+        return np.hstack([U, self.subjects[rows]]) if term == len(self.formulas) - 1 else U
 
     def shared_part(self, term: int) -> float:
         """How much of a term's variance a row shares with others. The rest is noise by another name.
@@ -119,7 +125,7 @@ class Learner:
         keep_freed_arrays()
         with threadpool_limits(1, "blas"):  # More threads gain nothing here, and would change the rounding.
             for draw, done in enumerate(range(0, STEPS, STEPS_FOR_A_DRAW)):
-                drawn = np.flatnonzero(self.rng.random(len(self.Y)) * self.chances.max() < self.chances)
+                drawn = np.flatnonzero(self.rng.random(len(self.Y)) * self.rates.max() < self.rates)
                 U = self.embedded(draw % len(self.formulas), self.warps.at(drawn), drawn)
                 for step, batch in enumerate(batches(U, BATCH, STEPS_FOR_A_DRAW, self.rng), done + 1):
                     if working_time() > deadline:
@@ -137,7 +143,7 @@ class Learner:
             K += term.values
         G = evidence.slope(K, self.noise, self.Y[rows])
         # The batch stands for all the rows, against the priors.
-        G *= float(self.chances.sum() / len(rows) * min(self.Y.shape[1], INDEPENDENT_OUTPUTS) ** 0.5)
+        G *= float(self.rates.sum() / len(rows) * min(self.Y.shape[1], INDEPENDENT_OUTPUTS) ** 0.5)
 
         # By the chain rule. `by_x` is the likelihood's slope by x.
         by_log_amplitude, by_embedded = zip(*(term.gradient(G) for term in terms), strict=True)
@@ -171,15 +177,15 @@ def learn_embedding(
     """With subjects, their numbers are X's last column."""
     X = examples.X
     features = examples._replace(X=X[:, : X.shape[1] - has_subjects])
-    learner = Learner(features, rng, FORMULAS, FIRST_NARROWING, SEGMENTS, MOST_MIXED)
+    learner = Learner(features, rng, FORMULAS, INITIAL_NARROWING, SEGMENTS, MOST_MIXED)
     if has_subjects:
-        learner.tags = subject_features(X[learner.rows, -1])
+        learner.subjects = subject_features(X[learner.rows, -1])
     is_complete = learner.run(seconds)
 
     learnt = np.exp(learner.log_amplitudes.value)
     amplitudes = learnt * [learner.shared_part(term) for term in range(len(FORMULAS))]
     signal = float(amplitudes.sum())
-    noise = learner.learnt_noise + PART_IN_C * learner.least_noise + evidence.JITTER * (1 + signal)
+    noise = learner.learnt_noise + CLASS_NOISE_IN_C * learner.least_noise + evidence.JITTER * (1 + signal)
     noise += float(learnt.sum()) - signal
     C = signal / noise * (C_OF_CLASSES if examples.is_classification else C_OF_VALUES)
     warps, mixing = learner.warps, learner.mixing.value

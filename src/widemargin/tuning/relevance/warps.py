@@ -14,7 +14,7 @@ YES_OR_NO = 1.5  # The distance between a feature's two values, if it has no oth
 
 
 def _knots(values: np.ndarray, segments: int) -> np.ndarray:
-    """Of sorted values: quantiles that are closer in the tails. Ties free some for the distinct values."""
+    """Quantiles of sorted values, closer in the tails. Where many coincide, other values take their place."""
     distinct = np.unique(values)
     if len(distinct) <= segments + 1:
         return distinct
