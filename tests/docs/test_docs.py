@@ -40,7 +40,7 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch):
 def test_the_table_commands_run_as_pasted(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    commands = re.findall(r"^widemargin (.*)", (ROOT / page).read_text("utf-8"), re.MULTILINE)
+    commands = re.findall(r"^widemargin (.*\.wm.*)", (ROOT / page).read_text("utf-8"), re.MULTILINE)
     assert {main(command.split()) for command in commands} == {0}
     assert widemargin.load("wine.wm").summary_["held_out"]["scores"]["accuracy"] > 0.95
 

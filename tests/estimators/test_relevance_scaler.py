@@ -6,7 +6,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from widemargin import SVC, SVR, RelevanceScaler
+from widemargin import SVC, SVR, RelevanceScaler, load, save
 
 
 def rows(count, seed):
@@ -35,7 +35,7 @@ def test_it_finds_the_columns_that_matter(kernel, kind):
     assert 1 - weighted.score(new, truth) < 0.4 * (1 - plain.score(new, truth))
 
 
-def test_the_weights_are_the_deviations_of_the_output_whatever_the_units():
+def test_the_weights_are_the_deviations_of_the_output_whatever_the_units(tmp_path):
     X, y = rows(300, 0)
     X[:, 5] = 0.1
     frame = pd.DataFrame(X).add_prefix("x")
@@ -44,6 +44,8 @@ def test_the_weights_are_the_deviations_of_the_output_whatever_the_units():
     assert list(output) == list(frame)
     np.testing.assert_allclose(output.std(ddof=0), scaler.weights_, atol=1e-12)
     assert scaler.weights_[5] == 0
+    save(scaler, tmp_path / "scaler.wm")
+    np.testing.assert_array_equal(load(tmp_path / "scaler.wm").transform(frame), output)
     np.testing.assert_allclose(RelevanceScaler().fit(2.0**-700 * X, y / 64).weights_, scaler.weights_)
 
 

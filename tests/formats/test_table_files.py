@@ -10,11 +10,11 @@ import openpyxl
 import polars as pl
 import pytest
 
+from widemargin import TableSVM
 from widemargin.formats.table import text as table_text
 from widemargin.formats.table.output import write_csv
 from widemargin.formats.table.reader import Table
 from widemargin.tables.frames import LINE, names_of
-from widemargin.tables.study import Study
 
 NAMES = ["kind", "größe", "count", "day", "place"]
 rng = np.random.default_rng(0)
@@ -48,8 +48,8 @@ def european(number):
 def contents(path, **options):
     table = Table(path, **options)
     frame = table.read()
-    studied = Study(frame, table.spelling, "kind", "auto")
-    columns = studied.prepare(slice(None)).columns
+    studied = TableSVM()._study(frame, table.spelling, "kind")
+    columns = studied.prepare(slice(None), 1)[0].columns
     values = [column.values(frame, column.name, table.spelling) for column in columns[:3]]
     return studied.target.classes, studied.y, np.array(values), columns[3].categories
 
@@ -208,7 +208,7 @@ def test_a_wide_libsvm_file_stays_sparse(tmp_path):
     (path := tmp_path / "rows").write_text("\n".join(lines))
     table = Table(path)
     frame = table.read()
-    matrix = Study(frame, table.spelling, "label", "auto").prepare(slice(None)).matrix(frame, table.spelling)
+    _, matrix = TableSVM()._study(frame, table.spelling, "label").prepare(slice(None), 1)
     np.testing.assert_array_equal(
         matrix.toarray(), np.hstack([np.eye(600, 599, -1), -np.eye(600, 599, -1) / 2])
     )

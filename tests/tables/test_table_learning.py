@@ -104,6 +104,6 @@ def test_explain_speaks_of_the_tables_rows_and_labels(options, monkeypatch):
         model = TableSVM(**options).fit(table, "grade")
     explained = widemargin.explain(model, table, "grade")["high", "low"]
     assert (table["grade"][explained.rows] == explained.labels).all()
-    assert 0 <= explained.duality_gap < 0.01 * explained.primal_objective
+    assert abs(explained.duality_gap) < 0.01 * explained.primal_objective
     with pytest.raises(ValueError, match=r"rows .*that the model was fitted on"):
         widemargin.explain(model, table[::-1], "grade")

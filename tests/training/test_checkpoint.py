@@ -39,7 +39,14 @@ def interrupted(monkeypatch, model, rounds, *data):
 
 @pytest.mark.parametrize(
     "kind, parameters",
-    [(SVC, {}), (SVC, {"loss": "logistic"}), (NuSVC, {}), (SVR, {}), (NuSVR, {}), (OneClassSVM, {})],
+    [
+        (SVC, {}),
+        (SVC, {"loss": "logistic", "cache_size": 10}),
+        (NuSVC, {}),
+        (SVR, {}),
+        (NuSVR, {}),
+        (OneClassSVM, {}),
+    ],
 )
 def test_a_resumed_fit_ends_at_the_optimum_in_fewer_steps(kind, parameters, tmp_path, monkeypatch):
     whole, model = kind(**parameters).fit(X, Y), kind(checkpoint=tmp_path / "fit", **parameters)

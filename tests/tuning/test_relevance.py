@@ -39,7 +39,7 @@ def test_each_parameter_climbs_the_marginal_likelihood(monkeypatch):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(40, 3))
     examples = Examples(X, np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2], np.ones(40), False)
-    own = learner.Learner(examples, rng, FORMULAS, learner.FIRST_NARROWING, segments=4, most_mixed=2)
+    own = learner.Learner(examples, rng, FORMULAS, learner.INITIAL_NARROWING, segments=4, most_mixed=2)
     rows, slopes = np.arange(40), {}
     monkeypatch.setattr(adam.Parameter, "climb", lambda self, slope, *_: slopes.setdefault(self, slope))
     own.climb(rows, 0.1, 1)

@@ -26,7 +26,7 @@ def usual_limit(y: np.ndarray, is_classification: bool) -> int:
         shares = np.bincount(y) / len(y)
         # The sum over pairs of their share of the rows, squared. Equal classes keep it under 2.
         work = 1 + (len(shares) - 2) * (shares @ shares)
-        limit /= math.sqrt(max(1, work / 2))
+        limit /= math.sqrt(max(1.0, float(work) / 2))
     return int(max(round(limit, -3), PILOT_ROWS))
 
 

@@ -28,7 +28,7 @@ from widemargin.gram.checks import check_sparse
 from widemargin.runtime.arrays import check_shape
 
 # These names, with their classes' fields, are part of the file format. Only the modules may change.
-ESTIMATORS = dict.fromkeys([*KERNEL_SVMS, *LINEAR_SVMS, "SVCCV", "SVRCV", "TableSVM"], "")
+ESTIMATORS = dict.fromkeys([*KERNEL_SVMS, *LINEAR_SVMS, "SVCCV", "SVRCV", "TableSVM", "RelevanceScaler"], "")
 CLASSES = {
     "Model": "model.expansion",
     "LinearModel": "model.linear",
