@@ -224,3 +224,14 @@ def test_probabilities_are_the_classes_weighted_shares(loss, shares, weight):
     points = np.arange(len(shares))[:, None]
     np.testing.assert_allclose(model.predict_proba(points), shares / shares.sum(1, keepdims=True), atol=5e-3)
     assert np.array_equal(model.predict(points), shares.argmax(axis=1))
+
+
+@pytest.mark.filterwarnings("ignore:Solver terminated early")
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+def test_a_tolerance_beyond_float64_keeps_the_support_vectors_however_rounding_falls(loss):
+    X, y = noisy_classes(7, 500, spread=0.5)
+    support = SVC(kernel="linear", loss=loss, tol=1e-9).fit(X, y).support_
+    for step in range(40):
+        model = SVC(kernel="linear", loss=loss, tol=1e-20).fit(X * (1 + step * 1e-13), y)
+        assert model.support_.tolist() == support.tolist()
+        assert model.convergence_.gap < 1e-9

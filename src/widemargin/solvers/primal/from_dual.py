@@ -27,6 +27,7 @@ from widemargin.solvers.primal.system import FINE_FORCING, System
 
 AIM = 0.4  # Each row may violate by this share of `tol`, since the KKT gap adds two rows' violations.
 SAFETY = 0.98  # Of `tol`, since prediction adds the same terms in another order.
+SMALL_MOVE = 1e-6  # Of the largest β. More than rounding explains.
 MOST_REFINEMENTS = 8
 NO_RIDGE = 1e-200
 NEAR_NOISE = 100  # A w within this multiple of its rounding is 0.
@@ -130,13 +131,9 @@ class DualProblem(Problem):
 
     def matched(self, point: Point, monitor: Monitor) -> Point:
         """With the nearest β whose Σβx is the point's w. It need not be within its bounds."""
-        B = point.B.copy()
-        curvature = 1.0 * (self.risk.costs > 0)[None]
         gradient = self.regulariser.gradient(point.W)
-        system = System(self, monitor)
-        system.update(curvature, np.full(point.W.shape, NO_RIDGE))
 
-        def refine() -> Solver[None]:
+        def refine(B: np.ndarray, system: System, curvature: np.ndarray) -> Solver[None]:
             for _ in range(MOST_REFINEMENTS):
                 excess = self.beyond_rounding(self.exact_sums(B) - gradient, B)
                 if not excess.any():
@@ -144,7 +141,15 @@ class DualProblem(Problem):
                 direction = yield from system.solve(excess, FINE_FORCING)
                 B[:] -= yield Times(direction, curvature)
 
-        in_lockstep(self.factor, [refine()])
+        # The free multipliers move alone if that is enough, or every row would become a support vector.
+        is_free = (point.B != 0) & (abs(point.B) != self.risk.costs)
+        for may_move in is_free, self.risk.costs[None] > 0:
+            B, system = point.B.copy(), System(self, monitor)
+            system.update(1.0 * may_move, np.full(point.W.shape, NO_RIDGE))
+            in_lockstep(self.factor, [refine(B, system, 1.0 * may_move)])
+            is_near = abs(B - point.B).max() <= SMALL_MOVE * abs(point.B).max()
+            if is_near and not self.beyond_rounding(self.exact_sums(B) - gradient, B).any():
+                break
         if not (np.isfinite(B).all() and np.isfinite(point.W).all()):
             return self.point_of(self.dual)
         if not system.is_factorised:  # A large column would magnify what conjugate gradients leave undone.
