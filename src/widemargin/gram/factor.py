@@ -28,7 +28,6 @@ OVERHANG, PAIRS_OVERHEAD = 24, 8.0
 SAMPLE = 1024  # Rows whose lengths give the costs.
 # Rows are summed in runs that do not depend on the number of threads, and so neither does the sum.
 RUN_COST, MOST_RUNS, MOST_PARTIAL_SUMS = 5e4, 16, 2**24
-SHORT_ROW_COST, LONGEST_SORTED = 30, 64  # See `passes.sort_by_length`.
 STEP_COST = 35.0  # Of a row in coordinate descent, besides reading it twice.
 HESSIAN_BATCH = 96  # Rows. One vector of each stays in the first-level cache.
 ONES, NO_BIAS = np.ones((1, 1)), np.ones((0, 1))  # As `bias_columns`.
@@ -108,8 +107,7 @@ class RowFactor(Factor):
     def __init__(
         self, X: Matrix, index: np.ndarray | None = None, bias_columns: np.ndarray = NO_BIAS, threads: int = 1
     ) -> None:
-        order = np.arange(X.shape[0] if index is None else len(index))
-        index = order if index is None else index
+        index = np.arange(X.shape[0]) if index is None else index
         self.X = X
         self.whole_width = X.shape[1]
         self.rows = len(index)
@@ -134,13 +132,9 @@ class RowFactor(Factor):
             self.row_cost = ROW_COST + DENSE_COST * self.features
             self.hessian_cost = dense_hessian_cost
         self.has_dense_hessian = self.hessian_cost == dense_hessian_cost
-        arrays = map(frozen, (*stored, index, order.view(np.uintp)))
+        arrays = map(frozen, (*stored, index))
         self.design = Design._make([*arrays, NO_VALUES, 0, self.features, 0])
         self._take_biases(bias_columns)
-        if is_sparse(X) and self.row_cost < SHORT_ROW_COST and self.rows > passes.SORTED_ROWS:
-            order = np.empty_like(order)
-            passes.sort_by_length(self.design, np.empty(LONGEST_SORTED, np.intp), order)
-            self.design = self.design._replace(order=frozen(order.view(np.uintp)))
 
     def _take_biases(self, columns: np.ndarray) -> None:
         self.bias_columns = columns

@@ -16,7 +16,6 @@ from widemargin.runtime.simd.memory import LINE, element, load, load_line, prefe
 from widemargin.runtime.simd.vector import DEPTH, lanes
 
 SPLITTER = 2.0**27 + 1  # Dekker's constant for float64.
-SORTED_ROWS = 1024
 MOST_FETCHED = 128  # Values. The processor finds the rest of a longer row by itself.
 
 
@@ -28,7 +27,6 @@ class Design(NamedTuple):
     columns: np.ndarray
     starts: np.ndarray  # Empty if the rows are dense.
     rows: np.ndarray
-    order: np.ndarray  # In which a pass takes the rows of Φ.
     bias_values: np.ndarray  # [row, bias], flat.
     bias_stride: int  # 0 if every row has the same.
     features: int  # Columns, without the biases'.
@@ -165,32 +163,14 @@ def adds(design: Design, i: int, steps: np.ndarray, W: np.ndarray) -> None:
 
 
 @compiled
-def sort_by_length(design: Design, counts: np.ndarray, order: np.ndarray) -> None:
-    """Sort each SORTED_ROWS rows by their length, which helps branch prediction."""
-    for first in range(0, len(order), SORTED_ROWS):
-        rows = range(first, min(first + SORTED_ROWS, len(order)))
-        for length in range(len(counts)):
-            counts[length] = 0
-        for i in rows:
-            counts[np.uintp(min(len(entries_of(design, i)), len(counts) - 1))] += 1
-        place = first
-        for length in range(len(counts)):
-            counts[length], place = place, place + counts[length]
-        for i in rows:
-            own = np.uintp(min(len(entries_of(design, i)), len(counts) - 1))
-            order[np.uintp(counts[own])] = i
-            counts[own] += 1
-
-
-@compiled
 def times(design: Design, first: int, last: int, W: np.ndarray, line: np.ndarray, out: np.ndarray) -> None:
     """out[k, i] = φᵢ·w_k for these rows, wherever `out` is not 0 at first."""
     if len(line) == 1:
-        for i in design.order[first:last]:
+        for i in range(first, last):
             if element(out, i):
                 out[0, np.uintp(i)] = dot(design, i, W, np.intp(0))
         return
-    for i in design.order[first:last]:
+    for i in range(first, last):
         for k in range(len(line)):
             line[k] = out[k, i] if k < len(out) else 0.0
         dots(design, i, W, line)
@@ -204,11 +184,11 @@ def transposed_times(
 ) -> None:
     """w_k += Σ B[k, i] φᵢ over these rows."""
     if len(line) == 1:
-        for i in design.order[first:last]:
+        for i in range(first, last):
             if element(B, i):
                 add(design, i, element(B, i), W, np.intp(0))
         return
-    for i in design.order[first:last]:
+    for i in range(first, last):
         for k in range(len(line)):
             line[k] = B[k, i] if k < len(B) else 0.0
         adds(design, i, line, W)
@@ -218,7 +198,7 @@ def transposed_times(
 def row_squares(design: Design, first: int, last: int, out: np.ndarray) -> None:
     """out[i] = ‖xᵢ‖², without the biases' columns."""
     values = design.values if len(design.starts) else design.dense
-    for i in design.order[first:last]:
+    for i in range(first, last):
         entries = entries_of(design, i)
         entry, norm = entries.start, 0.0
         if entry + LINE <= entries.stop:
@@ -237,7 +217,7 @@ def column_norms(
     design: Design, first: int, last: int, weights: np.ndarray, power: int, out: np.ndarray
 ) -> None:
     """out[j] += Σ weights[i] |φᵢⱼ|^power, where that is 1 or 2."""
-    for i in design.order[first:last]:
+    for i in range(first, last):
         if weights[i]:
             for entry in entries_of(design, i):
                 column, value = entry_at(design, i, entry)
@@ -286,7 +266,7 @@ def dense_hessian(
     """The upper triangle of out += Σ weights[i] φᵢφᵢᵀ. Rows are gathered in `batch`, which is as wide."""
     height, width = 0, design.features + design.biases
     for sign in 1.0, -1.0:
-        for i in design.order[first:last]:
+        for i in range(first, last):
             if sign * weights[i] > 0:
                 root, row = np.sqrt(sign * weights[i]), batch[height]
                 for column in range(width if len(design.starts) else 0):
@@ -297,7 +277,7 @@ def dense_hessian(
                 for bias in range(design.biases):
                     row[design.features + bias] = root * bias_value(design, i, bias)
                 height += 1
-            if height == len(batch) or (height and i == design.order[last - 1]):
+            if height == len(batch) or (height and i == last - 1):
                 for column in range(0, width, lanes(out)):
                     for top in range(0, min(width, column + lanes(out)), DEPTH):
                         add_products(out, sign, batch, height, top, column)
@@ -307,7 +287,7 @@ def dense_hessian(
 @compiled
 def sparse_hessian(design: Design, first: int, last: int, weights: np.ndarray, out: np.ndarray) -> None:
     """The same, one pair of stored values at a time."""
-    for i in design.order[first:last]:
+    for i in range(first, last):
         if weights[i]:
             entries = entries_of(design, i)
             for a in entries:

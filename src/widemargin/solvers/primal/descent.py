@@ -19,7 +19,7 @@ from widemargin.solvers.primal.sweep import FAR, GAP, SHRUNK, VIOLATION, Sweep, 
 OVERSTATEMENT = 3
 ROUND = 12  # Passes over all the rows, or as much work on the active ones, between two checks.
 # In `find_start`: how much shorter the steps are, and how many rows stay together.
-SHORTER, TOGETHER = 3, 16
+SHORTER, TOGETHER = 6, 16
 FAR_SHARE = 0.1  # Of the last pass's worst violation.
 # A round has got nowhere if it leaves this duality gap, and this share of the objective at W = 0.
 HOPELESS_GAP, HOPELESS_SHARE = 100, 0.1
@@ -116,9 +116,9 @@ class Descent:
 
         Its order need hardly be random, so it keeps a few rows together, which is quicker to read.
         """
-        order, count = self.factor.design.order, self.factor.rows // TOGETHER * TOGETHER
+        count = self.factor.rows // TOGETHER * TOGETHER
         groups = np.random.default_rng(0).permutation(count // TOGETHER)
-        self.sweep.order[:count] = order[:count].reshape(-1, TOGETHER)[groups].ravel()
+        self.sweep.order[:count] = np.arange(count).reshape(-1, TOGETHER)[groups].ravel()
         self.sweep.is_active[:] = True
         short = self.sweep._replace(squares=SHORTER * self.sweep.squares)
         take_pass(self.factor.design, self.losses, short, count, 0)
