@@ -6,7 +6,6 @@ on the prepared matrix, and subtracted. The others: a default fit on 100,000 row
 
 import contextlib
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -77,7 +76,7 @@ def predict():
     widemargin.save(model, "model.wm")
     table = Table("million.csv")
     X = model.preparation_.matrix(table.read(), table.spelling)
-    kernel = least_seconds(lambda: model.estimator_.model_.winners(X, os.cpu_count()))
+    kernel = least_seconds(lambda: model.estimator_.predict(X))
 
     call = least_seconds(lambda: pd.read_csv("million.csv"))
     bare, _, bare_peak = process(sys.executable, "-c", "import pandas; pandas.read_csv('million.csv')")

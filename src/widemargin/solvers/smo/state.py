@@ -132,7 +132,7 @@ class State:
         """As positions in the active set: the last one's free variables, and a sample of the violators."""
         counts = quotas(len(self.active), len(self.free), self.gram.cost, self.dtype, self.options)
         is_smooth = self.parameters.loss != HINGE
-        # With a smooth loss each kernel value is needed many times, so keeping them all halves the time.
+        # With a smooth loss each kernel value is needed many times, so all are kept if they fit.
         if counts is None or (is_smooth and holds_whole_matrix(len(self.active), self.dtype, self.options)):
             return self.all[: len(self.active)]
         violators, free = np.empty(counts[0], np.intp), self.free[: counts[1]]
