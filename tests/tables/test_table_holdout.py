@@ -87,3 +87,16 @@ def test_later_rows_of_one_class_judge_nothing_and_set_neither_threshold_nor_bas
     assert model.summary().startswith("The later rows that were held out all have the same target")
     assert model.summary_["held_out"]["baseline"]["accuracy"] == 0
     assert model.threshold_ is None
+
+
+@pytest.mark.parametrize("kind", [int, float, str])
+def test_dates_that_are_saved_as_numbers_get_the_same_score(kind):
+    table = sales(60)
+    serials = (table["date"] - pd.Timestamp("1899-12-30")).dt.days
+    spellings = [table["date"], serials.astype(kind), table["date"].dt.strftime("%Y%m%d").astype(int)]
+    fitted = [TableSVM(C=1.0, gamma=0.3).fit(table.assign(date=dates), "sold") for dates in spellings]
+    assert fitted[0].summary_["held_out"] == fitted[1].summary_["held_out"] == fitted[2].summary_["held_out"]
+    assert (
+        TableSVM(C=1.0, gamma=0.3).fit(table.assign(date=serials / 1e3), "sold").summary_["random_rows"]
+        is None
+    )

@@ -29,6 +29,7 @@ SPARSE = pl.List(pl.Struct({"index": pl.Int64, "value": pl.Float64}))
 IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid)$|^(id[\W_]|(index|row|no\.?|nr\.?|#)$))|[a-z]I[dD]$"
 )
+DATE_NAME = re.compile(r"(?i:(^|[\W_])date$|^date[\W_])|[a-z]Date$")
 SERIAL_NAME = re.compile(r"(?i)(^|[\W_])(key|code|number|num|no|nr|phone|account)\.?$")
 UNIT = r"^[-+−(]?\s*(\p{Sc})|\d ?(\p{Sc}|[\p{L}°][\p{L}/²³]{0,7})\)?$"
 
@@ -156,6 +157,14 @@ def recognise(frame: pl.DataFrame, name: str, spelling: Spelling) -> Column:
     if may_be_dates and spelling.days(frame, name).is_finite().sum() >= needed:
         return Column(name, "date")
     return Column(name, "category")
+
+
+def are_dates(frame: pl.DataFrame, name: str, spelling: Spelling) -> bool:
+    """Whether numbers are named as dates and read as such, as a spreadsheet's 45292 and 20240101 do."""
+    if not DATE_NAME.search(name):
+        return False
+    days = spelling.days(frame, name)
+    return bool(days.is_finite().any() and not days.is_nan().any())
 
 
 def learn(column: Column, frame: pl.DataFrame, spelling: Spelling, *, keep: bool, has_target: bool) -> Column:

@@ -10,7 +10,7 @@ import polars as pl
 from widemargin.gram.matrix import Matrix
 from widemargin.tables import holdout
 from widemargin.tables.cells import Spelling
-from widemargin.tables.columns import IDENTIFIER_NAME, Column, learn, recognise
+from widemargin.tables.columns import IDENTIFIER_NAME, Column, are_dates, learn, recognise
 from widemargin.tables.cross_fitting import Targets, cross_fitted
 from widemargin.tables.frames import WEIGHT, counted, find_columns, listed, names_of
 from widemargin.tables.holdout import Holdout
@@ -109,6 +109,8 @@ class Study:
         if is_group and name not in self.given:
             return Column(name, "category")
         column = self.given.get(name) or recognise(self.frame, name, self.spelling)
+        if name not in self.given and column.kind == "number" and are_dates(self.frame, name, self.spelling):
+            column = Column(name, "date")
         if name in self.given and column.kind == "number":  # Its unit is still to be found.
             column = Column(name, "number", unit=recognise(self.frame, name, self.spelling).unit)
         if column.kind in ("number", "date"):
