@@ -185,9 +185,11 @@ def test_a_linear_fit_beside_an_offset_and_prices_is_the_local_one(client, conta
     assert model.decision_function(raw) == pytest.approx(local.decision_function(raw), abs=0.01)
 
 
-def test_a_time_limit_holds_and_gives_a_duality_gap(client):
+@pytest.mark.parametrize("seconds", [0.3, 1e-9], ids=["some steps", "no support vector"])
+def test_a_time_limit_holds_and_gives_a_duality_gap(client, seconds):
     with pytest.warns(ConvergenceWarning, match="max_time"):
-        model = SVC(C=1e4, max_time=0.3).fit(uneven(X), Y)
+        model = SVC(C=1e4, max_time=seconds).fit(uneven(X), Y)
+    assert set(model.predict(X)) <= set(Y)
     assert 0 < model.convergence_.duality_gap <= 1
 
 

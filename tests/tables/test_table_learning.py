@@ -53,7 +53,7 @@ def test_a_large_category_counts_by_its_mean_and_a_useless_one_does_no_harm():
 def test_the_weekday_and_the_season_carry_over_to_later_dates():
     rng = np.random.default_rng(0)
     date = pd.Timestamp("2015-01-01") + pd.to_timedelta(np.arange(2 * HALF), "D")
-    riders = 2.0 * (date.dayofweek < 5) + np.cos(date.dayofyear / 58.1) + 0.2 * rng.normal(size=len(date))
+    riders = 2.0 * (date.day_of_week < 5) + np.cos(date.day_of_year / 58.1) + 0.2 * rng.normal(size=len(date))
     table, new = halves(date=date.strftime("%d %b %Y"), riders=riders)
     assert TableSVM().fit(table, "riders").score(new) > 0.93
 

@@ -157,6 +157,7 @@ class Partitions(RemoteRows):
         parts = np.split(rows[order], np.searchsorted(rows[order], self.offsets[1:-1]))
         asked = zip(self.blocks, parts, self.offsets, strict=False)
         futures = [self.submit(getitem, block, own - start) for block, own, start in asked if len(own)]
+        futures = futures or [self.submit(getitem, self.blocks[0], rows)]  # No rows still have columns.
         return stacked(self.client.gather(futures))[np.argsort(order)]
 
     def sample(self) -> Matrix:
