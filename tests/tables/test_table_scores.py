@@ -124,7 +124,7 @@ def test_intervals_cover_small_and_large_values_alike():
 
 
 def test_an_interval_is_the_conformal_quantile_and_no_surer_than_its_rows_allow():
-    intervals = Intervals.of(np.arange(1.0, 20), np.zeros(19), is_never_negative=False)
+    intervals = Intervals.of(np.arange(1.0, 20), np.zeros(19))
     np.testing.assert_allclose(intervals.around(np.array([5.0]), 0.9), [[5 - 18, 5 + 18]])
     with pytest.raises(ValueError, match=r"only 19 rows were held out, .* at most 0\.95"):
         intervals.around(np.zeros(1), 0.99)

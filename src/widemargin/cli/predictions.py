@@ -70,10 +70,11 @@ class Predictor:
         return columns
 
     def _values(self, X: Matrix) -> Columns:
-        predicted = self.preparation.target.decode(self.model.decision_values(X, self.threads)[:, 0])
+        target = self.preparation.target
+        predicted = target.decode(self.model.decision_values(X, self.threads)[:, 0])
         if self.arguments.interval is None:
             return {"prediction": predicted}
-        lower, upper = intervals_of(self.fitted).around(predicted, self.arguments.interval).T
+        lower, upper = intervals_of(self.fitted).around(predicted, self.arguments.interval, target.least).T
         return {"prediction": predicted, "lower": lower, "upper": upper}
 
     def _classes(self, X: Matrix) -> Columns:

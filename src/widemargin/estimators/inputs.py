@@ -15,9 +15,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from widemargin.estimators.aliases import Samples
 from widemargin.estimators.columns import check_names, check_width, names_of
 from widemargin.estimators.labels import exact_labels, refuse_unusable
-from widemargin.gram.matrix import Matrix
+from widemargin.gram.matrix import LARGEST, Matrix
 
-LARGEST = 1e100  # Leaves float64 room for sums of squares, times coefficients.
 MOST_COLUMNS = 2**32
 
 Sparse: TypeAlias = sparse.sparray | sparse.spmatrix

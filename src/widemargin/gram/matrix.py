@@ -21,6 +21,7 @@ View: TypeAlias = "Callable[[Matrix], Matrix]"  # What a kernel reads of the row
 SINGLE = np.dtype(np.float32)
 DOUBLE = np.dtype(np.float64)
 UNIT_ROUNDOFF = {SINGLE: 2.0**-24, DOUBLE: 2.0**-53}
+LARGEST = 1e100  # Of an input value. It leaves float64 room for sums of squares, times coefficients.
 SUM_ROUNDINGS = 8  # Roundings that a weighted kernel value meets before it is carried into float64.
 DOUBLE_SUM_ERROR = 1e-12  # As a share of its terms' sizes: the most that 9,000 additions in float64 can lose.
 

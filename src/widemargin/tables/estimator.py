@@ -1,8 +1,7 @@
 """The whole way from a DataFrame to a tuned SVM, as one scikit-learn estimator."""
 
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from numbers import Integral, Real
+from collections.abc import Callable, Hashable, Sequence
 from typing import Self
 
 import numpy as np
@@ -12,21 +11,26 @@ from sklearn.utils import ClassifierTags, RegressorTags, Tags, check_random_stat
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.backends import DEVICES, backend_for, moved
+from widemargin.backends import moved
 from widemargin.estimators.constructors import HasParameters, constructed
 from widemargin.estimators.labels import exact_labels
 from widemargin.gram.matrix import Matrix
 from widemargin.model.expansion import AnyKernel
 from widemargin.tables import frames
-from widemargin.tables.categories import category_codes
-from widemargin.tables.cells import ORDER, Spelling
-from widemargin.tables.decisions import check_threshold, labels_at, threshold_in_force, usual_positive
+from widemargin.tables.cells import Spelling
+from widemargin.tables.decisions import labels_at, threshold_in_force, usual_positive
 from widemargin.tables.evaluation import row_hashes
-from widemargin.tables.frames import WEIGHT, ColumnLike, TableLike, as_frame, as_series, listed, names_of
+from widemargin.tables.frames import WEIGHT, ColumnLike, TableLike, as_frame, as_series, names_of
 from widemargin.tables.intervals import Intervals, intervals_of
+from widemargin.tables.parameters import (
+    check_parameters,
+    check_task,
+    positions_of,
+    texts_of,
+    weights_by_position,
+)
 from widemargin.tables.recipe import Recipe
 from widemargin.tables.scores import Predictions, scores
-from widemargin.tables.search import SCORINGS
 from widemargin.tables.study import Roles, Study
 from widemargin.tables.summary import summarise
 from widemargin.tables.target import weighed
@@ -35,18 +39,6 @@ from widemargin.tables.wording import failure, summary_lines
 
 HASHED_ROWS = 1000  # By which `evaluate` knows the training rows.
 PREDICTED = "__predicted__"
-CHOICES = {
-    "task": ("auto", "classification", "regression", "novelty"),
-    "split": ("auto", "random"),
-    "device": DEVICES,
-    "decimal": (None, ".", ","),
-    "dates": (None, *ORDER.evidence),
-}
-INAPPLICABLE = {  # The parameters that each task has no use for.
-    "classification": ("nu",),
-    "regression": ("loss", "class_weight", "probability", "nu", "positive", "threshold"),
-    "novelty": ("loss", "class_weight", "probability", "C", "positive", "threshold", "scoring"),
-}
 
 
 @constructed
@@ -172,7 +164,7 @@ class TableSVM(HasParameters, BaseEstimator):
     ) -> Study:
         frame = as_frame(X, target=y if isinstance(y, str) else getattr(y, "name", None))
         frame, target = _with_target(frame, None if self.task == "novelty" and not isinstance(y, str) else y)
-        spelling = Spelling(self.decimal, self.dates, _texts(self.missing)).completed(frame)
+        spelling = Spelling(self.decimal, self.dates, texts_of(self.missing)).completed(frame)
         return self._study(frame, spelling, target, _weight_cells(sample_weight))
 
     def _study(
@@ -182,13 +174,13 @@ class TableSVM(HasParameters, BaseEstimator):
         target: str | None,
         sample_weight: pl.Series | None = None,
     ) -> Study:
-        self._check_parameters(target)
+        check_parameters(self, target)
         roles = Roles(
             target,
             self.task,
-            drop=_texts(self.drop),
-            numbers=_texts(self.numbers),
-            categories=_texts(self.categories),
+            drop=texts_of(self.drop),
+            numbers=texts_of(self.numbers),
+            categories=texts_of(self.categories),
             weight=self.weight,
             group=self.group,
             time=self.time,
@@ -198,13 +190,13 @@ class TableSVM(HasParameters, BaseEstimator):
         return Study(frame, spelling, roles, sample_weight)
 
     def _fit(self, study: Study, notes: Sequence[str] = ()) -> None:
-        self._check_task(study)
+        check_task(self, study)
         classes = study.target.texts if study.target else []
         given = self.class_weight
-        class_weight = _weights_by_position(given, classes) if isinstance(given, dict) else given
+        class_weight = weights_by_position(given, classes) if isinstance(given, dict) else given
         positive = usual_positive(study.y) if len(classes) == 2 else None
         if self.positive is not None:
-            [positive] = _positions([self.positive], classes, "positive")
+            [positive] = positions_of([self.positive], classes, "positive")
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
         recipe = Recipe(self, study, class_weight, positive, rng)
         trained = Training(recipe).run()
@@ -219,49 +211,8 @@ class TableSVM(HasParameters, BaseEstimator):
         self.threshold_ = trained.threshold if self.threshold is None else None
         self.intervals_ = None
         if study.task == "regression":
-            self.intervals_ = Intervals.of(held_out.truth, held_out.predicted, bool(study.y.min() >= 0))
+            self.intervals_ = Intervals.of(held_out.truth, held_out.predicted)
         self.summary_ = summary
-
-    def _check_parameters(self, target: str | None) -> None:
-        for name, choices in CHOICES.items():
-            if getattr(self, name) not in choices:
-                raise ValueError(f"`{name}` must be one of {listed(choices)}, not {getattr(self, name)!r}")
-        backend_for(self.device)
-        for name in ("C", "gamma", "max_time"):
-            value = getattr(self, name)
-            if value is not None and not (isinstance(value, Real) and float(value) > 0):
-                raise ValueError(f"`{name}` must be a positive number, not {value!r}")
-        limit = self.max_vectors
-        if limit is not None and not (isinstance(limit, Integral) and limit > 1):
-            raise ValueError(f"`max_vectors` must be a whole number above 1, not {limit!r}")
-        if self.split == "random" and (self.group or self.time):
-            raise ValueError("`split` cannot be random if `group` or `time` is given")
-        if self.kernel == "linear" and self.gamma is not None:
-            raise ValueError("`gamma` does not apply to the linear kernel")
-        if self.kernel == "precomputed":
-            raise ValueError("`kernel` cannot be precomputed, since the features are made from the table")
-        if target is None and self.task != "novelty":
-            required = "fit requires y to be passed, but the target y is None"  # In scikit-learn's words.
-            raise ValueError(f"{required}; or set `task` to novelty")
-
-    def _check_task(self, study: Study) -> None:
-        for name in INAPPLICABLE[study.task]:
-            # The class holds the default. Every task has a hinge of its own.
-            if getattr(self, name) not in (getattr(TableSVM, name), "hinge"):
-                hint = " (see `task`)" if self.task == "auto" else ""
-                raise ValueError(f"`{name}` does not apply to {study.task}{hint}")
-        known = SCORINGS[study.task]
-        if self.scoring is not None and str(self.scoring).removeprefix("neg_") not in known:
-            raise ValueError(
-                f"in {study.task} `scoring` must be one of {listed(known)}, not {self.scoring!r}"
-            )
-        classes = len(study.target.classes) if study.target else 0
-        if self.positive is not None and classes != 2:
-            raise ValueError(
-                f"`positive` needs two classes, but there are {classes}; `class_weight` favours one of many"
-            )
-        if self.threshold is not None:
-            check_threshold(self.threshold, classes)
 
     @property
     def classes_(self) -> np.ndarray:
@@ -304,7 +255,8 @@ class TableSVM(HasParameters, BaseEstimator):
     @available_if(lambda self: self._task() in ("auto", "regression"))
     def predict_interval(self, X: TableLike, coverage: float = 0.9) -> np.ndarray:
         """[row, (lower, upper)]: ranges that held this share of the held-out rows' true values."""
-        return intervals_of(vars(self)).around(self.predict(X), coverage)
+        intervals = intervals_of(vars(self))
+        return intervals.around(self.predict(X), coverage, self.preparation_.target.least)
 
     @available_if(lambda self: self._has_probabilities())
     def predict_proba(self, X: TableLike) -> np.ndarray:
@@ -383,26 +335,6 @@ class TableSVM(HasParameters, BaseEstimator):
             tags.estimator_type = "classifier"
             tags.classifier_tags = ClassifierTags()
         return tags
-
-
-def _texts(values: Iterable[object] | None) -> tuple[str, ...]:
-    return (values,) if isinstance(values, str) else tuple(map(str, () if values is None else values))
-
-
-def _weights_by_position(weights: dict[Hashable, float], classes: list[str]) -> dict[int, float]:
-    if not all(isinstance(each, Real) and 0 < float(each) < np.inf for each in weights.values()):
-        raise ValueError("each `class_weight` must be above 0; to omit a class, remove its rows")
-    positions = _positions(list(weights), classes, "class_weight")
-    return dict.fromkeys(range(len(classes)), 1.0) | dict(zip(positions, weights.values(), strict=True))
-
-
-def _positions(labels: list[Hashable], classes: list[str], option: str) -> list[int]:
-    codes = category_codes(as_series(labels, "class"), classes, lambda _: False)
-    if codes.min(initial=0) < 0:
-        raise ValueError(
-            f"`{option}` names {labels[codes.argmin()]!r}, but the classes are {listed(classes)}"
-        )
-    return list(codes.tolist())
 
 
 def _weight_cells(sample_weight: "ColumnLike | None") -> pl.Series | None:

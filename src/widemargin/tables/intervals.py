@@ -17,20 +17,17 @@ class Intervals:
     predictions: np.ndarray  # Ascending.
     scales: np.ndarray  # The mean absolute residual near each.
     ratios: np.ndarray  # Each held-out row's absolute residual over its scale, ascending.
-    is_never_negative: bool
 
     @staticmethod
-    def of(truth: np.ndarray, predicted: np.ndarray, is_never_negative: bool) -> "Intervals":
+    def of(truth: np.ndarray, predicted: np.ndarray) -> "Intervals":
         errors = abs(truth - predicted)
         bins = np.array_split(predicted.argsort(), np.clip(len(truth) // ROWS_IN_A_BIN, 1, MOST_BINS))
         centres = np.array([predicted[rows].mean() for rows in bins])
         scales = np.array([errors[rows].mean() for rows in bins]) + (LEAST_SCALE * errors.mean() or 1.0)
-        return Intervals(
-            centres, scales, np.sort(errors / np.interp(predicted, centres, scales)), is_never_negative
-        )
+        return Intervals(centres, scales, np.sort(errors / np.interp(predicted, centres, scales)))
 
-    def around(self, predicted: np.ndarray, coverage: float) -> np.ndarray:
-        """[row, (lower, upper)]"""
+    def around(self, predicted: np.ndarray, coverage: float, least: float = -math.inf) -> np.ndarray:
+        """[row, (lower, upper)]. No value lies below `least`."""
         if not 0 < coverage < 1:
             raise ValueError(f"`interval` must be a share between 0 and 1, such as 0.9, not {coverage!r}")
         rows = len(self.ratios)
@@ -38,9 +35,7 @@ class Intervals:
             most = math.floor(1e4 * rows / (rows + 1)) / 1e4
             raise ValueError(f"only {rows:,} rows were held out, so `interval` can be at most {most}")
         reach = self.ratios[rank - 1] * np.interp(predicted, self.predictions, self.scales)
-        lower = predicted - reach
-        lower = np.maximum(lower, np.minimum(predicted, 0)) if self.is_never_negative else lower
-        return np.column_stack([lower, predicted + reach])
+        return np.column_stack([np.maximum(predicted - reach, least), predicted + reach])
 
 
 def intervals_of(attributes: Mapping[str, object]) -> Intervals:

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from widemargin.gram.matrix import LARGEST
 from widemargin.tables.categories import ABSENT, category_codes, category_key, count_categories
 from widemargin.tables.cells import USUALLY_MISSING, Spelling
 from widemargin.tables.columns import FEW_VALUES, Column, recognise
 from widemargin.tables.frames import LINE, WEIGHT, counted, find_columns, fold, listed, names_of, tidy
 
 MOST_CLASSES = 500
-LARGEST = 1e100  # Of a value, whose square must not overflow.
 COMMON = 0.05  # A word such as "none" names a class if it has this share of the rows.
 
 
