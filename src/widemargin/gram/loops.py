@@ -6,7 +6,7 @@ import numpy as np
 
 from widemargin.gram.tiles import HEIGHT, Panel, Rows, pack, tile, unpack
 from widemargin.runtime.compiler import compiled, inner
-from widemargin.runtime.simd.arithmetic import filled, fma, widen
+from widemargin.runtime.simd.arithmetic import filled, fma, total, widen
 from widemargin.runtime.simd.memory import (
     SQUARE,
     add_to,
@@ -84,15 +84,29 @@ def mirror(matrix: np.ndarray, first: int, last: int) -> None:
                         matrix[row, k] = matrix[k, row]
 
 
+class Transposed(NamedTuple):
+    """What `expand` needs to multiply by the transpose as well. Without rows, it does not."""
+
+    weights: np.ndarray  # Of the left rows, with zeros up to a whole vector.
+    out: np.ndarray  # [panel, right row]. Each panel has its own sums, so their order is fixed.
+
+
 @compiled
-def expand(panel: Panel, block: Block, weights: np.ndarray, out: np.ndarray) -> None:
+def expand(panel: Panel, block: Block, weights: np.ndarray, out: np.ndarray, transposed: Transposed) -> None:
     """out += K(left[lefts], right[rights]) @ weights; `out` covers whole vectors."""
+    count = lanes(panel.tiles)
     while True:
-        first = fetch_and_increment(block.counter) * lanes(panel.tiles)
+        number = fetch_and_increment(block.counter)
+        first = number * count
         if first >= len(block.lefts):
             return
         pack(panel, block.leaves, block.left, block.lefts, first)
         for top in range(0, len(weights), HEIGHT):
-            tile(panel, block.leaves, block.right, block.rights[top : top + HEIGHT])
+            some = block.rights[top : top + HEIGHT]
+            tile(panel, block.leaves, block.right, some)
             add_to(out, first, weighted_sum(panel.tiles, IN_ORDER, weights[top : top + HEIGHT]))
+            if len(transposed.out):
+                left_weights = load(transposed.weights, first)
+                for r in range(len(some)):
+                    transposed.out[number, top + r] = total(load(panel.tiles, r * count) * left_weights)
         unpack(panel, block.left)

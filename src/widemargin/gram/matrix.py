@@ -57,6 +57,14 @@ class Gram(ABC):
     def sizes(self) -> np.ndarray:
         """s for each right row, with |K(x, z)| ≲ s(x) s(z)."""
 
+    def exact_matvec(
+        self, lefts: np.ndarray, rights: np.ndarray, weights: np.ndarray, threads: int
+    ) -> np.ndarray:
+        """`matvec` in float64 among the training rows, with its terms in any order. No row may repeat."""
+        if not len(rights):
+            return np.zeros(len(lefts))
+        return self.matvec(lefts, rights, weights, DOUBLE, threads)
+
     def times(
         self,
         rows: np.ndarray,

@@ -8,7 +8,7 @@ import numpy as np
 from widemargin.gram import loops, matrix, tiles
 from widemargin.gram.formulas import Term, can_cancel, leaf_bounds
 from widemargin.gram.layout import SPARSE_COST, Layout
-from widemargin.gram.loops import Block
+from widemargin.gram.loops import Block, Transposed
 from widemargin.gram.matrix import (
     DOUBLE,
     DOUBLE_SUM_ERROR,
@@ -30,6 +30,9 @@ LEAST_COST_TO_MIRROR = 250
 # expected to be at most this share of its values.
 FLOAT32_RANGE = 1e-12, 1e12
 MOST_FLOAT32_ERROR = 1e-3
+# A symmetric matrix is read in strips of so many columns, which is whole vectors and whole tiles, and at most
+# so many rows at a time.
+STRIP, MOST_BELOW = 576, 8192
 
 
 class Side:
@@ -158,8 +161,10 @@ class TileGram(Gram):
     ) -> np.ndarray:
         out = np.zeros(whole_vectors(len(lefts), dtype))
         weights = weights.astype(dtype)
+        nothing = Transposed(weights[:0], np.empty((0, 0)))
         for some in self._slices(lefts, rights):
-            self.sweep(loops.expand, self.operands(lefts, rights[some], dtype), threads, weights[some], out)
+            block = self.operands(lefts, rights[some], dtype)
+            self.sweep(loops.expand, block, threads, weights[some], out, nothing)
         return out[: len(lefts)]
 
 
@@ -183,6 +188,49 @@ class KernelGram(TileGram):
         """K(X, right)."""
         other = copy(self)
         other.left = Side(self.layout.rows(X), self.layout)
+        return other
+
+    def exact_matvec(
+        self, lefts: np.ndarray, rights: np.ndarray, weights: np.ndarray, threads: int
+    ) -> np.ndarray:
+        """Where the same rows are on both sides, one value serves K(x, z) and K(z, x)."""
+        places = np.full(len(self.right.double.dense), -1)
+        places[lefts] = np.arange(len(lefts))
+        is_shared = places[rights] >= 0
+        shared = rights[is_shared]
+        if len(shared) < 2 * STRIP:
+            return super().exact_matvec(lefts, rights, weights, threads)
+        is_other = np.ones(len(lefts), bool)
+        is_other[places[shared]] = False
+        out = np.empty(len(lefts))
+        out[is_other] = self.matvec(lefts[is_other], rights, weights, DOUBLE, threads)
+        out[places[shared]] = self._symmetric_matvec(shared, weights[is_shared], threads)
+        out[places[shared]] += self.matvec(shared, rights[~is_shared], weights[~is_shared], DOUBLE, threads)
+        return out
+
+    def _symmetric_matvec(self, rows: np.ndarray, weights: np.ndarray, threads: int) -> np.ndarray:
+        """K(rows, rows) @ weights, from the squares on the diagonal and the values below them."""
+        weights = np.pad(weights, (0, -len(rows) % lanes_of(DOUBLE)))
+        out = np.zeros(len(weights))
+        for first in range(0, len(rows), STRIP):
+            strip = slice(first, min(first + STRIP, len(rows)))
+            out[strip] += self.matvec(rows[strip], rows[strip], weights[strip], DOUBLE, threads)
+            step = whole_vectors(
+                min(MOST_BELOW, 1 + int(matrix.WORK_BETWEEN_SIGNALS / STRIP / self.cost)), DOUBLE
+            )
+            for start in range(first + STRIP, len(rows), step):
+                below = slice(start, start + step)
+                sums = np.empty((len(out[below]) // lanes_of(DOUBLE), STRIP))
+                block = self.operands(rows[below], rows[strip], DOUBLE)
+                self.sweep(
+                    loops.expand, block, threads, weights[strip], out[below], Transposed(weights[below], sums)
+                )
+                out[strip] += sums.sum(axis=0)
+        return out[: len(rows)]
+
+    def transposed(self) -> "KernelGram":
+        other = copy(self)
+        other.left, other.right = self.right, self.left
         return other
 
     @cached_property

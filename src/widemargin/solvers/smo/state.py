@@ -51,6 +51,12 @@ def _suits_float32(gram: Gram, dual: Dual, options: Options) -> bool:
     return gram.suits_float32 and (total == 0 or SINGLE_SUMS[0] < total < SINGLE_SUMS[1])
 
 
+def _mixed_support(beta: np.ndarray) -> np.ndarray:
+    """With the classes mixed, so that partial sums stay small and keep their digits."""
+    support = np.flatnonzero(beta != 0)
+    return support[np.argsort(support * GOLDEN & 0xFFFFFFFF)]
+
+
 class State:
     """Every variable has a place in `residual`. The active ones' are kept up in `variables`, side by side."""
 
@@ -117,9 +123,7 @@ class State:
 
     def _times_K(self, variables: np.ndarray, beta: np.ndarray, dtype: np.dtype, way: int = 1) -> np.ndarray:
         """Kβ at these variables."""
-        support = np.flatnonzero(beta != 0)
-        if dtype == DOUBLE:  # Mix the classes, so that partial sums stay small and keep their digits.
-            support = support[np.argsort(support * GOLDEN & 0xFFFFFFFF)[::way]]
+        support = _mixed_support(beta)[::way] if dtype == DOUBLE else np.flatnonzero(beta != 0)
         return self._matvec(self.dual.rows[variables], self.dual.rows[support], beta[support], dtype)
 
     def gap_and_goal(self, tol: float) -> tuple[float, float]:
@@ -287,9 +291,11 @@ class State:
         is_cheap = self.support_count**2 * self.gram.cost < CHEAP_WORK
         is_wanted = ((bounds[: len(beta)] + tol > 1) | is_cheap) & (beta != 0)
         is_exact = np.zeros(len(beta), bool)
+        rows, support = self.dual.rows, _mixed_support(beta)
         # Exact residuals move the extremes, which may bring others near them.
         while len(due := np.flatnonzero((self._near_extremes(bounds + tol) | is_wanted) & ~is_exact)):
-            residual[due] = self.dual.target[due] - self._times_K(due, beta, DOUBLE)
+            sums = self.gram.exact_matvec(rows[due], rows[support], beta[support], self.threads)
+            residual[due] = self.dual.target[due] - sums
             is_exact[due] = True
             tol = 0.0
 
