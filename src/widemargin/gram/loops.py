@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.gram.tiles import HEIGHT, Panel, Rows, pack, tile, unpack
-from widemargin.runtime.compiler import compiled, inner
+from widemargin.runtime.compiler import compiled, inlined, inner
 from widemargin.runtime.simd.arithmetic import filled, fma, total, widen
 from widemargin.runtime.simd.memory import (
     SQUARE,
@@ -44,17 +44,23 @@ def write_panel(panel: Panel, block: Block, first: int, height: int, out: np.nda
     unpack(panel, block.left)
 
 
-@inner
+@inlined
+def _short_sum(values: np.ndarray, places: np.ndarray, weights: np.ndarray, first: int, count: int) -> VectorValue:
+    result = filled(values, 0.0)
+    for k in range(count):
+        vector = load(values, element(places, first + k) * lanes(values))
+        result = fma(vector, element(weights, first + k), result)
+    return widen(result)
+
+
+@inlined
 def weighted_sum(values: np.ndarray, places: np.ndarray, weights: np.ndarray) -> VectorValue:
     """Σ weights[k] · (vector places[k] of `values`), carried into float64 after every few terms."""
-    result = widen(filled(values, 0.0))
-    for first in range(0, len(weights), DEPTH):
-        partial_sum = filled(values, 0.0)
-        for k in range(first, min(first + DEPTH, len(weights))):
-            vector = load(values, element(places, k) * lanes(values))
-            partial_sum = fma(vector, element(weights, k), partial_sum)
-        result += widen(partial_sum)
-    return result
+    result, first = widen(filled(values, 0.0)), 0
+    while first + DEPTH <= len(weights):  # A fixed count lets the compiler unroll the sum.
+        result += _short_sum(values, places, weights, first, DEPTH)
+        first += DEPTH
+    return result + _short_sum(values, places, weights, first, len(weights) - first)
 
 
 @compiled
