@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.gram.formulas import CANCELLED, is_distance, kernel_value
-from widemargin.runtime.compiler import inner
+from widemargin.runtime.compiler import inlined, inner
 from widemargin.runtime.simd import memory
 from widemargin.runtime.simd.arithmetic import filled, fma, maximum
 from widemargin.runtime.simd.memory import SQUARE, add_to, element, load, load_two, store, strip
@@ -113,7 +113,7 @@ def unpack(panel: Panel, rows: Rows) -> None:
                     panel.column_offsets[element(rows.columns, entry)] = 0
 
 
-@inner
+@inlined
 def sum_dense_columns(
     panel: Panel, leaves: np.ndarray, number: int, rows: Rows, index: np.ndarray, out: np.ndarray
 ) -> None:
@@ -239,7 +239,7 @@ def redo_cancelled(
                 out[r, lane] = -0.5 * sparse_distance(is_l1, number, packed, a, rows, b, total)
 
 
-@inner
+@inlined
 def tile(panel: Panel, leaves: np.ndarray, rows: Rows, index: np.ndarray) -> None:
     """panel.tiles[r, lane] = K(rows[index[r]], the panel's row in that lane), for up to HEIGHT rows."""
     tiles = panel.tiles
