@@ -228,11 +228,6 @@ class KernelGram(TileGram):
                 out[strip] += sums.sum(axis=0)
         return out[: len(rows)]
 
-    def transposed(self) -> "KernelGram":
-        other = copy(self)
-        other.left, other.right = self.right, self.left
-        return other
-
     @cached_property
     def suits_float32(self) -> bool:  # type: ignore[override]
         scales = [self.sizes().max() ** 2, self.right.double.norms.max()]
