@@ -16,7 +16,7 @@ from sklearn.datasets import make_classification
 from sklearn.metrics.pairwise import euclidean_distances, laplacian_kernel, rbf_kernel
 from sklearn.preprocessing import scale
 
-from widemargin import SVC, explain
+from widemargin import SVC, SVR, explain
 from widemargin.kernels import RBF, Laplacian, Linear, Polynomial, check_mercer
 
 ROWS = 20_000
@@ -83,6 +83,21 @@ def laplacian():
         )
 
 
+def tanimoto(A, B):
+    shared = A @ B.T
+    return shared / (A.sum(axis=1)[:, None] + B.sum(axis=1) - shared)
+
+
+def function():
+    rng = np.random.default_rng(0)
+    X = (rng.random((9000, 2048)) < rng.beta(0.3, 10, 2048)).astype(np.float32)
+    y = np.tanh(X @ rng.normal(size=2048) / 7) + rng.normal(size=len(X)) / 4
+    SVR(kernel=tanimoto).fit(X[:3000], y[:3000])  # Loads the compiled code.
+    for rows in 300, 3000, 9000:
+        ours, theirs = (timed(kind(kernel=tanimoto).fit, X[:rows], y[:rows])[0] for kind in (SVR, svm.SVR))
+        print(f"SVR with a Tanimoto function on {rows:,} rows: {ours:.3f} s; scikit-learn {theirs:.3f} s")
+
+
 def others():
     X, y = dense_rows(20)
     for kernel, peer in (RBF(0.05), rbf_kernel), (Laplacian(0.05), laplacian_kernel):
@@ -98,6 +113,7 @@ PARTS = {
     "wide": lambda: sums(*dense_rows(100), 0.01),
     "sparse": lambda: sums(*sparse_rows(1000), 0.03),
     "laplacian": laplacian,
+    "function": function,
     "others": others,
 }
 

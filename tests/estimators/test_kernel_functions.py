@@ -8,9 +8,12 @@ import pandas as pd
 import polars as pl
 import pytest
 from scipy import sparse
+from sklearn import svm
+from sklearn.metrics.pairwise import rbf_kernel
 from truth import dense, noisy_classes
 
 from widemargin import SVC, SVCCV, SVR, SVRCV, NuSVC, NuSVR, OneClassSVM, explain
+from widemargin.training import data
 
 X, y = noisy_classes(0, 40, 4)
 SMALL = np.round(2 * X).clip(0).astype(np.uint8)
@@ -176,3 +179,27 @@ def test_a_pickle_of_the_first_release_still_gets_float64():
     want = model.decision_function(bits * 1.0)
     model.model_ = replace(model.model_, kernel=product)  # That release kept the bare function.
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).decision_function(bits), want)
+
+
+@pytest.mark.parametrize(
+    ("free", "options", "is_kept"),
+    [
+        (2**32, {}, True),
+        (2**28, {}, False),
+        (2**32, {"cache_size": 100}, False),
+        (2**32, {"max_time": 1e3}, False),
+    ],
+)
+def test_a_matrix_beyond_the_cache_is_kept_where_memory_allows(free, options, is_kept, monkeypatch):
+    monkeypatch.setattr(data, "free_bytes", lambda: free)
+    rows, labels = noisy_classes(0, 3700, 4)
+    asked = []
+
+    def counting(A, B):
+        asked.append(len(A) * len(B))
+        return rbf_kernel(A, B, 0.25)
+
+    model = SVC(kernel=counting, **options).fit(rows, labels)
+    assert (asked == [3700**2]) == is_kept
+    peer = svm.SVC(gamma=0.25).fit(rows, labels)
+    np.testing.assert_allclose(values(model, rows[:50]), values(peer, rows[:50]), atol=0.01)

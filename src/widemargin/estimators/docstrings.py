@@ -48,7 +48,8 @@ PARAMETERS = {
         The fit ends when the KKT gap, in float64, is at most this. For targets whose standard deviation is
         below 1, it is multiplied by that.""",
     "cache_size": """float
-        The most megabytes of kernel values to keep.""",
+        The most megabytes of kernel values to keep. Unless it is lowered, a kernel function's whole matrix
+        is kept where memory allows.""",
     "verbose": """bool
         Whether to show a progress bar.""",
     "max_iter": """int

@@ -9,38 +9,14 @@ from widemargin.gram import tiles
 from widemargin.gram.checks import checked_matrix
 from widemargin.gram.formulas import LINEAR
 from widemargin.gram.layout import dense_rows, is_sparse
-from widemargin.gram.matrix import DOUBLE, FORMULA_COST, Gram, row_count, take_rows
+from widemargin.gram.matrix import DOUBLE, FORMULA_COST, WORK_FOR_A_THREAD, Gram, row_count, take_rows
 from widemargin.gram.tiled import Side, TileGram
+from widemargin.runtime.compiler import compiled
+from widemargin.runtime.simd.memory import element, fetch_and_increment
+from widemargin.runtime.threads import together
 
 # A user's k(X, Z). Its rows may be any sequence, of strings or graphs for example.
 KernelFunction = Callable[[Any, Any], Any]
-
-# As shares of a row's largest value. The first is float32's rounding. Sampled and approximate kernels stay
-# below the second, and a matrix whose rows and columns are out of step does not.
-ROUNDING_ASYMMETRY, MOST_ASYMMETRY = 1e-6, 0.1
-# A function's matrix is asked for in so many strips, each from its diagonal on: 56% of the values.
-STRIPS, LEAST_STRIP = 8, 512
-
-
-def _asymmetry(K: np.ndarray) -> tuple[float, int, int]:
-    """About the largest |K[i, j] − K[j, i]|, as a share of its row's largest value; and that i and j."""
-    # Kv and Kᵀv differ most in the least symmetric row, and cost far less than a transpose.
-    v = np.sin(np.arange(1, len(K) + 1))
-    i = int(abs(K @ v - v @ K).argmax())
-    j = int(abs(K[i] - K[:, i]).argmax())
-    size = max(abs(K[i]).max(), abs(K[j, i]))
-    return size and abs(K[i, j] - K[j, i]) / size, i, j
-
-
-def symmetric_part(K: np.ndarray) -> np.ndarray:
-    """All of K that βᵀKβ depends on."""
-    asymmetry, i, j = _asymmetry(K)
-    if asymmetry > MOST_ASYMMETRY:
-        raise ValueError(
-            f"The kernel matrix must be symmetric, but K[{i}, {j}] is {K[i, j]:.6g} and K[{j}, {i}] is "
-            f"{K[j, i]:.6g}. If its rows and columns are in the same order, use (K + K.T) / 2."
-        )
-    return K if asymmetry <= ROUNDING_ASYMMETRY else (K + K.T) / 2
 
 
 class StoredGram(TileGram):
@@ -66,6 +42,43 @@ class StoredGram(TileGram):
         return np.sqrt(np.maximum(abs(self.matrix.diagonal()), abs(self.matrix[:, 0])))
 
 
+@compiled
+def _gather(
+    matrix: np.ndarray, rights: np.ndarray, lefts: np.ndarray, out: np.ndarray, counter: np.ndarray
+) -> None:
+    while True:
+        r = fetch_and_increment(counter)
+        if r >= len(rights):
+            return
+        row, own = matrix[rights[r]], out[r]
+        for c in range(len(lefts)):
+            own[c] = element(row, lefts[c])
+        for c in range(len(lefts), len(own)):
+            own[c] = 0.0
+
+
+class PrecomputedGram(StoredGram):
+    """A stored matrix to train on. A solver asks for its columns in any order, so it is read row by row."""
+
+    cost = 200.0  # A scattered read from memory takes about as long. With 36, fits took up to twice as long.
+
+    def fill(self, rights: np.ndarray, lefts: np.ndarray, out: np.ndarray, threads: int = 1) -> None:
+        counter = np.zeros(1, np.intp)
+        threads = min(threads, 1 + int(len(rights) * len(lefts) * self.cost / WORK_FOR_A_THREAD))
+        together(threads, lambda: _gather(self.right.double.dense, rights, lefts, out, counter))
+
+    def fill_square(self, rows: np.ndarray, first: int, last: int, out: np.ndarray, threads: int = 1) -> None:
+        self.fill(rows[first:last], rows, out[first:last], threads)
+
+    def matvec(
+        self, lefts: np.ndarray, rights: np.ndarray, weights: np.ndarray, dtype: np.dtype, threads: int
+    ) -> np.ndarray:
+        order = np.argsort(lefts)
+        out = np.empty(len(lefts))
+        out[order] = super().matvec(lefts[order], rights, weights, dtype, threads)
+        return out
+
+
 def call_kernel(function: KernelFunction, X: Any, Z: Any) -> np.ndarray:
     """A user's kernel function, checked."""
     matrix = function(X, Z)
@@ -75,22 +88,6 @@ def call_kernel(function: KernelFunction, X: Any, Z: Any) -> np.ndarray:
     if not np.isfinite(matrix).all():
         raise ValueError("The kernel function returned NaN or infinity.")
     return matrix
-
-
-def whole_matrix(function: KernelFunction, X: Any) -> np.ndarray:
-    """The `symmetric_part` of k(X, X). If the function proves symmetric, it is asked for one triangle."""
-    rows = np.arange(row_count(X))
-    height = max(LEAST_STRIP, -(-len(rows) // STRIPS))
-    K = np.empty((len(rows), len(rows)))
-    for top in range(0, len(rows), height):
-        bottom = top + height
-        strip = call_kernel(function, take_rows(X, rows[top:bottom]), take_rows(X, rows[top:]))
-        square = strip[:, :height]
-        if _asymmetry(square)[0] > ROUNDING_ASYMMETRY:
-            return symmetric_part(call_kernel(function, X, X))
-        K[top:bottom, top:] = strip
-        K[bottom:, top:bottom] = strip[:, height:].T
-    return K
 
 
 class FunctionGram(Gram):

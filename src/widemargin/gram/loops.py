@@ -45,7 +45,9 @@ def write_panel(panel: Panel, block: Block, first: int, height: int, out: np.nda
 
 
 @inlined
-def _short_sum(values: np.ndarray, places: np.ndarray, weights: np.ndarray, first: int, count: int) -> VectorValue:
+def _short_sum(
+    values: np.ndarray, places: np.ndarray, weights: np.ndarray, first: int, count: int
+) -> VectorValue:
     result = filled(values, 0.0)
     for k in range(count):
         vector = load(values, element(places, first + k) * lanes(values))

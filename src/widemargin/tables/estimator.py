@@ -255,8 +255,9 @@ class TableSVM(HasParameters, BaseEstimator):
     @available_if(lambda self: self._task() in ("auto", "regression"))
     def predict_interval(self, X: TableLike, coverage: float = 0.9) -> np.ndarray:
         """[row, (lower, upper)]: ranges that held this share of the held-out rows' true values."""
-        intervals = intervals_of(vars(self))
-        return intervals.around(self.predict(X), coverage, self.preparation_.target.least)
+        intervals, target = intervals_of(vars(self)), self.preparation_.target
+        assert target is not None
+        return intervals.around(self.predict(X), coverage, target.least)
 
     @available_if(lambda self: self._has_probabilities())
     def predict_proba(self, X: TableLike) -> np.ndarray:

@@ -91,6 +91,7 @@ class Recipe:
         prepared: tuple[Preparation, Matrix],
         seconds: float | None,
         tuned: TableFit | None,
+        is_quick: bool = False,
     ) -> TableFit:
         """`prepared` is from these rows. A search that `tuned` has made is not made again."""
         began = working_time()
@@ -112,7 +113,7 @@ class Recipe:
 
         if study.learns_kernel:
             examples = Examples(features, y, data.weights, self.classes > 0)
-            learnt = learn_embedding(examples, preparation.has_subjects, self.rng, time_left(0.5))
+            learnt = learn_embedding(examples, preparation.has_subjects, self.rng, time_left(0.5), is_quick)
             preparation = replace(preparation, embedding=learnt.embedding)
             settings |= {"kernel": learnt.embedding.kernel(), "tol": TOL[self.task], "cache_size": CACHE_SIZE}
             tuning = {

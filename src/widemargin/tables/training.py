@@ -9,7 +9,7 @@ from widemargin.estimators.classifiers import SVC
 from widemargin.runtime.compiler import working_time
 from widemargin.tables.decisions import chosen_threshold, labels_at
 from widemargin.tables.frames import listed
-from widemargin.tables.holdout import Holdout
+from widemargin.tables.holdout import FOLDS, Holdout
 from widemargin.tables.recipe import Recipe, TableFit
 from widemargin.tables.scores import Predictions, comparison, trivial_predictions
 from widemargin.tables.search import MOST_TUNING_ROWS, all_chances
@@ -94,7 +94,7 @@ class Training:
             chances = np.empty((len(test), self.recipe.classes)) if self.recipe.classes else None
             blank = Predictions(study.task, truth, truth, weights, chances, self.recipe.positive)
             trivial.append(trivial_predictions(blank, study.y[train], study.weights[train]))
-            parts.append(self._predicted(trivial[-1], train, test, holdout.is_random and len(splits) == 1))
+            parts.append(self._predicted(trivial[-1], train, test, len(splits), holdout.is_random))
         predictions = _joined(parts)
         if self.recipe.classes:  # The folds' shares of the classes differ a little, and would rank the rows.
             known = slice(None) if holdout.times is None else splits[0][0]
@@ -102,7 +102,7 @@ class Training:
         return HeldOut(holdout, splits, predictions, _joined(trivial))
 
     def _predicted(
-        self, trivial: Predictions, train: np.ndarray, test: np.ndarray, may_be_final: bool
+        self, trivial: Predictions, train: np.ndarray, test: np.ndarray, folds: int, is_random: bool
     ) -> Predictions:
         study = self.study
         seconds = self._seconds(len(train))
@@ -110,10 +110,11 @@ class Training:
         # A fold may lose the only rows in which the columns, or the target, vary.
         if not prepared[0].used or (study.target and not np.ptp(study.y[train])):
             return trivial
-        fit = self.recipe.fit(train, prepared, seconds, None)
+        # Learning the kernel in full on every fold would be most of a small table's time.
+        fit = self.recipe.fit(train, prepared, seconds, None, is_quick=folds == FOLDS)
         if len(train) >= MOST_TUNING_ROWS:  # A later search's sample would be no larger, so this one stands.
             self.tuned = fit._replace(features=np.empty(0))
-        if may_be_final and self._needs_no_refit(fit):
+        if is_random and folds == 1 and self._needs_no_refit(fit):
             self.final = fit, test
         X = fit.preparation.matrix(study.frame[test], study.spelling)
         svm, target = fit.estimator, fit.preparation.target

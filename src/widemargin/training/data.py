@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.gram.duplicates import Duplicates, RowStatistics, find_duplicates, row_statistics
-from widemargin.gram.given import FunctionGram, StoredGram, symmetric_part, whole_matrix
+from widemargin.gram.given import FunctionGram, PrecomputedGram, call_kernel
 from widemargin.gram.layout import SPARSE_COST
 from widemargin.gram.linear import LinearGram
 from widemargin.gram.matrix import Gram, row_count
@@ -17,7 +17,26 @@ from widemargin.runtime.free_memory import free_bytes
 from widemargin.solvers.control import Options
 
 LARGEST_SIZE = 1e60  # Of √K(x, x). Squares of kernel values, times coefficients, must stay finite.
-MEMORY_SHARE = 0.25  # Of what is free. Other fits may be running, and a kernel function needs some itself.
+# As shares of a row's largest value. The first is float32's rounding. Sampled and approximate kernels stay
+# below the second, and a matrix whose rows and columns are out of step does not.
+ROUNDING_ASYMMETRY, MOST_ASYMMETRY = 1e-6, 0.1
+MEMORY_SHARE = 0.25  # Of what is free. A kernel function often holds two or three such matrices as it works.
+
+
+def _symmetric(K: np.ndarray) -> np.ndarray:
+    """K's symmetric part, which is all that βᵀKβ depends on."""
+    # Kv and Kᵀv differ most in the least symmetric row, and cost far less than a transpose.
+    v = np.sin(np.arange(1, len(K) + 1))
+    i = abs(K @ v - v @ K).argmax()
+    j = abs(K[i] - K[:, i]).argmax()
+    difference = abs(K[i, j] - K[j, i])
+    size = abs(K[i]).max()
+    if difference > MOST_ASYMMETRY * size:
+        raise ValueError(
+            f"The kernel matrix must be symmetric, but K[{i}, {j}] is {K[i, j]:.6g} and K[{j}, {i}] is "
+            f"{K[j, i]:.6g}. If its rows and columns are in the same order, use (K + K.T) / 2."
+        )
+    return K if difference <= ROUNDING_ASYMMETRY * size else (K + K.T) / 2
 
 
 def _keeps_matrix(rows: int, options: Options) -> bool:
@@ -84,9 +103,9 @@ class TrainingSet:
         elif isinstance(kernel, Kernel):
             gram = KernelGram(kernel.terms(), self.X, sparse_cost)
         elif not callable(kernel):
-            gram = StoredGram(symmetric_part(self.X))
+            gram = PrecomputedGram(_symmetric(self.X))
         elif _keeps_matrix(row_count(self.X), options):
-            gram = StoredGram(whole_matrix(kernel, self.X))
+            gram = PrecomputedGram(_symmetric(call_kernel(kernel, self.X, self.X)))
         else:
             gram = FunctionGram(kernel, self.X)
         self.refuse_overflow(gram)

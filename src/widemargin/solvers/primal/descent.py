@@ -18,7 +18,8 @@ from widemargin.solvers.primal.sweep import FAR, GAP, SHRUNK, VIOLATION, Sweep, 
 # A pass measures each row before its step, and so overstates the gap that it leaves by about this factor.
 OVERSTATEMENT = 3
 ROUND = 12  # Passes over all the rows, or as much work on the active ones, between two checks.
-# In `find_start`: how much shorter the steps are, and how many rows stay together.
+# In `find_start`: how much shorter the steps are, and how many rows stay together. From 3 to 24 times shorter
+# did about equally well on seven sets, and mostly saved one Newton step.
 SHORTER, TOGETHER = 6, 16
 FAR_SHARE = 0.1  # Of the last pass's worst violation.
 # A round has got nowhere if it leaves this duality gap, and this share of the objective at W = 0.

@@ -20,6 +20,7 @@ from widemargin.tuning.relevance.warps import Warps
 
 # Chosen on the tables of benchmarks/boosting.toml. Twice the steps, or the batch, gains under 1% there.
 STEPS, BATCH, RATE = 100, 256, 0.15
+QUICK_STEPS, QUICK_RATE = 50, 0.25  # These leave about 0.3% more error.
 STEPS_FOR_A_DRAW = 10  # Neighbours are found again after so many.
 SEGMENTS = 16
 MOST_MIXED, MIXING_RATE = 24, 0.5
@@ -119,18 +120,19 @@ class Learner:
         with_others = np.clip(np.einsum("ij,ij->i", K, K) - 1, LEAST_SHARED, 1)
         return float(min(1, with_others.mean() / FULLY_SHARED))
 
-    def run(self, seconds: float | None = None) -> bool:
+    def run(self, seconds: float | None = None, is_quick: bool = False) -> bool:
         """Returns whether there was time for every step."""
         deadline = working_time() + (seconds or math.inf)
+        steps, rate = (QUICK_STEPS, QUICK_RATE) if is_quick else (STEPS, RATE)
         keep_freed_arrays()
         with threadpool_limits(1, "blas"):  # More threads gain nothing here, and would change the rounding.
-            for draw, done in enumerate(range(0, STEPS, STEPS_FOR_A_DRAW)):
+            for draw, done in enumerate(range(0, steps, STEPS_FOR_A_DRAW)):
                 drawn = np.flatnonzero(self.rng.random(len(self.Y)) * self.rates.max() < self.rates)
                 U = self.embedded(draw % len(self.formulas), self.warps.at(drawn), drawn)
                 for step, batch in enumerate(batches(U, BATCH, STEPS_FOR_A_DRAW, self.rng), done + 1):
                     if working_time() > deadline:
                         return False
-                    self.climb(drawn[batch], RATE * min(1, 2 * (1 - (step - 1) / STEPS)), step)
+                    self.climb(drawn[batch], rate * min(1, 2 * (1 - (step - 1) / steps)), step)
         return True
 
     def climb(self, rows: np.ndarray, rate: float, step: int) -> None:
@@ -172,7 +174,11 @@ def learn_weights(examples: Examples, formula: int, rng: np.random.Generator) ->
 
 
 def learn_embedding(
-    examples: Examples, has_subjects: bool, rng: np.random.Generator, seconds: float | None = None
+    examples: Examples,
+    has_subjects: bool,
+    rng: np.random.Generator,
+    seconds: float | None = None,
+    is_quick: bool = False,
 ) -> Learnt:
     """With subjects, their numbers are X's last column."""
     X = examples.X
@@ -180,7 +186,7 @@ def learn_embedding(
     learner = Learner(features, rng, FORMULAS, INITIAL_NARROWING, SEGMENTS, MOST_MIXED)
     if has_subjects:
         learner.subjects = subject_features(X[learner.rows, -1])
-    is_complete = learner.run(seconds)
+    is_complete = learner.run(seconds, is_quick)
 
     learnt = np.exp(learner.log_amplitudes.value)
     amplitudes = learnt * [learner.shared_part(term) for term in range(len(FORMULAS))]
