@@ -84,7 +84,9 @@ def test_held_out_rows_reach_neither_preparation_nor_tuning(small_table, monkeyp
         monkeypatch.setattr(module, "MOST_TUNING_ROWS", 150)
     fits, fit = [], recipe.Recipe.fit
     monkeypatch.setattr(
-        recipe.Recipe, "fit", lambda *given: fits.append((given[1], fit(*given))) or fits[-1][1]
+        recipe.Recipe,
+        "fit",
+        lambda *given, **named: fits.append((given[1], fit(*given, **named))) or fits[-1][1],
     )
     model = TableSVM(gamma=0.03).fit(FEATURES, TABLE["grade"])
     assert model.summary_["held_out"]["rows"] == sum(len(TABLE) - len(rows) for rows, _ in fits[:-1])
