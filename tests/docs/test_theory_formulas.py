@@ -10,7 +10,7 @@ from truth import noisy_classes
 
 from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from widemargin.model.probabilities import coupled
-from widemargin.problem.losses import LOSSES, penalty
+from widemargin.problem.losses import LOSSES, is_logarithmic, penalty
 
 X, labels = noisy_classes(3, 60, columns=2, spread=0.8)
 y = 2 * labels - 1
@@ -45,7 +45,7 @@ def test_h_is_minus_the_least_of_c_loss_plus_alpha_z(name, alpha):
     loss = LOSSES[name]
     least = minimize_scalar(lambda z: C * loss.of_margin(z) + alpha * z, tol=1e-12)
     arguments = loss.code, 0.0, alpha, C - alpha, C
-    linear = 0 if loss.log_odds else -1  # The hinges' −α is in the dual's linear term.
+    linear = 0 if is_logarithmic(loss.code) else -1  # The hinges' −α is in the dual's linear term.
     assert penalty(*arguments)[0] + linear * alpha == close(-least.fun)
     assert penalty(*arguments)[1] + linear == close(-least.x)
     above, below = (penalty(loss.code, 0.0, alpha + h, C - alpha - h, C)[1] for h in (1e-6, -1e-6))

@@ -16,6 +16,8 @@ MOST_EXPANDED = 2000  # Of γ times a norm. Beyond it, an expanded distance leav
 # A distance below this share of the norms that it was subtracted from has lost too many bits, and is summed
 # again directly. Few pairs of rows are so close.
 CANCELLED = 2.0**-8
+# Roundings, counted upwards: in a sum over columns besides its terms' own, in exp, and in tanh.
+IN_A_SUM, IN_EXP, IN_TANH = 5, 10, 12
 SATURATED = 1e40  # A bound of so many roundings exceeds the range of tanh, and a larger one might overflow.
 
 
@@ -30,7 +32,7 @@ class Leaf(NamedTuple):
 
 
 class Term(NamedTuple):
-    """A product of leaves. Every kernel is lowered to a sum of terms."""
+    """A product of leaves. Every kernel is expanded into a sum of terms."""
 
     factor: float
     leaves: tuple[Leaf, ...]
@@ -38,7 +40,7 @@ class Term(NamedTuple):
 
 @inner
 def is_distance(formula: int) -> bool:
-    return formula >= GAUSSIAN
+    return formula in (GAUSSIAN, LAPLACIAN_L2, LAPLACIAN_L1)
 
 
 @inner
@@ -86,7 +88,7 @@ def leaf_bounds(
     were rounded to this precision. The bounds are to first order in u, and leave out underflow.
     """
     norm, sparse = norms.T.astype(float, order="C")
-    steps = terms + 5
+    steps = terms + IN_A_SUM
     if leaf.formula == LINEAR:
         return norm, steps * norm
     base = leaf.gamma * norm + abs(leaf.coef0)
@@ -95,11 +97,11 @@ def leaf_bounds(
         return size, leaf.degree * steps * size
     one = np.ones_like(norm)
     if leaf.formula == SIGMOID:
-        return one, steps * np.minimum(base, SATURATED) + 12
+        return one, steps * np.minimum(base, SATURATED) + IN_TANH
     if not is_direct:
-        return one, 2 * steps * base + 10
+        return one, 2 * steps * base + IN_EXP
     if leaf.formula == LAPLACIAN_L2:  # The root magnifies the error of a small distance.
         norm, sparse = np.sqrt(norm), np.sqrt(sparse / CANCELLED)
     of_rows = 2 * leaf.gamma * norm if is_rounded else 0
     cancellation = 4 * np.minimum(leaf.gamma * sparse, MOST_EXPANDED)  # Any worse is summed again.
-    return one, of_rows + steps * (1 + cancellation) + 10
+    return one, of_rows + steps * (1 + cancellation) + IN_EXP

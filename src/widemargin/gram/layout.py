@@ -281,7 +281,7 @@ class Layout:
     def centre(self) -> np.ndarray:
         """A point near the rows, in the columns of distance kernels. Digits are lost far from the origin."""
         centre = sample_of(self.own_rows.dense).mean(axis=0)
-        for leaf in self.program[self.program["formula"] < formulas.GAUSSIAN]:
+        for leaf in self.program[[not is_distance(leaf.formula) for leaf in self.leaves]]:
             centre[leaf["first"] : leaf["last"]] = 0
         return centre
 

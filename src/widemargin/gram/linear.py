@@ -10,14 +10,13 @@ from widemargin.gram.matrix import FORMULA_COST, Gram, Matrix
 from widemargin.gram.tiled import KernelGram
 from widemargin.runtime.caching import cached_property
 
-ROWS_FOR_A_COLUMN = (
-    4  # With so few rows for each dense column, kernel values cost less than Newton's matrices.
-)
+# With so few rows for each dense column, kernel values cost less than Newton's matrices.
+ROWS_FOR_A_COLUMN = 4
 SHORT_ROW = 64  # Values. Shorter rows are copied into the solver's order, since it reads that far faster.
 
 
 class LinearGram(Gram):
-    """K = XXᵀ. Only small problems, and Platt's solver, ask for its values."""
+    """K = XXᵀ. Only small or wide problems, and Platt's solver, ask for its values."""
 
     has_factor = True
 

@@ -1,6 +1,6 @@
 """The compiled passes over a matrix of rows that a `Factor` is made of.
 
-Several functions share a pass. Their weights W are flat. With dense rows, or a lone function, each function's
+Several functions share a pass. Their weights W are flat. With dense rows, or one function, each function's
 weights follow the last one's. With sparse rows they are *interleaved*: a column's weights lie side by side,
 in whole cache lines, so that one stored value serves a line of functions at once.
 """

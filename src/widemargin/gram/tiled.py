@@ -169,7 +169,7 @@ class TileGram(Gram):
 
 
 class KernelGram(TileGram):
-    """The matrix of a kernel that is lowered to terms."""
+    """The matrix of a kernel that is expanded into terms."""
 
     def __init__(self, terms: list[Term], X: Matrix, sparse_cost: float = SPARSE_COST) -> None:
         self.layout = layout = Layout(terms, X, sparse_cost)

@@ -62,7 +62,7 @@ def norm_column(leaf: np.record) -> int:
 
 
 @inner
-def is_lone(leaves: np.ndarray) -> bool:
+def is_one_formula(leaves: np.ndarray) -> bool:
     """Whether the kernel is one formula, whose tile is then computed in place."""
     return len(leaves) == 1 and leaves[0].factor == 1
 
@@ -117,7 +117,7 @@ def unpack(panel: Panel, rows: Rows) -> None:
 def sum_dense_columns(
     panel: Panel, leaves: np.ndarray, number: int, rows: Rows, index: np.ndarray, out: np.ndarray
 ) -> None:
-    """x·z over the dense columns or, for a lone distance kernel, −½‖x − z‖² = x·z − ½‖x‖² − ½‖z‖²."""
+    """x·z over the dense columns or, for a single distance kernel, −½‖x − z‖² = x·z − ½‖x‖² − ½‖z‖²."""
     leaf = leaves[number]
     count = lanes(out)
     x = rows.dense
@@ -149,7 +149,7 @@ def sum_dense_columns(
             if first > leaf.first:
                 add_to(out, r * count, sums)
                 continue
-            if is_lone(leaves) and is_distance(leaf.formula):
+            if is_one_formula(leaves) and is_distance(leaf.formula):
                 row_norms = strip(norms, memory.strip_starts(norms, index, r), norm_column(leaf))
                 sums = fma(row_norms + load(z, (x.shape[1] + number) * count), -0.5, sums)
             store(out, r * count, sums)
@@ -244,7 +244,7 @@ def tile(panel: Panel, leaves: np.ndarray, rows: Rows, index: np.ndarray) -> Non
     """panel.tiles[r, lane] = K(rows[index[r]], the panel's row in that lane), for up to HEIGHT rows."""
     tiles = panel.tiles
     count = lanes(tiles)
-    is_one_leaf = is_lone(leaves)
+    is_one_leaf = is_one_formula(leaves)
     is_first_term = True
     leaf_tile = tiles[0 if is_one_leaf else HEIGHT :]
     term_tile = tiles[2 * HEIGHT :]

@@ -16,7 +16,7 @@ from widemargin.inspection.explanation import ROLES, Explanation, PairExplanatio
 from widemargin.inspection.linear import explain_linear
 from widemargin.inspection.margins import NOT_THE_OPTIMUM, Margins, roles_of, svm_in
 from widemargin.model.multiclass import coefficient_row
-from widemargin.problem.losses import HINGE, LOSSES, Loss, penalty
+from widemargin.problem.losses import HINGE, LOSSES, Loss, is_logarithmic, penalty
 from widemargin.runtime.compiler import compiled
 
 # What the check of the KKT conditions allows for rounding: in z, beyond the fit's tolerance, and in α/C.
@@ -108,7 +108,9 @@ def _explain_pair(
         primal = structural / least**2 if (least := float(z[has_weight].min())) > 0 else np.inf
     share = alpha / costs if np.isfinite(C) else 0.5 * (alpha > 0)
     roles = roles_of(z, is_wrong, margins.tolerance, share if loss.code == HINGE else None)
-    dual = (0 if loss.log_odds else alpha.sum()) - structural - _penalties(loss.code, alpha, costs)
+    dual = (
+        (0 if is_logarithmic(loss.code) else alpha.sum()) - structural - _penalties(loss.code, alpha, costs)
+    )
     return Explanation(
         classes=tuple(label_list(svc.classes_[[first, second]])),
         rows=rows,

@@ -52,12 +52,12 @@ def explain_linear(
     W = np.column_stack([model.w, model.biases])
     F = factor.times(W, np.ones(B.shape))
     is_wrong = svc.predict(X)[kept] != svc.classes_[own]
-    is_lone = len(endings) == 1
+    is_one_formula = len(endings) == 1
     boundaries = []
     for p, (functions, ending) in enumerate(zip(form.problems(), endings, strict=True)):
         risk = Risk(form.losses(functions, own, weights))
         part = slice(p, p + len(functions))
-        wrong = is_wrong if is_lone else (F[p] > 0) != (own == p)
+        wrong = is_wrong if is_one_formula else (F[p] > 0) != (own == p)
         if risk.is_joint:
             z = leads(svc, X)[own, kept]
             alpha = B[own, np.arange(len(own))]
@@ -72,7 +72,7 @@ def explain_linear(
         empirical = risk.objectives(F[part], B[part])[0] / form.C
         boundaries.append(
             Explanation(
-                classes=tuple(label_list(svc.classes_ if is_lone else svc.classes_[[p]])),
+                classes=tuple(label_list(svc.classes_ if is_one_formula else svc.classes_[[p]])),
                 rows=kept,
                 labels=svc.classes_[own],
                 roles=np.array(ROLES)[roles],

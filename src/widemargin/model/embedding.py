@@ -10,7 +10,8 @@ from widemargin.kernels import RBF, Kernel, Laplacian, Sum
 
 FORMULAS = LAPLACIAN_L1, GAUSSIAN, LAPLACIAN_L1
 KERNELS = {LAPLACIAN_L1: Laplacian, GAUSSIAN: RBF}
-# A subject's number is written in digits, so that the features stay small enough for float32.
+# A subject is whoever several rows are about, such as a patient. Its number is written in digits, so that the
+# features stay small enough for float32.
 BASE, DIGITS = 32, 5
 DIGIT_WEIGHT = 14.0  # Two subjects' rows are at least so far apart, and e⁻¹⁴ is as good as 0.
 

@@ -80,7 +80,7 @@ class Model:
         return np.concatenate(list(self.decision_slices(X, threads)))
 
     def winners(self, X: Any, threads: int = 1) -> np.ndarray:
-        """The class that the float64 model votes for. A lone function gives 0 where positive, else 1."""
+        """The class that the float64 model votes for. A single function gives 0 where positive, else 1."""
         grams = self._expansion.grams(X, 1, threads)
         return np.concatenate([self._expansion.winners(gram, threads) for gram in grams])
 

@@ -10,7 +10,7 @@ from widemargin.gram.matrix import DOUBLE, SINGLE
 from widemargin.gram.tiled import TileGram
 from widemargin.gram.tiles import Panel
 from widemargin.runtime.compiler import compiled, frozen
-from widemargin.runtime.simd.arithmetic import filled, if_above, widen
+from widemargin.runtime.simd.arithmetic import filled, if_above, maximum, widen
 from widemargin.runtime.simd.memory import add_to, fetch_and_increment, load_like, store
 from widemargin.runtime.simd.vector import aligned, lanes, lanes_of, whole_vectors
 
@@ -49,7 +49,7 @@ def one_vs_rest(values: np.ndarray, classes: int) -> np.ndarray:
     for first in range(classes - 1):
         own = values[:, start : start + classes - 1 - first].T
         start += len(own)
-        wins = own >= 0
+        wins = own >= 0  # As in scikit-learn's scores, though the vote gives a 0 to the second class.
         votes[first] += wins.sum(axis=0)
         votes[first + 1 :] += ~wins
         sums[first] += own.sum(axis=0)
@@ -117,14 +117,15 @@ def _vote_on_panels(
                 add_to(sure, second * count, 1.0 - possibly)
                 add_to(possible, second * count, 1.0 - surely)
                 p += 1
-        for lane in range(count):
-            best = 0
-            for c in range(classes):
-                best = c if sure[c, lane] > sure[best, lane] else best
-            winners[start + lane] = best
-            for c in range(classes):
-                if c != best and possible[c, lane] + (c < best) > sure[best, lane]:
-                    winners[start + lane] = UNDECIDED
+        # A class's standing is its votes, less a fraction that puts earlier classes first.
+        best, winner = zero - 1.0, zero
+        for c in range(classes):
+            standing = load_like(zero, sure, c * count) - c / classes
+            best, winner = maximum(standing, best), if_above(standing, best, c, winner)
+        beaten = zero
+        for c in range(classes):
+            beaten += if_above(best, load_like(zero, possible, c * count) - c / classes, 1.0, 0.0)
+        store(winners, start, if_above(classes - 1, beaten, UNDECIDED, winner))
 
 
 def vote(
@@ -141,7 +142,7 @@ def vote(
     length = whole_vectors(len(lefts), dtype)
     count = lanes_of(dtype)
     rounding = np.zeros(length)
-    out = Vote(np.empty(length, np.intp), np.empty((functions, len(lefts))))
+    out = Vote(np.empty(length), np.empty((functions, len(lefts))))
     if dtype == SINGLE:
         rounding[: len(lefts)] = gram.left.rounding[lefts]
 
@@ -151,4 +152,4 @@ def vote(
         _vote_on_panels(panel, block, pairs, rounding, out, kernel, tally)
 
     gram.sweep(loop, gram.operands(lefts, rights, dtype), threads)
-    return out.winners[: len(lefts)], out.values.T
+    return out.winners[: len(lefts)].astype(np.intp), out.values.T

@@ -102,9 +102,11 @@ class Odds(NamedTuple):
     def at(self, values: np.ndarray, classes: int, threads: int = 1) -> np.ndarray:
         """The same from [row, pair] decision values."""
         chances = coupled(values, self.sigmoids, classes, threads)
-        return self.conceded(chances, vote_on_values(values, classes)) if self.follows_vote else chances
+        return (
+            self.adjusted_to_vote(chances, vote_on_values(values, classes)) if self.follows_vote else chances
+        )
 
-    def conceded(self, chances: np.ndarray, winners: np.ndarray) -> np.ndarray:
+    def adjusted_to_vote(self, chances: np.ndarray, winners: np.ndarray) -> np.ndarray:
         """Probabilities changed so that the vote's winner has the highest weight × probability.
 
         The winner's is raised halfway to the highest, and any above that midpoint are lowered to it.

@@ -65,7 +65,7 @@ class Dual:
     parameters: Parameters
     tolerance_scale: float = 1.0  # The gap must reach this multiple of `tol`.
     is_warm: bool = False  # Whether the start is thought to be near the solution.
-    known: Snapshot | None = None  # Of a lone problem. It saves computing the first residuals from nothing.
+    known: Snapshot | None = None  # Of a single problem. It saves computing the first residuals from nothing.
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -112,6 +112,11 @@ def multipliers_at_zero(plus: np.ndarray, minus: np.ndarray, is_boxed: bool = Tr
         multipliers[:, side, COST] = cost
         multipliers[:, side, MU] = cost if is_boxed else np.where(cost > 0, np.inf, 0)
     return multipliers
+
+
+def margin_of(outcomes: np.ndarray) -> np.ndarray:
+    """r, where each side has its own sum and bias: the margins are at f = ±r."""
+    return (outcomes["minus_bias"] - outcomes["plus_bias"]) / 2
 
 
 def beta_of(multipliers: np.ndarray) -> np.ndarray:

@@ -6,8 +6,15 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from widemargin.problem.dual import Dual, Parameters, meet_sums, multipliers_at_zero
-from widemargin.problem.losses import LEAST_C, LOSSES, MOST_C, REGRESSION_LOSSES, SQUARED_HINGE
+from widemargin.problem.dual import Dual, Parameters, margin_of, meet_sums, multipliers_at_zero
+from widemargin.problem.losses import (
+    LEAST_C,
+    LOSSES,
+    MOST_C,
+    REGRESSION_LOSSES,
+    SQUARED_HINGE,
+    is_logarithmic,
+)
 
 # Deviations from the median beyond this multiple of the usual one are clipped in the targets' spread. Real
 # skewed targets keep nearly all of their standard deviation, and one wild value cannot set it.
@@ -38,8 +45,8 @@ def target_spread(y: np.ndarray, weights: np.ndarray) -> float:
     distances = np.sort(abs(y[y != level] - level))
     if not len(distances):
         return 0.0
-    reach = FAR_OUTLIER * distances[len(distances) // 2]
-    deviations, shares = (y - level).clip(-reach, reach), weights / weights.sum()
+    most = FAR_OUTLIER * distances[len(distances) // 2]
+    deviations, shares = (y - level).clip(-most, most), weights / weights.sum()
     deviations -= (shares * deviations).sum()
     return float(max(np.sqrt((shares * deviations**2).sum()), LEAST_SPREAD * abs(level)))
 
@@ -91,7 +98,7 @@ class SoftMargin(Formulation):
     loss: str = "hinge"
 
     def targets(self, examples: Examples) -> np.ndarray:
-        return np.zeros(len(examples.y)) if LOSSES[self.loss].log_odds else examples.y
+        return np.zeros(len(examples.y)) if is_logarithmic(LOSSES[self.loss].code) else examples.y
 
     def dual(self, examples: Examples) -> Dual:
         loss = LOSSES[self.loss]
@@ -108,7 +115,7 @@ class Rescaled(Formulation):
         return np.zeros(len(examples.y))
 
     def margins(self, outcomes: np.ndarray) -> np.ndarray:
-        r = (outcomes["minus_bias"] - outcomes["plus_bias"]) / 2
+        r = margin_of(outcomes)
         return np.where(r > 0, r, 1.0)
 
 
@@ -202,7 +209,8 @@ class NuSVR(Regression):
 class OneClass(Formulation):
     """min ½‖w‖² with Σα = νn: the plane that parts all but a share ν of the rows from the origin."""
 
-    MOST_CLEARANCE = 0.01  # Times `tol`.
+    # The boundary clears the rows on it by this share of ρ, but within these multiples of `tol`.
+    CLEARANCE, LEAST_CLEARANCE, MOST_CLEARANCE = 1e-10, 1e-5, 0.01
     LAST_DIGITS = 2e-15  # Of ρ. With kernel values in the billions they exceed that.
     tolerance_scale = 1 - MOST_CLEARANCE
 
@@ -235,7 +243,8 @@ class OneClass(Formulation):
 
     def _clearance(self, outcomes: np.ndarray, tol: float) -> np.ndarray:
         """More than rounding can move a value in prediction."""
-        return np.clip(1e-10 * abs(outcomes["plus_bias"]), 1e-5 * tol, self.MOST_CLEARANCE * tol)
+        clearance = self.CLEARANCE * abs(outcomes["plus_bias"])
+        return clearance.clip(self.LEAST_CLEARANCE * tol, self.MOST_CLEARANCE * tol)
 
 
 def epsilon_svr(C: float, epsilon: float, loss: str) -> Formulation:
@@ -243,7 +252,7 @@ def epsilon_svr(C: float, epsilon: float, loss: str) -> Formulation:
 
 
 def c_svc(C: float, loss: str = "hinge") -> Formulation:
-    if LOSSES[loss].log_odds and not LEAST_C <= C <= MOST_C:
+    if is_logarithmic(LOSSES[loss].code) and not LEAST_C <= C <= MOST_C:
         raise ValueError(
             f"C=inf has no solution with the {loss} loss, which no finite margin brings to zero."
             if np.isinf(C)

@@ -1,10 +1,10 @@
 """The losses. Each is a separable term of the dual, Ψ = ½ βᵀKβ − targetᵀβ + Σ h(α).
 
-Unless a loss has `log_odds`, the target carries its −α, and so `penalty` is h(α) + α. `mu` is C − α, which is
-kept on its own because the subtraction loses the digits that the logistic loss needs.
+Unless a loss `is_logarithmic`, h begins with −α, which the target carries: `penalty` is then h(α) + α. `mu`
+is C − α, which is kept on its own because the subtraction loses the digits that the logistic loss needs.
 
 A new smooth loss needs a code, an entry in `LOSSES`, a branch in `penalty` and in `multiplier_at`, and a
-place in `is_logarithmic` if its α never reaches a bound.
+place in `is_logarithmic` if its α never reaches a bound. The squared hinge is the simplest to copy.
 """
 
 import math
@@ -69,8 +69,8 @@ def penalty(loss: int, epsilon: float, alpha: float, mu: float, C: float) -> tup
 
 
 @inlined
-def reach_of(loss: int, epsilon: float) -> float:
-    """A side's margin is z = this − ±(target − f). So in regression too, the loss begins at z = 1."""
+def margin_offset(loss: int, epsilon: float) -> float:
+    """z = offset − y (target − f). That is y f in classification, and 1 on the tube's edge in regression."""
     return 0.0 if is_logarithmic(loss) else 1 + epsilon
 
 
@@ -97,8 +97,9 @@ class Implied(NamedTuple):
 
 @inlined
 def implied_at(loss: int, z: float, C: float) -> tuple[float, float, float]:
+    """C loss″ is 1/h″ where α is between its bounds. At a bound the loss is a straight line."""
     alpha, mu = multiplier_at(loss, z, C)
-    return alpha, mu, 1 / penalty(loss, 0.0, alpha, mu, C)[2] if alpha > 0 else 0.0
+    return alpha, mu, 1 / penalty(loss, 0.0, alpha, mu, C)[2] if min(alpha, mu) > 0 else 0.0
 
 
 @compiled

@@ -28,9 +28,8 @@ from widemargin.runtime.compilation import seconds_compiling, undisturbed
 Function = Callable[..., Any]
 
 OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
-_LINKED: dict[
-    Function, tuple[Function, dict[str, object]]
-] = {}  # What compiled code calls, and what it gets.
+# What compiled code calls, and the function and options that it gets.
+_LINKED: dict[Function, tuple[Function, dict[str, object]]] = {}
 _DISPATCHERS: dict[Function, Any] = {}
 _hooks: ModuleType | None = None
 
@@ -55,10 +54,12 @@ def summing(function: Function) -> Any:
 
 def compiled(function: Function) -> Any:
     """Compile `function` on its first call, and keep the code on disk if any cache folder is writable."""
-    _DISPATCHERS[function] = _dispatcher(function)
+    _source_stamp(function.__module__)
 
     @wraps(function)
     def call(*arguments: object) -> object:
+        if function not in _DISPATCHERS:  # Most runs call few functions, so none is set up on import.
+            _DISPATCHERS.setdefault(function, undisturbed(_dispatcher, function))
         return _DISPATCHERS[function](*arguments)
 
     vars(call)["py_func"] = function
@@ -158,5 +159,6 @@ def _source_stamp(module: str) -> int:
 
 try:
     _hooks = import_module("widemargin.runtime.hooks")
+    _source_stamp(_hooks.__name__)
 except Exception as error:
     _report_no_hooks(error)

@@ -47,7 +47,9 @@ class _Cache(NullCache):
         if code is None:
             _explain_the_wait()
             return None
-        rtsys.initialize(context)  # Numba's cache would also import all that it can compile.
+        # Numba's cache would import all that it can compile, and build an allocator that we seldom link.
+        if b"NRT_" in code:
+            rtsys.initialize(context)
         return CompileResult._rebuild(context, *pickle.loads(code))
 
     def save_overload(self, signature: Signature, result: Any) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 from widemargin.gram.layout import entries
 from widemargin.gram.matrix import DOUBLE, UNIT_ROUNDOFF, Gram, Matrix
 from widemargin.problem.dual import ALPHA, COST, MINUS, MU, PLUS, Dual, Fitted, Parameters, Solution, beta_of
-from widemargin.problem.losses import HINGE, LONGEST_MARGIN, multiplier_at, penalty, reach_of
+from widemargin.problem.losses import HINGE, LONGEST_MARGIN, margin_offset, multiplier_at, penalty
 from widemargin.runtime.compiler import compiled
 from widemargin.solvers.optimality import outcome_at, sign_of
 
@@ -43,7 +43,7 @@ def _losses(
             is_hard = multipliers[t, side, MU] == np.inf
             alpha, mu = (HARD_COST if is_hard else C) * (excess > parameters.epsilon), 0.0
         else:
-            z = reach_of(parameters.loss, parameters.epsilon) - excess
+            z = margin_offset(parameters.loss, parameters.epsilon) - excess
             alpha, mu = multiplier_at(parameters.loss, z, C)
         total += alpha * excess - penalty(parameters.loss, parameters.epsilon, alpha, mu, C)[0]
         implied += alpha

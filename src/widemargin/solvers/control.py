@@ -92,7 +92,7 @@ class Monitor:
         return working_time() + seconds_to_finish >= self.deadline
 
     def report_gap(self, gap: float, tol: float, name: str = "KKT gap") -> None:
-        """A lone problem's progress: how many of the digits between its first gap and `tol` are gained."""
+        """A single problem's progress: how many of the digits between its first gap and `tol` are gained."""
         if self.bar is not None and self.problems == 1 and tol < gap < math.inf:
             self.first_gap = max(self.first_gap, gap)
             done = math.log(self.first_gap / gap) / math.log(self.first_gap / tol)

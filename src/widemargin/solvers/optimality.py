@@ -57,7 +57,7 @@ def sign_of(side: int) -> float:
 
 
 @inner
-def reach(multipliers: np.ndarray, t: int, side: int, direction: float) -> float:
+def room(multipliers: np.ndarray, t: int, side: int, direction: float) -> float:
     """How far β can go in this direction by moving this side."""
     return multipliers[t, side, MU if direction == sign_of(side) else ALPHA]
 
@@ -66,7 +66,7 @@ def reach(multipliers: np.ndarray, t: int, side: int, direction: float) -> float
 def kkt_term(multipliers: np.ndarray, parameters: Parameters, group: int, t: int, direction: float) -> float:
     side = moving_side(multipliers, parameters, group, t, direction)
     least = NEGLIGIBLE * multipliers[t, side, COST] if is_logarithmic(parameters.loss) else 0.0
-    if reach(multipliers, t, side, direction) <= least:
+    if room(multipliers, t, side, direction) <= least:
         return -direction * np.inf
     return -sign_of(side) * penalty_of(multipliers, parameters, t, side, 0.0)[1]
 
@@ -159,7 +159,7 @@ def summarise(
 
 
 def outcome_at(dual: Dual, multipliers: np.ndarray, residual: np.ndarray) -> np.ndarray:
-    """`summarise` for a lone problem at any point."""
+    """`summarise` for a single problem at any point."""
     variables = variables_at(multipliers, residual, dual.parameters, np.arange(len(residual)))
     outcomes = np.zeros(1, OUTCOME)
     summarise(variables, dual.target, dual.parameters, outcomes, 0)

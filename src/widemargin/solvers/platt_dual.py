@@ -14,7 +14,8 @@ from widemargin.solvers.control import Monitor, Options
 from widemargin.solvers.optimality import outcome_at
 from widemargin.solvers.platt import NO_ROW, Move, Platt, Points, find_violator
 
-READ_AHEAD = 23
+READ_AHEAD = 23  # With the row that is asked for, these fill whole strips of a tile.
+ENTRY_BYTES = 300  # What Python needs for a cached row, besides its values.
 STEPS_BETWEEN_REPORTS = 1024
 MOST_IDLE_STEPS = 20_000  # Every step lowers Ψ, so so many that do not are rounding going round in a circle.
 
@@ -24,7 +25,7 @@ def start(
 ) -> Platt:
     """The algorithm on these rows of the Gram matrix, with a cache of the kernel rows that it used last."""
     cache: OrderedDict[int, np.ndarray] = OrderedDict()
-    capacity = max(2, options.cache_bytes // (8 * len(rows) + 300))
+    capacity = max(2, options.cache_bytes // (8 * len(rows) + ENTRY_BYTES))
 
     def kernel_row(i: int) -> np.ndarray:
         if i not in cache:

@@ -1,4 +1,4 @@
-"""The solvers' one door: a `Dual` and a `Gram` in, the `Fitted` models out."""
+"""The solvers' entry point: a `Dual` and a `Gram` in, the `Fitted` models out."""
 
 from dataclasses import replace
 from typing import cast
@@ -8,10 +8,10 @@ import numpy as np
 from widemargin.gram.matrix import DOUBLE, Gram, Matrix
 from widemargin.gram.tiled import TileGram
 from widemargin.problem.dual import OUTCOME, STOPPED_SHORT, Dual, Fitted, Reason, Solution, beta_of
+from widemargin.runtime.forks import no_fork
 from widemargin.solvers.best_model import Primal
 from widemargin.solvers.control import Monitor, Options
 from widemargin.solvers.platt_dual import solve_platt
-from widemargin.solvers.primal.from_dual import solve_in_primal
 from widemargin.solvers.smo.batch import UNFINISHED, solve_batch
 from widemargin.solvers.smo.loop import OnRound, smo
 from widemargin.solvers.smo.sizes import LEAST_BYTES
@@ -103,6 +103,9 @@ def _solve_each(
         elif in_dual := _try_in_dual(gram, problem, tol, options, monitor, threads, steps):
             solved = in_dual
         else:
+            with no_fork():  # Imported late, since other kernels never need it.
+                from widemargin.solvers.primal.from_dual import solve_in_primal
+
             solved, w = solve_in_primal(gram, problem, primal, tol, options, monitor, threads, steps)
             weights |= {} if w is None else {p: w}
         solution.multipliers[own], solution.residual[own], solution.outcomes[p : p + 1] = solved

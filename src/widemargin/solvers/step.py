@@ -5,7 +5,7 @@ import numpy as np
 from widemargin.problem.dual import ALPHA, BOUND_ROUNDING, COST, MU, SUM_ROUNDING, Parameters, penalty_of
 from widemargin.problem.losses import HINGE, is_logarithmic
 from widemargin.runtime.compiler import inner
-from widemargin.solvers.optimality import FALL, RISE, moving_side, reach, sign_of
+from widemargin.solvers.optimality import FALL, RISE, moving_side, room, sign_of
 
 # A smooth loss's step is found by Newton's method. It is close enough once this share of the slope is left.
 SLOPE_LEFT, MOST_TRIALS = 1e-3, 60
@@ -41,7 +41,7 @@ def pair_step(
     """Take the step and return it. `slope` is −dΨ/dΔ at the start, and η = K_ii + K_jj − 2K_ij."""
     side_i = moving_side(multipliers, parameters, group, i, RISE)
     side_j = moving_side(multipliers, parameters, group, j, FALL)
-    high = min(reach(multipliers, i, side_i, RISE), reach(multipliers, j, side_j, FALL))
+    high = min(room(multipliers, i, side_i, RISE), room(multipliers, j, side_j, FALL))
     if parameters.loss == HINGE:
         step = clipped_step(slope, eta, 0.0, high)
     else:  # Newton's method inside a bracket. With the squared hinge its first step is exact.

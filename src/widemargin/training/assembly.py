@@ -143,14 +143,19 @@ def _lay_out(job: Job, outcomes: np.ndarray, merged: Coefficients) -> tuple[Mode
     return Model(job.kernel, vectors, coefficients, biases, counts), support
 
 
+def possible_gain(primal: np.ndarray, dual: np.ndarray) -> float:
+    """The duality gap that users are told: P − D over all these problems, as a share of P, and at most 1."""
+    share = abs((primal - dual).sum()) / (np.maximum(abs(primal), abs(dual)).sum() + 1e-300)
+    return float(share) if share < 1 else 1.0
+
+
 def _convergence(job: Job, outcomes: np.ndarray) -> Convergence:
     reason = Reason(outcomes["reason"].max())
     duality_gap = None
     if reason in STOPPED_SHORT:
         lowest = -outcomes["objective"]  # No model's primal objective is below this.
         primal = np.where(outcomes["primal"] == 0, lowest, outcomes["primal"])
-        share = (primal - lowest).sum() / (np.maximum(abs(primal), abs(lowest)).sum() + 1e-300)
-        duality_gap = float(abs(share)) if abs(share) < 1 else 1.0
+        duality_gap = possible_gain(primal, lowest)
     objective = float(job.formulation.objectives(outcomes).sum())
     gap = float(job.formulation.gaps(outcomes, job.options.tol).max())
     return Convergence(objective, gap, reason.name.lower(), duality_gap)

@@ -1,4 +1,4 @@
-"""`Backend`: the one seam between a fit and the hardware that it runs on."""
+"""`Backend`: the interface between a fit and the hardware that it runs on."""
 
 import numpy as np
 

@@ -14,7 +14,7 @@ from widemargin.problem.formulations import Examples
 from widemargin.training.data import TrainingSet
 from widemargin.training.folds import Folds
 from widemargin.training.problems import Problems
-from widemargin.training.sigmoids import PRICE_OF_LABELS, errs_more, fit_sigmoids
+from widemargin.training.sigmoids import MOST_EXTRA_LOSS, errs_more, fit_sigmoids
 from widemargin.training.solved import BatchCalibration
 
 # The temperature is fitted on a sample of the rows. Coupling a row costs the square of the classes.
@@ -133,19 +133,19 @@ class OddsCalibration:
         if not (is_material and errs_more(changes, counts, np.array([0, len(truth)]))[0]):
             return False
         chances = odds.at(held, self.classes, threads)
-        conceded = odds.conceded(chances, vote_on_values(held, self.classes))
-        return self._loss(conceded) < (1 + PRICE_OF_LABELS) * self._loss(chances)
+        adjusted_to_vote = odds.adjusted_to_vote(chances, vote_on_values(held, self.classes))
+        return self._loss(adjusted_to_vote) < (1 + MOST_EXTRA_LOSS) * self._loss(chances)
 
 
 Calibration = OddsCalibration | ResidualCalibration
 
 
-def _minimum(function: Callable[[int], float], reach: int) -> float:
+def _minimum(function: Callable[[int], float], most_steps: int) -> float:
     """Walk downhill from 0 in whole steps, and end at the vertex of a parabola through the last three."""
     at = cache(function)
     place = 0
     direction = 1 if at(1) < at(0) else -1
-    while abs(place) < reach and at(place + direction) < at(place):
+    while abs(place) < most_steps and at(place + direction) < at(place):
         place += direction
     curvature = at(place - 1) - 2 * at(place) + at(place + 1)
     shift = (at(place - 1) - at(place + 1)) / (2 * curvature) if curvature > 0 else 0.0

@@ -205,7 +205,7 @@ class Checkpoint:
         return latest if len(latest.beta) else None
 
     def resumed(self, batch: slice, members: np.ndarray, dual: Dual) -> tuple[Dual, OnRound | None]:
-        """For a lone problem: its dual with the residuals that were saved, and what goes on saving them."""
+        """For a single problem: its dual with the residuals that were saved, and what goes on saving them."""
         if len(dual) > 1:
             return dual, None
         rows = self.rows[members]

@@ -14,7 +14,8 @@ from widemargin.training.data import TrainingSet
 from widemargin.training.problems import by_variable
 
 FOLDS = 3  # Five cost nearly twice as much, and give no better probabilities.
-# Whole weights are counts in a table of fewer distinct rows than this, or with this share under two labels.
+# Whole weights are counts in a table of fewer distinct rows than this, or with this share of its weight in
+# rows that occur with two labels.
 FEW_ROWS, SHARE_UNDER_TWO_LABELS = 32, 0.05
 # If each row of a class appears a multiple of k times, the class was oversampled k times. But few rows with a
 # large k are more likely to be a table of counts.
@@ -68,7 +69,7 @@ class Folds(NamedTuple):
         counts = (turns % FOLDS == np.arange(FOLDS)[:, None]).astype(np.int64)
         counts += np.roll(counts, 1, axis=0) * (totals > 1)
         counts[:, totals > 2] += random.multinomial(totals[totals > 2] - 2, np.full(FOLDS, 1 / FOLDS)).T
-        # No class can spare all that it has.
+        # Never hold out a whole class.
         can_spare = np.array([np.bincount(classes, totals - own) > 0 for own in counts])
         return Folds(counts, counts / totals * can_spare[:, classes])
 

@@ -22,7 +22,7 @@ from widemargin.solvers.primal.regularisers import Lasso, Regulariser, Ridge
 from widemargin.solvers.primal.risk import Risk
 from widemargin.solvers.primal.row_losses import CRAMMER_SINGER, RowLosses
 from widemargin.solvers.primal.solve import solve_together
-from widemargin.training.assembly import Convergence
+from widemargin.training.assembly import Convergence, possible_gain
 from widemargin.training.backend import Backend
 
 NO_INTERCEPT = 1e-50  # Without an intercept a `ShiftedFactor` still has a bias. This scaling holds it at 0.
@@ -98,13 +98,11 @@ class Ending(NamedTuple):
 
 
 def convergence_of(endings: list[Ending]) -> Convergence:
-    primal = sum(end.primal for end in endings)
-    dual = sum(end.dual for end in endings)
+    primal, dual = np.array([(end.primal, end.dual) for end in endings]).T
     reason = max(end.reason for end in endings)
-    gap = max((end.primal - end.dual) / (end.primal or 1) for end in endings)
-    return Convergence(
-        0.0 - dual, gap, reason.name.lower(), None if reason == Reason.OPTIMAL else 1 - dual / primal
-    )
+    worst = max(map(possible_gain, primal, dual))
+    overall = None if reason == Reason.OPTIMAL else possible_gain(primal, dual)
+    return Convergence(0.0 - float(dual.sum()), worst, reason.name.lower(), overall)
 
 
 def _empty_fit(functions: int, X: Matrix, keeps_multipliers: bool) -> LinearFit:

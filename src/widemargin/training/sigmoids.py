@@ -13,7 +13,10 @@ FLATTEST = -1e-3  # The highest A, for standardised f. Being negative, it keeps 
 RIDGE = 1e-2  # A faint prior on that A, which counts only where the values say nothing.
 EVIDENCE = 1.35  # The gain in log likelihood that one more parameter has by chance once in ten times.
 LEAST_SPREAD = 1e-9  # Of f, whose margins are at ±1. Less is rounding.
-PRICE_OF_LABELS = 0.02  # The share of the log loss that is given up to keep labels that are more often right.
+MOST_EXTRA_LOSS = 0.02  # The share of the log loss that is given up to keep labels that are more often right.
+# Newton's method, with Lin, Lin and Weng's (2007) backtracking: a step must gain SUFFICIENT of what its slope
+# promises. It ends once that is under LEAST_GAIN of the loss.
+FIRST_A, MOST_STEPS, SUFFICIENT, LEAST_GAIN = -2.0, 100, 1e-4, 1e-5
 
 
 @inner
@@ -53,18 +56,18 @@ def _newton(
     for p in range(len(out)):
         own = slice(offsets[p], offsets[p + 1])
         problem = f[own], y[own], weights[own], sizes[p]
-        A, B = -2.0, out[p, 1]
+        A, B = FIRST_A, out[p, 1]
         loss, dA, dB, dAA, dAB, dBB = _cross_entropy(*problem, A, B)
-        for _ in range(100):
+        for _ in range(MOST_STEPS):
             inverse = fits_B / dBB
             step_A = min(FLATTEST - A, (dB * dAB * inverse - dA) / (dAA - dAB**2 * inverse))
             step_B = -(dB + dAB * step_A) * inverse
             gain = -(dA * step_A + dB * step_B)
             share = 1.0
             before = loss
-            while gain > 1e-5 * before and share > 1e-100:
+            while gain > LEAST_GAIN * before and share > 1e-100:
                 loss, dA, dB, dAA, dAB, dBB = _cross_entropy(*problem, A + share * step_A, B + share * step_B)
-                if loss < before - 1e-4 * share * gain:
+                if loss < before - SUFFICIENT * share * gain:
                     break
                 share /= 2
             A, B = A + share * step_A, B + share * step_B
@@ -115,5 +118,5 @@ def fit_sigmoids(
     is_first = each(free[:, 0]) * fitted + each(free[:, 1]) < each(even_B)
     costs = weights * np.exp(examples.y * each(even_B) / 2)
     is_harmful = errs_more(examples.y * ((fitted > 0) * 1.0 - is_first) * costs, counts, examples.offsets)
-    needed = np.maximum(EVIDENCE, PRICE_OF_LABELS * pinned[:, 2] * is_harmful)
+    needed = np.maximum(EVIDENCE, MOST_EXTRA_LOSS * pinned[:, 2] * is_harmful)
     return np.where((pinned[:, 2] - free[:, 2] > needed)[:, None], free[:, :2], pinned[:, :2])

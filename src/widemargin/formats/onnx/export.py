@@ -193,7 +193,7 @@ def _results(svm: BaseEstimator, values: Value) -> Outputs:
 
 
 def _conceded(weighted: Value, winners: Value, classes: int) -> Value:
-    """The weighted probabilities of `Odds.conceded`."""
+    """The weighted probabilities of `Odds.adjusted_to_vote`."""
     is_winner = winners.expand(1).op("Equal", np.arange(classes)).astype(float)
     level = ((weighted * is_winner).reduce("Sum", 1, keep=True) + weighted.reduce("Max", 1, keep=True)) * 0.5
     return weighted.op("Min", level).op("Max", is_winner * level * (1 + LEAD))

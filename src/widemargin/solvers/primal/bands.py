@@ -26,7 +26,7 @@ LEAST_DEPTH, NOISE_MARGIN = 1e-8, 1e3
 # MANY_STEPS; or more.
 NARROWINGS, MANY_STEPS = (0.01, 0.1, 0.25, 0.5), 10
 FEW_CHANGED = 0.05  # Of those rows.
-UNCANCELLED = 0.05  # Of a sum over the rows, where no target gives the values a scale.
+SURVIVING_SHARE = 0.05  # With no targets to give f a scale: how much of Σβx is taken not to cancel.
 AIM = 0.7  # Of the width at which smoothing costs just what it may.
 DAMPING = 1e-10  # A weight that R does not curve gets this share of the curvature that rows could give it.
 
@@ -59,21 +59,23 @@ class Bands:
             weights = risk.costs * np.minimum(1, OUTLIER * square / np.maximum(square, squares))
             curvatures = problem.factor.column_norms(weights, 2)[None]
             curvatures[curvatures == 0] = 1
-            tau = factor * WEIGHT_WIDTH * np.sqrt(weights.sum() / curvatures) / problem.regulariser.price**2
+            tau = (
+                factor * WEIGHT_WIDTH * np.sqrt(weights.sum() / curvatures) / problem.regulariser.penalties**2
+            )
             self.of_weights = self.of_weights._replace(tau=tau)
             self.damping = DAMPING * curvatures * min(1, self.typical_curvature / cost)
 
     def _typical_residual(self, cost: float, square: float) -> float:
         problem, target = self.problem, self.problem.risk.losses.target
         if not target.any():
-            return cost * square * problem.factor.rows / problem.factor.width * UNCANCELLED
-        bias = 0.0 if problem.regulariser.bias_price else problem.W[0, problem.factor.features]
+            return cost * square * problem.factor.rows / problem.factor.width * SURVIVING_SHARE
+        bias = 0.0 if problem.regulariser.bias_penalty else problem.W[0, problem.factor.features]
         return sample_median(abs(target - bias).max(axis=0))
 
     def damped(self, ridge: np.ndarray, curvature: np.ndarray) -> np.ndarray:
         """R's curvature, made positive."""
         ridge = ridge + self.damping
-        if not self.problem.regulariser.bias_price:
+        if not self.problem.regulariser.bias_penalty:
             ridge[:, self.problem.factor.features :] = DAMPING * (curvature.max() or self.typical_curvature)
         return ridge
 

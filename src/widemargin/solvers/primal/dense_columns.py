@@ -1,4 +1,4 @@
-"""`DenseColumns`: the biases' columns, and any few that dwarf the rest, as a price does beside a text.
+"""`DenseColumns`: the biases' columns, and any few that dwarf the rest, as a penalties does beside a text.
 
 Their weights are all but free of the penalty. So each of them fixes a sum of β, as a bias does, and in an
 iterative method it would shorten every step. They are few, so they are handled exactly, as a small matrix.
@@ -49,7 +49,7 @@ class DenseColumns:
         if regulariser.is_smooth:
             self.large, self.other_square = _large_columns(factor, self.squares)
         self.index = np.append(self.large, np.arange(factor.features, factor.width))
-        self.price = regulariser.price[0, self.index]
+        self.penalties = regulariser.penalties[0, self.index]
         self.fixed_sums = np.zeros(len(self.index))
         self.fixed_sums[len(self.large) :] = regulariser.fixed_sums
 
@@ -67,7 +67,7 @@ class DenseColumns:
         """RᵀR is the columns' mean products over the mean square that they are to have, plus their prices."""
         values = self.values if len(self.large) else self.factor.bias_columns
         scaled = values.T / np.sqrt(values.shape[1] * WHITENED_SHARE * self.other_square)
-        return np.asarray(np.linalg.qr(np.vstack([scaled, np.diag(np.sqrt(self.price))]), mode="r"))
+        return np.asarray(np.linalg.qr(np.vstack([scaled, np.diag(np.sqrt(self.penalties))]), mode="r"))
 
     @cached_property
     def T(self) -> np.ndarray:
@@ -93,7 +93,7 @@ class DenseColumns:
 
     def gradient(self, weights: np.ndarray) -> np.ndarray:
         """The regulariser's, at these columns' weights. At the optimum it is their part of ΦᵀB."""
-        return self.price * weights + self.fixed_sums
+        return self.penalties * weights + self.fixed_sums
 
     @cached_property
     def _as_factor(self) -> RowFactor:

@@ -155,7 +155,7 @@ class Descent:
                 problem.steps = min(math.ceil(self.work), most_steps)
                 monitor.report_gap(point.gap, problem.tol, "duality gap")
                 is_exact = is_balanced and not excess[own, : len(dense.large)].any()
-                if (is_exact or problem.regulariser.bias_price) and problem.ends_at(point):
+                if (is_exact or problem.regulariser.bias_penalty) and problem.ends_at(point):
                     is_open[own] = False
                 elif (
                     self.work >= min(budget, most_steps) or _is_hopeless(problem, point) or monitor.is_late()

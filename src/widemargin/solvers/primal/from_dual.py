@@ -11,7 +11,18 @@ import numpy as np
 
 from widemargin.gram.factor import ONES
 from widemargin.gram.matrix import Gram, Matrix
-from widemargin.problem.dual import ALPHA, COST, MINUS, MU, PLUS, STOPPED_SHORT, Dual, Reason, Solution
+from widemargin.problem.dual import (
+    ALPHA,
+    COST,
+    MINUS,
+    MU,
+    PLUS,
+    STOPPED_SHORT,
+    Dual,
+    Reason,
+    Solution,
+    margin_of,
+)
 from widemargin.problem.losses import HINGE, implied_by
 from widemargin.solvers.best_model import HARD_COST, Primal
 from widemargin.solvers.control import Monitor, Options
@@ -23,7 +34,7 @@ from widemargin.solvers.primal.regularisers import Ridge
 from widemargin.solvers.primal.risk import SUM_NOISE, Risk
 from widemargin.solvers.primal.row_losses import RowLosses
 from widemargin.solvers.primal.solve import solve_together
-from widemargin.solvers.primal.system import FINE_FORCING, System
+from widemargin.solvers.primal.system import FINE_CG_TOL, System
 
 AIM = 0.4  # Each row may violate by this share of `tol`, since the KKT gap adds two rows' violations.
 SAFETY = 0.98  # Of `tol`, since prediction adds the same terms in another order.
@@ -127,7 +138,7 @@ class DualProblem(Problem):
 
     def has_zero_optimum(self, W: np.ndarray, B: np.ndarray) -> bool:
         is_rescaled = self.dual.parameters.is_rescaled
-        return is_rescaled and not self.beyond_rounding(W * self.regulariser.price / NEAR_NOISE, B).any()
+        return is_rescaled and not self.beyond_rounding(W * self.regulariser.penalties / NEAR_NOISE, B).any()
 
     def matched(self, point: Point, monitor: Monitor) -> Point:
         """With the nearest β whose Σβx is the point's w. It need not be within its bounds."""
@@ -138,7 +149,7 @@ class DualProblem(Problem):
                 excess = self.beyond_rounding(self.exact_sums(B) - gradient, B)
                 if not excess.any():
                     return
-                direction = yield from system.solve(excess, FINE_FORCING)
+                direction = yield from system.solve(excess, FINE_CG_TOL)
                 B[:] -= yield Times(direction, curvature)
 
         # The free multipliers move alone if that is enough, or every row would become a support vector.
@@ -155,7 +166,7 @@ class DualProblem(Problem):
         if not system.is_factorised:  # A large column would magnify what conjugate gradients leave undone.
             return point._replace(B=B)
         sums = self.exact_sums(B)
-        W = np.where(self.beyond_rounding(sums - gradient, B) * self.regulariser.price, sums, point.W)
+        W = np.where(self.beyond_rounding(sums - gradient, B) * self.regulariser.penalties, sums, point.W)
         return point._replace(W=W, F=self.factor.times(W, np.ones(B.shape)), B=B)
 
     def ends_at(self, point: Point, sums: np.ndarray | None = None) -> bool:
@@ -165,11 +176,11 @@ class DualProblem(Problem):
         if abs(errors).max() > 8 * SUM_NOISE * abs(B).sum():
             return False
         if sums is not None:
-            W = np.where(self.regulariser.price, sums, point.W)
+            W = np.where(self.regulariser.penalties, sums, point.W)
             F = self.factor.times(W, np.ones(B.shape))
             point = self.point(W, F, B, self.regulariser.gradient(W))
         (outcome,) = self.solution(point).outcomes
-        goal = goal_at(self.dual.parameters, self.kkt_tol, _margin(outcome), outcome["gap"])
+        goal = goal_at(self.dual.parameters, self.kkt_tol, margin_of(outcome), outcome["gap"])
         if not outcome["gap"] <= SAFETY * goal > 0:
             return False
         self.meets_kkt = point
@@ -210,10 +221,6 @@ def solve_in_primal(
     return solution, w if reason == Reason.OPTIMAL else None
 
 
-def _margin(outcome: np.void) -> float:
-    return float(outcome["minus_bias"] - outcome["plus_bias"]) / 2
-
-
 def _has_clear_margin(solution: Solution) -> bool:
     (outcome,) = solution.outcomes
-    return bool(_margin(outcome) > CLEAR_MARGIN * outcome["gap"])
+    return bool(margin_of(outcome) > CLEAR_MARGIN * outcome["gap"])

@@ -110,7 +110,7 @@ def _model_minimum(
     # The bias takes its own step first. Unless that ends at 0, it then follows the weights, as far as 0.
     start, bias = W.copy(), 0.0
     if problem.factor.biases and total:
-        bias = soft_threshold(total * W[0, -1] + sums[0, -1], problem.regulariser.bias_price) / total
+        bias = soft_threshold(total * W[0, -1] + sums[0, -1], problem.regulariser.bias_penalty) / total
         start[0, -1] = bias
     values = np.zeros((3, len(columns)))
     values[WEIGHT] = W[0, columns]

@@ -19,14 +19,15 @@ from widemargin.solvers.primal.problem import Point, Problem
 from widemargin.solvers.primal.regularisers import inner
 from widemargin.solvers.primal.risk import Implied
 from widemargin.solvers.primal.row_losses import Pair
-from widemargin.solvers.primal.system import FINE_FORCING, FORCING, System
+from widemargin.solvers.primal.system import CG_TOL, FINE_CG_TOL, System
 
 # A minimum is near enough once a step is mostly taken, and gains no more than this share of what moving the
 # centres will. The multipliers must also be what Newton's model foresaw, to within MISMATCH of that.
 INEXACTNESS, MISMATCH = 0.3, 0.03
 NO_GAIN = 1e-15  # Of the objective's terms.
-# A plain problem's gap closes by itself, unless Φᵀβ lacks the digits. So it is refined only after a step that
-# gains this share of what the gap may be. After a failed refinement, steps must gain RETRY times less.
+# With the L2 norm and no fixed sum, the gap closes by itself unless Φᵀβ lacks the digits. So such a problem
+# is refined only after a step that gains this share of what the gap may be. After a failed refinement, steps
+# must gain RETRY times less.
 LITTLE_GAIN, RETRY = 1e-6, 100
 REFINEMENTS = 3
 # Rounding has ended all progress after so many minima that gain nothing, or after so many in all.
@@ -115,7 +116,7 @@ class Newton:
             # own step would only just reach 0 (Coleman and Li, 1996).
             ridge += (x.ridge == 0) * abs(G) / (abs(x.W) + self.bands.of_weights.tau)
         self.system.update(x.rows.curvature, ridge)
-        direction = yield from self.system.solve(G, FORCING)
+        direction = yield from self.system.solve(G, CG_TOL)
         change = yield Times(direction, self.everywhere)
         decrement = inner(G, direction)
 
@@ -150,7 +151,7 @@ class Newton:
                 break
             if not refinement:
                 self.system.update(curvature, self.bands.damped(x.ridge, curvature))
-            direction = yield from self.system.solve(excess, FINE_FORCING)
+            direction = yield from self.system.solve(excess, FINE_CG_TOL)
             change = yield Times(direction, curvature)
             W = W + direction
             B = problem.risk.clipped(B - problem.risk.curvature_times(curvature, change))

@@ -16,8 +16,8 @@ from widemargin.solvers.primal.risk import SUM_NOISE, Risk
 WARM_GAP = 0.1  # A start with a smaller duality gap is near the optimum.
 LOOSEST_TOL, TIGHTEST_TOL = 0.1, 1e-13
 # With a tiny C the optimum gains little on W = 0, and yet its direction decides the predictions. So the gap
-# is also at most `tol` of this many times that gain.
-GAINS = 10
+# P − D must also be at most tol · GAIN_FACTOR · (P(0) − D).
+GAIN_FACTOR = 10
 
 
 class Point(NamedTuple):
@@ -33,7 +33,7 @@ class Point(NamedTuple):
 
     @property
     def gap(self) -> float:
-        """The duality gap, as a share of the objective."""
+        """The duality gap as a share of the smaller objective, and so at least its share of the optimum."""
         gap = (self.primal - self.dual) / (min(abs(self.primal), abs(self.dual)) + 1e-300)
         return gap if math.isfinite(gap) else math.inf
 
@@ -68,9 +68,9 @@ class Problem:
         self.bound = max(self.bound, point.dual)
         if point.primal < self.best.primal or math.isnan(self.best.primal):
             self.best = point
-        if self.regulariser.bias_price and self.bound > 0:
+        if self.regulariser.bias_penalty and self.bound > 0:
             gain = self.objective_at_zero / self.bound - 1
-            self.tol = min(self.given_tol, max(self.given_tol * GAINS * gain, TIGHTEST_TOL))
+            self.tol = min(self.given_tol, max(self.given_tol * GAIN_FACTOR * gain, TIGHTEST_TOL))
         return point
 
     @cached_property
@@ -137,7 +137,7 @@ class Problem:
     @property
     def fixes_sums(self) -> bool:
         """Whether a free bias or a large column fixes a sum of β."""
-        return self.regulariser.bias_price == 0 or len(self.dense.large) > 0
+        return self.regulariser.bias_penalty == 0 or len(self.dense.large) > 0
 
     # A problem that must also meet the KKT conditions row by row overrides the rest.
 

@@ -17,16 +17,16 @@ def inner(a: np.ndarray, b: np.ndarray | None = None) -> float:
 
 
 class Regulariser(ABC):
-    """Each column has a `price`, which is 1 but for the biases."""
+    """`penalties` has each column's factor in R, which is 1 but for the biases."""
 
     is_smooth: bool
     fixed_sums: np.ndarray | float = 0.0
 
-    def __init__(self, factor: Factor, bias_price: float) -> None:
-        self.bias_price = bias_price
+    def __init__(self, factor: Factor, bias_penalty: float) -> None:
+        self.bias_penalty = bias_penalty
         self.features = factor.features
-        self.price = np.ones((1, factor.width))
-        self.price[:, factor.features :] = bias_price
+        self.penalties = np.ones((1, factor.width))
+        self.penalties[:, factor.features :] = bias_penalty
 
     @abstractmethod
     def value(self, W: np.ndarray) -> float: ...
@@ -41,45 +41,47 @@ class Regulariser(ABC):
 
 
 class Ridge(Regulariser):
-    """½ Σ price·w², plus each free bias times the sum that it fixes."""
+    """½ Σ penalty·w², plus each free bias times the sum that it fixes."""
 
     is_smooth = True
 
-    def __init__(self, factor: Factor, bias_price: float, fixed_sums: np.ndarray | float = 0.0) -> None:
-        super().__init__(factor, bias_price)
+    def __init__(self, factor: Factor, bias_penalty: float, fixed_sums: np.ndarray | float = 0.0) -> None:
+        super().__init__(factor, bias_penalty)
         self.fixed_sums = fixed_sums
 
     def value(self, W: np.ndarray) -> float:
         biases = W[:, self.features :]
-        of_biases = inner(biases, self.bias_price * biases / 2 + self.fixed_sums)
+        of_biases = inner(biases, self.bias_penalty * biases / 2 + self.fixed_sums)
         return inner(W[:, : self.features]) / 2 + of_biases
 
     def gradient(self, W: np.ndarray) -> np.ndarray:
-        gradient = self.price * W
+        gradient = self.penalties * W
         gradient[:, self.features :] += self.fixed_sums
         return gradient
 
     def derivatives(self, W: np.ndarray, smoothing: Smoothing) -> tuple[np.ndarray, np.ndarray]:
-        return self.gradient(W), self.price
+        return self.gradient(W), self.penalties
 
     def conjugate(self, W: np.ndarray, sums: np.ndarray) -> tuple[float, float]:
         """Until a fixed sum is met, its error is charged at the bias's present value."""
         excess = sums[:, self.features :] - self.fixed_sums
-        biases = excess / self.bias_price / 2 if self.bias_price else W[:, self.features :]
+        biases = excess / self.bias_penalty / 2 if self.bias_penalty else W[:, self.features :]
         return 1.0, inner(sums[:, : self.features]) / 2 + inner(excess, biases)
 
 
 class Lasso(Regulariser):
-    """Σ price·|w|."""
+    """Σ penalty·|w|."""
 
     is_smooth = False
 
     def value(self, W: np.ndarray) -> float:
-        return inner(abs(W), self.price)
+        return inner(abs(W), self.penalties)
 
     def derivatives(self, W: np.ndarray, smoothing: Smoothing) -> tuple[np.ndarray, np.ndarray]:
         gradient = smoothing.centre + W / smoothing.tau
-        return gradient.clip(-self.price, self.price), (abs(gradient) < self.price) / smoothing.tau
+        return gradient.clip(-self.penalties, self.penalties), (
+            abs(gradient) < self.penalties
+        ) / smoothing.tau
 
     def conjugate(self, W: np.ndarray, sums: np.ndarray) -> tuple[float, float]:
-        return 1 / max(1.0, float((abs(sums) / self.price).max())), 0.0
+        return 1 / max(1.0, float((abs(sums) / self.penalties).max())), 0.0

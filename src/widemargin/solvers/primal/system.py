@@ -16,7 +16,7 @@ from widemargin.solvers.primal.regularisers import inner
 
 MOST_UNKNOWNS = 4096  # In a factorisation, which then takes 134 MB.
 ITERATIONS_SAVED = 20  # By a new factorisation, in this step and by making it exact.
-FORCING, FINE_FORCING = 0.1, 1e-3  # For a Newton step, and for a refinement.
+CG_TOL, FINE_CG_TOL = 0.1, 1e-3  # Of conjugate gradients: in a Newton step, and in a refinement.
 MOST_ITERATIONS = 500
 SHIFTED_RIDGE = 1e-12  # Of a row's curvature. It keeps a shifted bias's matrix definite.
 

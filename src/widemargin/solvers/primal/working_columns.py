@@ -41,7 +41,7 @@ def solve_on_working_columns(problem: Problem, monitor: Monitor, most_steps: int
             return
         columns = np.append(chosen, np.arange(factor.features, factor.width))
         narrow = factor.only(chosen)
-        lasso = Lasso(narrow, problem.regulariser.bias_price)
+        lasso = Lasso(narrow, problem.regulariser.bias_penalty)
         tol = max(GAP_LEFT * min(point.gap, 1), problem.tol / 2)
         part = Problem(DenseColumns(narrow, lasso), problem.risk, tol)
         part.W = point.W[:, columns]
@@ -53,7 +53,7 @@ def solve_on_working_columns(problem: Problem, monitor: Monitor, most_steps: int
         problem.W[:, columns] = part.best.W
         sums = factor.transposed_times(part.best.B)
         verified = sums.copy()
-        verified[:, columns] = lasso.price / part.best.dual_scale  # The round has summed these exactly.
+        verified[:, columns] = lasso.penalties / part.best.dual_scale  # The round has summed these exactly.
         point = problem.point(problem.W, part.best.F, part.best.B, verified)
         if not problem.ends_at(point) and part.reason != Reason.OPTIMAL:
             problem.reason = part.reason

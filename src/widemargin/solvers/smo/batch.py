@@ -15,7 +15,7 @@ from widemargin.runtime.simd.vector import aligned, lanes, whole_vectors
 from widemargin.solvers.optimality import gap_and_goal, summarise
 from widemargin.solvers.smo import working_set
 from widemargin.solvers.smo.subproblem import OVER_RELAXATION
-from widemargin.solvers.smo.working_set import FETCHED, RESIDUAL, SETTLED, STEPS, VECTORS, WANTED, Goal
+from widemargin.solvers.smo.working_set import FETCHED, LAST_BETA, RESIDUAL, STEPS, VECTORS, WANTED, Goal
 
 UNFINISHED = -1
 AIM = 0.99  # Times `tol`, to leave room for rounding.
@@ -52,7 +52,7 @@ def _solve_each(panel: Panel, whole: Block, batch: Batch, goal: Goal, at_least: 
             rows, multipliers, exact, rounded, kernel, origins, counters, memory[-1:]
         )
         for t in range(length):
-            exact[RESIDUAL, t], exact[SETTLED, t] = target[first + t] if t < size else 0.0, 0.0
+            exact[RESIDUAL, t], exact[LAST_BETA, t] = target[first + t] if t < size else 0.0, 0.0
         for t in range(size):
             rows[t] = whole.lefts[first + t]
         working_set.begin(work, parameters, size <= 2 * at_least)

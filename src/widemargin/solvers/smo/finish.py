@@ -15,16 +15,21 @@ import numpy as np
 
 from widemargin.gram.matrix import DOUBLE, Gram
 from widemargin.problem.dual import ALPHA, COST, MINUS, MU, PLUS, Dual
-from widemargin.problem.losses import HINGE, LOSSES, Implied, implied_by, reach_of
+from widemargin.problem.losses import HINGE, LOSSES, Implied, implied_by, margin_offset
 from widemargin.solvers.best_model import Primal
 from widemargin.solvers.control import Monitor, Options
 from widemargin.solvers.smo.low_rank import LowRank
 
 PAIR_STEPS = 150  # For each row. Newton's method takes over after these, which cost about what it does.
 FIRST_RANK = 64
-FORCING = 0.1  # A step is exact enough once its error is this share of its length.
+CG_TOL = 0.1  # A step is exact enough once its error is this share of its length.
 MOST_ITERATIONS = 1000
 MOST_IDLE_STEPS = 6
+NEGLIGIBLE_SHARE = 1 / 20  # Of `tol`: what the changes of β that are ignored may add to f, all together.
+FLAT = 1e-6  # Of the largest curvature. A row with less, if that cannot affect f either, is not solved for.
+FAR_MOVE = 30  # Of f. A row that needs more starts at α̂, since its loss is far from quadratic over that.
+# Rough multiply-adds for each row: times rank² to make the preconditioner, and times rank to apply it.
+MAKING_COST, APPLYING_COST, FEWEST_ITERATIONS = 3, 16, 3
 
 
 def step_budget(dual: Dual) -> float:
@@ -48,8 +53,7 @@ class Newton:
         self.target, self.has_side = dual.target[self.members], costs[self.members].T > 0
         self.diagonal, sizes = gram.diagonal(self.rows), gram.sizes()[self.rows]
         self.influence = sizes * sizes.max()  # The most that a unit of β can add to any f.
-        # Changes of β this small cannot affect f, even all together.
-        self.negligible = tol / 20 / np.maximum(self.influence * len(sizes), 1e-100)
+        self.negligible = NEGLIGIBLE_SHARE * tol / np.maximum(self.influence * len(sizes), 1e-100)
         self.rank, self.most_values = FIRST_RANK, options.cache_bytes // 2 // DOUBLE.itemsize
         self.beta, self.f, self.b, self.steps = np.zeros(len(sizes)), np.zeros(len(sizes)), 0.0, 0
         self.y = self.signs(self.f)
@@ -92,7 +96,7 @@ class Newton:
 
     def margins(self, f: np.ndarray) -> np.ndarray:
         y = self.signs(f)
-        return y * f + (reach_of(self.loss.code, self.dual.parameters.epsilon) - y * self.target)
+        return y * f + (margin_offset(self.loss.code, self.dual.parameters.epsilon) - y * self.target)
 
     def implied(self, f: np.ndarray) -> Implied:
         return implied_by(self.loss.code, self.margins(f), self.C)
@@ -118,10 +122,10 @@ class Newton:
     def direction(self, implied: Implied) -> tuple[np.ndarray, float]:
         """(Δβ, Δb). Where the loss is flat, Δβ is y α̂ − β; the other rows are solved for."""
         W, wanted = implied.curvature, self.y * implied.alpha - self.beta
-        is_curved = np.minimum(1e-6 * W.max(), self.negligible) < W
+        is_curved = np.minimum(FLAT * W.max(), self.negligible) < W
         if not is_curved.any():
             return wanted, -self.b
-        step = np.where(is_curved & (abs(wanted) < 30 * W), 0, wanted)
+        step = np.where(is_curved & (abs(wanted) < FAR_MOVE * W), 0, wanted)
         rows, s, diagonal = self.rows[is_curved], np.sqrt(W[is_curved]), self.diagonal[is_curved]
         most_rank = max(FIRST_RANK, self.most_values // len(rows))
         while True:
@@ -129,8 +133,8 @@ class Newton:
             low_rank = LowRank(self.gram, rows, s, diagonal, rank, self.threads)
             # Once the iterations have cost more than the preconditioner, a larger one is due.
             can_grow = low_rank.is_cut_short and rank < most_rank
-            fair = 3 + 3 * rank**2 // int(len(rows) * self.gram.cost + 16 * rank)
-            iterations = fair if can_grow else MOST_ITERATIONS
+            break_even = MAKING_COST * rank**2 // int(len(rows) * self.gram.cost + APPLYING_COST * rank)
+            iterations = FEWEST_ITERATIONS + break_even if can_grow else MOST_ITERATIONS
             shift, is_solved = self.refine(step, wanted, is_curved, s, low_rank, iterations)
             if is_solved or not can_grow:
                 return step, shift
@@ -157,7 +161,7 @@ class Newton:
         for iteration in range(iterations + 1):
             more = (q @ residual) / (s @ q)
             shift, residual, change = shift + more, residual - more * s, change + more * s
-            is_close = residual @ residual <= FORCING**2 * (change @ change)
+            is_close = residual @ residual <= CG_TOL**2 * (change @ change)
             is_close |= (abs(residual) <= self.tol / 10 * s).all()
             if (iteration and is_close) or self.monitor.is_late():
                 break
@@ -166,12 +170,12 @@ class Newton:
             z = low_rank.solve(residual)
             z -= q * ((s @ z) / (s @ q))
             p, last = z + (residual @ z) / last * p, residual @ z
-            bent = s * self.times_K(rows, rows, s * p)
-            if not (last > 0 and (curvature := p @ (p + bent)) > 0):  # Solved, or K is indefinite.
+            SKSp = s * self.times_K(rows, rows, s * p)
+            if not (last > 0 and (curvature := p @ (p + SKSp)) > 0):  # Solved, or K is indefinite.
                 break
             length = last / curvature
             step[is_curved] += length * s * p
-            residual, change = residual - length * (p + bent), change + length * bent
+            residual, change = residual - length * (p + SKSp), change + length * SKSp
         return shift, True
 
     def advance(self, step: np.ndarray, shift: float, noise: float) -> None:

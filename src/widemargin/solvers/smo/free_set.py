@@ -10,16 +10,30 @@ from typing import NamedTuple
 
 import numpy as np
 
+from widemargin.gram.matrix import WORK_BETWEEN_SIGNALS
 from widemargin.problem.dual import ALPHA, Parameters
 from widemargin.runtime.cholesky import add_multiple, dot, factorise, solve_lower, solve_upper
 from widemargin.runtime.compiler import compiled, inner
-from widemargin.runtime.simd.memory import reshaped
+from widemargin.runtime.simd.memory import LINE, reshaped
 from widemargin.runtime.simd.vector import DEPTH, aligned, lanes, whole_vectors
-from widemargin.solvers.optimality import FALL, RISE, free_side, reach
-from widemargin.solvers.smo.working_set import FETCHED, LOW, RESIDUAL, UP, WorkingSet, load_cached, settle
+from widemargin.solvers.optimality import FALL, RISE, free_side, room
+from widemargin.solvers.smo.working_set import (
+    FETCHED,
+    LOW,
+    RESIDUAL,
+    UP,
+    WorkingSet,
+    load_cached,
+    update_residuals,
+)
 from widemargin.solvers.step import move
 
 VARIABLE, SIDE, GROUP = range(3)
+# One factorisation serves until so many variables have met a bound, and one more for every few free ones.
+FEWEST_BOUNDS, FREE_FOR_A_BOUND = 32, 6
+OTHER_VECTORS = 4  # Two sums, the slopes and the step.
+# The ridge is a share of each K_tt plus LEAST_DIAGONAL of the largest. It grows until it is enough.
+LEAST_DIAGONAL, RIDGE_GROWTH, MOST_RIDGE = 1e-3, 16, 1e4
 
 
 class Workspace(NamedTuple):
@@ -29,7 +43,8 @@ class Workspace(NamedTuple):
 
 def values_needed(free: int) -> int:
     """The factor, the constraints and a few vectors, for this many variables or fewer."""
-    return (free + DEPTH + 32 + free // 6 + 4) * (whole_vectors(free, float) + 8)
+    rows = free + DEPTH + FEWEST_BOUNDS + free // FREE_FOR_A_BOUND + OTHER_VECTORS
+    return rows * (whole_vectors(free, float) + LINE)
 
 
 def workspace(free: int) -> Workspace:
@@ -39,7 +54,7 @@ def workspace(free: int) -> Workspace:
 @inner
 def most_bounds(free: int) -> int:
     """After this many, it is cheaper to factorise the smaller matrix, or time to look for Ctrl-C."""
-    return 32 + min(free // 6, 3 * 10**9 // (1 + free**2))
+    return FEWEST_BOUNDS + min(free // FREE_FOR_A_BOUND, int(WORK_BETWEEN_SIGNALS) // (1 + free**2))
 
 
 @inner
@@ -65,15 +80,15 @@ def factorise_hessian(work: WorkingSet, free: np.ndarray, U: np.ndarray, length:
     largest = 0.0
     for a in range(len(free)):
         largest = max(largest, abs(work.kernel[free[a, VARIABLE], free[a, VARIABLE]]))
-    while ridge < 1e4:
+    while ridge < MOST_RIDGE:
         for a in range(len(free)):
             row, out = work.kernel[free[a, VARIABLE]], U[a]
             for b in range(a - a % lanes(U), length):
                 out[b] = row[free[b, VARIABLE]] if b < len(free) else 0.0
-            out[a] += ridge * (abs(out[a]) + 1e-3 * largest) + 1e-100
+            out[a] += ridge * (abs(out[a]) + LEAST_DIAGONAL * largest) + 1e-100
         if factorise(U, len(free), length):
             return True
-        ridge *= 16
+        ridge *= RIDGE_GROWTH
     return False
 
 
@@ -111,7 +126,7 @@ def move_to_first_bound(work: WorkingSet, free: np.ndarray, step: np.ndarray) ->
     multipliers, share, blocker = work.multipliers, 1.0, -1
     for a in range(len(free)):
         if free[a, GROUP] >= 0:
-            distance = reach(multipliers, free[a, VARIABLE], free[a, SIDE], RISE if step[a] > 0 else FALL)
+            distance = room(multipliers, free[a, VARIABLE], free[a, SIDE], RISE if step[a] > 0 else FALL)
             if distance < share * abs(step[a]):
                 share, blocker = distance / abs(step[a]), a
     for a in range(len(free)):
@@ -127,7 +142,7 @@ def newton_step(
     """Returns how many variables met a bound, and whether the others have reached their minimum."""
     size = list_free(work, parameters, scratch.free)
     free, length = scratch.free[:size], size + -size % lanes(scratch.memory)
-    rows = reshaped(scratch.memory, size + DEPTH + most_bounds(size) + 4, length + 8)
+    rows = reshaped(scratch.memory, size + DEPTH + most_bounds(size) + OTHER_VECTORS, length + LINE)
     U, basis = rows[: size + DEPTH], rows[size + DEPTH : -2]
     slopes, step = rows[-2, :length], rows[-1, :length]
     for row in range(size, len(rows)):
@@ -161,5 +176,5 @@ def newton_step(
 
     for a in range(size):
         load_cached(work, parameters, free[a, VARIABLE])
-    settle(work, parameters)
+    update_residuals(work, parameters)
     return bounds, bounds < most_bounds(size)

@@ -4,7 +4,7 @@ import numpy as np
 
 from widemargin.problem.dual import ALPHA, Parameters
 from widemargin.runtime.compiler import compiled
-from widemargin.solvers.optimality import FALL, RISE, free_side, reach, sign_of
+from widemargin.solvers.optimality import FALL, RISE, free_side, room, sign_of
 from widemargin.solvers.smo.working_set import FETCHED, LOW, SCORES, UP, WANTED, WorkingSet, load_cached
 from widemargin.solvers.step import move
 
@@ -26,9 +26,9 @@ def push(work: WorkingSet, parameters: Parameters, before: np.ndarray, momentum:
             alpha, changes[t] = multipliers[t, side, ALPHA], 0.0
             if alpha > 0 and before[t, side] > 0 and exact[UP + group, t] == exact[LOW + group, t]:
                 change = max(
-                    momentum * sign_of(side) * (alpha - before[t, side]), -reach(multipliers, t, side, FALL)
+                    momentum * sign_of(side) * (alpha - before[t, side]), -room(multipliers, t, side, FALL)
                 )
-                changes[t] = min(change, reach(multipliers, t, side, RISE))
+                changes[t] = min(change, room(multipliers, t, side, RISE))
                 rise, fall = rise + max(changes[t], 0.0), fall + max(-changes[t], 0.0)
             before[t, side] = alpha
         for t in range(cached):

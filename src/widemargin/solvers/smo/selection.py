@@ -22,11 +22,11 @@ def first_at_maximum(values: VectorValue, places: VectorValue) -> tuple[int, flo
 
 @inner
 def score(
-    residual: np.ndarray, kkt_terms: np.ndarray, direction: float, barred: np.ndarray, out: np.ndarray
+    residual: np.ndarray, kkt_terms: np.ndarray, direction: float, chosen: np.ndarray, out: np.ndarray
 ) -> None:
-    """Each variable's −y∇Ψ, signed so that higher is worse; −∞ if it is barred or cannot move this way."""
+    """Each variable's −y∇Ψ, signed so that higher is worse; −∞ if it is chosen already or cannot move."""
     for t in range(0, len(residual), lanes(residual)):
-        store(out, t, (load(residual, t) + load(kkt_terms, t)) * direction + load(barred, t))
+        store(out, t, (load(residual, t) + load(kkt_terms, t)) * direction + load(chosen, t))
 
 
 @inner
@@ -38,8 +38,8 @@ def count_above(scores: np.ndarray, threshold: float) -> float:
 
 
 @inner
-def draw(scores: np.ndarray, low: float, pool: float, seed: int, barred: np.ndarray, out: np.ndarray) -> int:
-    """Fill `out` with the top score and an even sample of the `pool` highest above `low`; bar them."""
+def draw(scores: np.ndarray, low: float, pool: float, seed: int, chosen: np.ndarray, out: np.ndarray) -> int:
+    """Fill `out` with the top score and an even sample of the `pool` highest above `low`; mark them."""
     best, places = filled(scores, -np.inf), filled(scores, 0.0)
     for t in range(0, len(scores), lanes(scores)):
         value = load(scores, t)
@@ -55,11 +55,11 @@ def draw(scores: np.ndarray, low: float, pool: float, seed: int, barred: np.ndar
         passing = count_above(scores, trial)
         low, high, count = (trial, high, passing) if passing >= FEWEST * pool else (low, trial, count)
     found, odds = 1, int(2**32 * len(out) / count)
-    out[0], barred[worst] = worst, -np.inf
+    out[0], chosen[worst] = worst, -np.inf
     for t in range(len(scores)):
         is_drawn = (element(scores, t) > low) & (((t + seed) * GOLDEN) & 0xFFFFFFFF < odds)
-        if is_drawn and found < len(out) and barred[t] == 0:
-            out[found], barred[t] = t, -np.inf
+        if is_drawn and found < len(out) and chosen[t] == 0:
+            out[found], chosen[t] = t, -np.inf
             found += 1
     return found
 
@@ -68,21 +68,21 @@ def draw(scores: np.ndarray, low: float, pool: float, seed: int, barred: np.ndar
 def sample_violators(
     variables: Variables, least: float, seed: int, scratch: np.ndarray, out: np.ndarray
 ) -> int:
-    """Fill `out`, or most of it, with variables that are not barred in scratch[0]. Returns how many.
+    """Fill `out`, or most of it, with variables that scratch[0] does not mark as chosen. Returns how many.
 
     While violators outnumber its places, the worst are outliers that all push one way, and few can move
     before they overshoot. An even sample of the violators balances itself, so most of it moves, and for good.
     Once violators are few, it takes them all, and then the variables closest to violating. Violations below
     `least` times the gap do not count.
     """
-    residual, barred, rising, falling = variables.residual, scratch[0], scratch[1], scratch[2]
+    residual, chosen, rising, falling = variables.residual, scratch[0], scratch[1], scratch[2]
     found, groups = 0, len(variables.up)
     for group in range(groups):
         m, M = extremes(residual, variables.up[group], variables.low[group])
         if m <= M:
             continue
-        score(residual, variables.up[group], RISE, barred, rising)
-        score(residual, variables.low[group], FALL, barred, falling)
+        score(residual, variables.up[group], RISE, chosen, rising)
+        score(residual, variables.low[group], FALL, chosen, falling)
         # Violators pair off at the level that as many of I_up exceed as of I_low fall short of.
         low, high, pairs = M, m, 0.0
         for _ in range(BISECTIONS):
@@ -92,8 +92,8 @@ def sample_violators(
             low, high = (level, high) if above > below else (low, level)
             pairs = max(pairs, min(above, below))
         quota = (len(out) - found) // (2 * (groups - group))
-        found += draw(rising, 2 * M - m, max(pairs, quota), seed, barred, out[found : found + quota])
-        # A free variable may just have been drawn, and is now barred.
-        score(residual, variables.low[group], FALL, barred, falling)
-        found += draw(falling, M - 2 * m, max(pairs, quota), seed, barred, out[found : found + quota])
+        found += draw(rising, 2 * M - m, max(pairs, quota), seed, chosen, out[found : found + quota])
+        # A free variable may just have been drawn, and is now chosen.
+        score(residual, variables.low[group], FALL, chosen, falling)
+        found += draw(falling, M - 2 * m, max(pairs, quota), seed, chosen, out[found : found + quota])
     return found

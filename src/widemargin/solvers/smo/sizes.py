@@ -13,6 +13,13 @@ FEWEST_VIOLATORS, MOST_VIOLATORS, MOST_COSTLY_VIOLATORS = 512, 2048, 3072
 # longer than kernel values on many cores. Such a working set is itself solved in rounds.
 FEWEST_NESTED, MOST_NESTED = 4 * MOST_VIOLATORS, 2**15
 VIOLATORS_FOR_A_COLUMN = 8
+# Few working sets need all their rows. So one may be this many times too large for the cache, if its free
+# variables' rows fill at most this share of it.
+OVERSIZE, FREE_ROWS_SHARE = 1.2, 0.9
+# It takes every active variable if, besides the free, they are at most so many for each violator that it
+# would take or, with a costly kernel, for each multiply-add.
+ALL_FOR_A_VIOLATOR, ALL_FOR_A_COLUMN = 1.5, 40
+CACHE_GROWTH = 16  # A new cache is this many times what is needed, so that it is seldom replaced.
 # Larger working sets would only slow each step, and smaller ones could not hold a pair and its choice.
 LEAST_BYTES, MOST_BYTES = 2**17, 2**30
 
@@ -42,10 +49,9 @@ def quotas(active: int, free: int, cost: float, dtype: np.dtype, options: Option
     capacity = int(values**0.5)
     wanted = max(VIOLATORS_SHARE * active, VIOLATORS_FOR_A_COLUMN * cost, FEWEST_VIOLATORS)
     violators = int(min(wanted, capacity / 2, MOST_COSTLY_VIOLATORS if is_costly else MOST_VIOLATORS))
-    # Few working sets need all their rows, so one may be somewhat too large to hold them.
-    fits = active <= capacity or (active <= 1.2 * capacity and active * free < 0.9 * values)
+    fits = active <= capacity or (active <= OVERSIZE * capacity and active * free < FREE_ROWS_SHARE * values)
     free = min(free, capacity - violators)
-    is_nearly_all = active <= free + max(1.5 * violators, 40 * cost * is_costly)
+    is_nearly_all = active <= free + max(ALL_FOR_A_VIOLATOR * violators, ALL_FOR_A_COLUMN * cost * is_costly)
     return None if fits and is_nearly_all else (violators, free)
 
 
@@ -53,5 +59,5 @@ def row_cache(memory: np.ndarray, size: int, dtype: np.dtype, options: Options) 
     """For a working set's kernel rows: `memory` again if it is enough. Only what is written is resident."""
     needed = min(size * whole_vectors(size, dtype) * dtype.itemsize, _cache_bytes(options))
     if needed > memory.nbytes:
-        memory = aligned(min(16 * needed, _cache_bytes(options)) // DOUBLE.itemsize + 1, DOUBLE)
+        memory = aligned(min(CACHE_GROWTH * needed, _cache_bytes(options)) // DOUBLE.itemsize + 1, DOUBLE)
     return memory.view(dtype)

@@ -27,7 +27,7 @@ LEAST_VIOLATION = 0.25
 KEPT_FOR_A_ROUND = 4  # With a smooth loss nearly all are free. Few are kept, unless the rounds go on and on.
 TYPICAL_ERROR = 0.1  # Of its bound.
 RESIDUAL_ROUNDING = 1e-6  # What a working set's steps lose of a residual that they keep in float32.
-LEAST_SIZE = 1e-6  # Of a typical row's. Or a margin that rests on rows of zeros would be chased for ever.
+LEAST_SIZE = 1e-6  # Of a typical row's. Rows of zeros then have noise too, so a margin of 0 ends the fit.
 SAFETY = 1e3  # Residuals in float64 are not recomputed if this many times their error bound would not matter.
 SEED_STEP = 7919  # A prime, so that each round samples other violators.
 SINGLE_SUMS = 1e-9, 1e30  # Residuals are about as large as Σα, and float32 must hold their squares.
@@ -144,9 +144,9 @@ class State:
             free = free[: max(FEWEST_VIOLATORS, KEPT_FOR_A_ROUND * self.rounds)]
         free_share = np.count_nonzero(self.variables.up == self.variables.low) / max(1, self.support_count)
         scratch = aligned(3 * len(self.variables.residual), DOUBLE).reshape(3, -1)
-        barred = scratch[0]
-        barred[:] = 0
-        barred[free] = barred[len(self.active) :] = -np.inf
+        chosen = scratch[0]
+        chosen[:] = 0
+        chosen[free] = chosen[len(self.active) :] = -np.inf
         self.rounds += 1
         least, seed = LEAST_VIOLATION * float(free_share), SEED_STEP * self.rounds
         return np.concatenate(

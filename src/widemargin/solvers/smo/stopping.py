@@ -7,7 +7,7 @@ float32 gives way to float64, then to Newton's method if the loss is smooth, and
 import math
 
 from widemargin.gram.matrix import DOUBLE, SINGLE
-from widemargin.problem.dual import Reason, Solution
+from widemargin.problem.dual import Reason, Solution, margin_of
 from widemargin.solvers.control import Monitor
 from widemargin.solvers.smo.finish import Newton, step_budget
 from widemargin.solvers.smo.state import State
@@ -102,9 +102,8 @@ class Stopping:
         if not self.state.parameters.is_rescaled:
             return False
         (outcome,) = self.state.solution().outcomes
-        margin = (outcome["minus_bias"] - outcome["plus_bias"]) / 2
         error = max(outcome["gap"] * is_gap_open, self.state.noise_floor(of_typical_row=True))
-        return not margin > NEAR_NOISE * error
+        return not margin_of(outcome) > NEAR_NOISE * error
 
     def _note_progress(self) -> None:
         self.rounds += 1

@@ -10,9 +10,9 @@ from widemargin.solvers.control import Monitor
 from widemargin.solvers.smo import working_set
 from widemargin.solvers.smo.free_set import newton_step, workspace
 from widemargin.solvers.smo.momentum import Momentum
-from widemargin.solvers.smo.working_set import FETCHED, RESIDUAL, SETTLED, STEPS, VECTORS, Goal, WorkingSet
+from widemargin.solvers.smo.working_set import FETCHED, LAST_BETA, RESIDUAL, STEPS, VECTORS, Goal, WorkingSet
 
-# Once steps revisit the same variables, going past each minimum gets there sooner, as in SOR.
+# Successive over-relaxation: once steps revisit the same variables, each goes past its minimum.
 OVER_RELAXATION = 1.5
 FETCH_WORK = 2e6  # Multiply-adds that repay a trip through Python.
 MOST_NEWTON_STEPS = 20  # Then the working set is chosen afresh.
@@ -71,7 +71,7 @@ class Subproblem:
         exact = aligned(VECTORS * length, float).reshape(VECTORS, length)
         rounded = aligned(VECTORS * length, memory.dtype).reshape(VECTORS, length)
         exact[RESIDUAL, : len(rows)], exact[RESIDUAL, len(rows) :] = residual, 0
-        exact[SETTLED, : len(rows)] = beta_of(multipliers)
+        exact[LAST_BETA, : len(rows)] = beta_of(multipliers)
         kernel = memory[: slots * length].reshape(slots, length)
         origins, counters = np.empty(slots, np.intp), np.empty(3, np.intp)
         self.work = WorkingSet(rows, multipliers, exact, rounded, kernel, origins, counters, np.empty(1))

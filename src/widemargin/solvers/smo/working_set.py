@@ -25,13 +25,13 @@ SOLVED, NEEDS_ROWS, OUT_OF_STEPS, STUCK = range(4)
 FETCHED, WANTED, STEPS = range(3)
 # The rows of `exact` and of `rounded`. UP and LOW have one for each of up to two groups.
 UP, LOW, RESIDUAL = 0, 2, 4
-SETTLED, BARRED, SCORES = 5, 6, 7
+LAST_BETA, CHOSEN, SCORES = 5, 6, 7
 DIAGONAL = 5
 VECTORS = 8
 
 REVISITS, LEAST_STEPS = 4, 20  # After so many steps for each cached variable, and a few, they over-relax.
 TAU, LEAST_ETA = 1e-12, 1e-20  # In choosing a partner, η is at least τ K_ii plus this.
-MOST_CURVATURE = 500  # Times 1/C + K_tt. A tiny α gains nothing, yet must be chosen to close its gap.
+MOST_CURVATURE = 500  # Times 1/C + K_tt. With a larger h″, a row with a tiny α would never be chosen.
 # Pair steps go a little below the goal, or until the gap is down to a share. Then more rows may be due.
 BELOW_GOAL, GAP_SHARE = 0.95, 0.1
 CACHE_GROWTH = 6  # Each fetch adds one row for this many cached ones.
@@ -50,7 +50,7 @@ class Goal(NamedTuple):
 class WorkingSet(NamedTuple):
     rows: np.ndarray
     multipliers: np.ndarray
-    exact: np.ndarray  # float64 vectors. SETTLED is the β that RESIDUAL reflects; BARRED marks the cached.
+    exact: np.ndarray  # float64 vectors. LAST_BETA is the β that RESIDUAL reflects; CHOSEN marks the cached.
     rounded: np.ndarray  # Vectors in the kernel's precision, for the cached variables.
     kernel: np.ndarray  # [cached variable, variable]
     origins: np.ndarray  # Where each cached variable was swapped from.
@@ -136,13 +136,13 @@ def pair_steps(work: WorkingSet, parameters: Parameters, goal: float, most_steps
 
 
 @inner
-def settle(work: WorkingSet, parameters: Parameters) -> bool:
+def update_residuals(work: WorkingSet, parameters: Parameters) -> bool:
     """Bring the float64 residuals up to date with β. Returns whether anything had moved."""
     exact, moved = work.exact, False
     for t in range(work.counters[FETCHED]):
-        old, new = exact[SETTLED, t], work.multipliers[t, PLUS, ALPHA] - work.multipliers[t, MINUS, ALPHA]
+        old, new = exact[LAST_BETA, t], work.multipliers[t, PLUS, ALPHA] - work.multipliers[t, MINUS, ALPHA]
         if new != old:
-            moved, row, exact[SETTLED, t] = True, work.kernel[t], new
+            moved, row, exact[LAST_BETA, t] = True, work.kernel[t], new
             work.gain[0] += (new - old) * (exact[RESIDUAL, t] - (new - old) * row[t] / 2)
             work.gain[0] -= parameters.epsilon * (abs(new) - abs(old))
             for start in range(0, len(row), lanes(row)):
@@ -162,10 +162,10 @@ def swap(work: WorkingSet, a: int, b: int) -> None:
 
 @inner
 def admit(work: WorkingSet) -> None:
-    """Swap the newly barred variables to just behind the cached, and ask for their rows."""
+    """Swap the newly chosen variables to just behind the cached, and ask for their rows."""
     first = wanted = work.counters[FETCHED]
     for t in range(first, len(work.rows)):
-        if work.exact[BARRED, t] and wanted < len(work.origins):
+        if work.exact[CHOSEN, t] and wanted < len(work.origins):
             swap(work, wanted, t)
             work.origins[wanted] = t
             wanted += 1
@@ -185,19 +185,19 @@ def restore_order(work: WorkingSet) -> None:
 
 @compiled
 def begin(work: WorkingSet, parameters: Parameters, wants_all: bool) -> None:
-    """Prepare a set whose RESIDUAL and SETTLED are given, and ask for the rows that are sure to be needed."""
+    """Prepare a set whose RESIDUAL and LAST_BETA are given, and ask for the rows that it is sure to need."""
     exact, rounded, multipliers = work.exact, work.rounded, work.multipliers
     for t in range(exact.shape[1]):
         exists = is_needed = t < len(multipliers)
         if exists and not wants_all:
-            is_needed = exact[SETTLED, t] != multipliers[t, PLUS, ALPHA] - multipliers[t, MINUS, ALPHA]
+            is_needed = exact[LAST_BETA, t] != multipliers[t, PLUS, ALPHA] - multipliers[t, MINUS, ALPHA]
         for group in range(parameters.groups):
             rounded[UP + group, t], rounded[LOW + group, t] = -np.inf, np.inf
             up = kkt_term(multipliers, parameters, group, t, RISE) if exists else -np.inf
             low = kkt_term(multipliers, parameters, group, t, FALL) if exists else np.inf
             exact[UP + group, t], exact[LOW + group, t] = up, low
             is_needed |= up == low
-        rounded[DIAGONAL, t], exact[BARRED, t] = 0, -np.inf if is_needed else 0.0
+        rounded[DIAGONAL, t], exact[CHOSEN, t] = 0, -np.inf if is_needed else 0.0
     work.counters[FETCHED] = work.counters[STEPS] = work.gain[0] = 0
     admit(work)
 
@@ -214,7 +214,7 @@ def advance(work: WorkingSet, parameters: Parameters, goal: Goal, at_least: int,
         load_cached(work, parameters, t)
     counters[FETCHED], has_stepped = counters[WANTED], counters[WANTED] == 0
     while True:
-        moved = settle(work, parameters)
+        moved = update_residuals(work, parameters)
         gap, enough = gap_and_goal(variables_of(work, parameters.groups), parameters, goal.tol)
         enough = max(enough, goal.enough)
         if gap <= enough:
@@ -251,9 +251,9 @@ def ask_for_violators(work: WorkingSet, parameters: Parameters, goal: float, cou
         for way in range(2 if m - M > goal else 0):
             share = slots[: -(-len(slots) // (2 * (parameters.groups - group) - way))]
             direction = FALL if way else RISE
-            score(residual, low if way else up, direction, exact[BARRED], exact[SCORES])
+            score(residual, low if way else up, direction, exact[CHOSEN], exact[SCORES])
             found = draw(
-                exact[SCORES], direction * biases[way], float(len(share)), cached, exact[BARRED], share
+                exact[SCORES], direction * biases[way], float(len(share)), cached, exact[CHOSEN], share
             )
             slots = slots[found:]
     admit(work)
