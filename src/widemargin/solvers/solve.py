@@ -8,6 +8,7 @@ import numpy as np
 from widemargin.gram.matrix import DOUBLE, Gram, Matrix
 from widemargin.gram.tiled import TileGram
 from widemargin.problem.dual import OUTCOME, STOPPED_SHORT, Dual, Fitted, Reason, Solution, beta_of
+from widemargin.problem.losses import HINGE
 from widemargin.runtime.forks import no_fork
 from widemargin.solvers.best_model import Primal
 from widemargin.solvers.control import Monitor, Options
@@ -21,7 +22,9 @@ SMALL_ROWS = 2048
 SMALL_WORK = 2e9  # Multiply-adds for the whole kernel matrix: a small share of a second, on one thread.
 # Beside targets like timestamps, a step's change to the residuals is rounded away. The bias can carry them.
 FAR_TARGET = 1e7
-STEPS_FOR_A_ROW = 30  # That pair steps get before a linear problem goes to the primal.
+# Pair steps that a linear problem gets before it goes to the primal: for each row if it is wide, and besides
+# if a batch has begun it. From 3,000 to 8,000 more took a sixth off 180 random small fits.
+STEPS_FOR_A_ROW, STEPS_AFTER_BATCH = 30, 4000
 MOST_ROUNDING = 1e3  # Times `tol`, in the worst case. Beyond it β may not hold the digits of w.
 
 
@@ -119,15 +122,23 @@ def _solve_each(
 def _try_in_dual(
     gram: Gram, dual: Dual, tol: float, options: Options, monitor: Monitor, threads: int, steps: int
 ) -> Solution | None:
-    """A wide linear problem's solution, if pair steps soon find it."""
+    """A wide or small linear problem's solution, if SMO soon finds it. A batch has taken `steps`."""
     values = gram.for_pair_steps(len(dual.rows))
-    if steps or options.max_iter >= 0 or values is None:
+    budget = 0 if values is None else STEPS_FOR_A_ROW * len(dual.rows)
+    if steps and dual.parameters.loss == HINGE:  # A Newton step on its free variables often finishes it.
+        values = gram.tiled()
+        budget += STEPS_AFTER_BATCH
+    if values is None or options.max_iter >= 0 or not _beta_holds_w(values, dual, dual.multipliers, tol):
         return None
-    budget = replace(options, max_iter=STEPS_FOR_A_ROW * len(dual.rows))
-    solved = smo(State(values, dual, budget, threads), tol, monitor)
-    rounding = values.rounding(DOUBLE)[dual.rows].max() ** 2 * abs(beta_of(solved.multipliers)).sum()
-    is_solved = solved.outcomes["reason"][0] == Reason.OPTIMAL and rounding <= MOST_ROUNDING * tol
-    return solved if is_solved else None
+    solved = smo(State(values, dual, replace(options, max_iter=steps + budget), threads), tol, monitor, steps)
+    is_optimal = solved.outcomes["reason"][0] == Reason.OPTIMAL
+    return solved if is_optimal and _beta_holds_w(values, dual, solved.multipliers, tol) else None
+
+
+def _beta_holds_w(gram: Gram, dual: Dual, multipliers: np.ndarray, tol: float) -> bool:
+    """Whether these multipliers have the digits to give w = Σβx."""
+    rounding = gram.rounding(DOUBLE)[dual.rows].max() ** 2 * abs(beta_of(multipliers)).sum()
+    return bool(rounding <= MOST_ROUNDING * tol)
 
 
 def _offer_early_steps(gram: TileGram, primal: Primal, tol: float, steps: int) -> None:

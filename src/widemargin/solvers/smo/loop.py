@@ -23,7 +23,7 @@ def smo(
 ) -> Solution:
     """Solve until the float64 KKT gap is within `tol`, a limit is met, or nothing more can be gained."""
     stopping = Stopping(state, tol, monitor, steps)
-    schedule = Schedule()
+    schedule = Schedule(is_hard=steps > 0)
     while (reason := stopping.reason()) is None:
         working_set = state.select_working_set()
         goal = stopping.goal_of_round(holds_all=len(working_set) == len(state.active))

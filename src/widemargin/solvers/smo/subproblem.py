@@ -35,13 +35,13 @@ class Schedule:
 
     LEAST_SHARE, FIRST_SHARE, MOST_SHARE = 0.05, 0.4, 2.0
     LEAST_STEPS = 20
-    FIRST_COST = 2e6  # Until pair steps have once taken this long, the problem is not a hard one.
+    FIRST_COST = 2e6  # A problem is hard once pair steps have taken this long, or outlasted a batch.
     # A Newton step is worth this many times its gain: it removes the errors that pair steps are slowest on.
     NEWTON_BONUS = 10
 
-    def __init__(self) -> None:
+    def __init__(self, is_hard: bool) -> None:
         self.share = self.FIRST_SHARE
-        self.least_cost = self.FIRST_COST
+        self.least_cost = 0.0 if is_hard else self.FIRST_COST
         self.bounds_share = 0.05  # Of the free variables, those that met a bound in the last Newton step.
         self.workspace = workspace(0)
 
