@@ -15,7 +15,7 @@ GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio.
 SCRAMBLE = np.uint64(0xD6E8FEB86659FD93)
 HALF = np.uint64(32)
 ZERO = np.uint64(0)
-VALUES_FOR_A_TASK = 200_000  # What a thread takes at a time.
+VALUES_PER_TASK = 200_000  # What a thread takes at a time.
 
 
 class RowStatistics(NamedTuple):
@@ -64,7 +64,7 @@ def row_statistics(X: Matrix, threads: int = 1) -> RowStatistics:
         starts = np.arange(n + 1) * width
     values = frozen(values)
     out = RowStatistics(np.empty(n, np.uint64), np.empty(n), np.empty(n))
-    step = 1 + n * VALUES_FOR_A_TASK // (1 + len(values))
+    step = 1 + n * VALUES_PER_TASK // (1 + len(values))
 
     def part(first: int) -> None:
         own = RowStatistics(*(array[first : first + step] for array in out))

@@ -9,7 +9,7 @@ from widemargin.gram import tiles
 from widemargin.gram.checks import checked_matrix
 from widemargin.gram.formulas import LINEAR
 from widemargin.gram.layout import dense_rows, is_sparse
-from widemargin.gram.matrix import DOUBLE, FORMULA_COST, WORK_FOR_A_THREAD, Gram, row_count, take_rows
+from widemargin.gram.matrix import DOUBLE, FORMULA_COST, WORK_PER_THREAD, Gram, row_count, take_rows
 from widemargin.gram.tiled import Side, TileGram
 from widemargin.runtime.compiler import compiled
 from widemargin.runtime.simd.memory import element, fetch_and_increment
@@ -64,7 +64,7 @@ class PrecomputedGram(StoredGram):
 
     def fill(self, rights: np.ndarray, lefts: np.ndarray, out: np.ndarray, threads: int = 1) -> None:
         counter = np.zeros(1, np.intp)
-        threads = min(threads, 1 + int(len(rights) * len(lefts) * self.cost / WORK_FOR_A_THREAD))
+        threads = min(threads, 1 + int(len(rights) * len(lefts) * self.cost / WORK_PER_THREAD))
         together(threads, lambda: _gather(self.right.double.dense, rights, lefts, out, counter))
 
     def fill_square(self, rows: np.ndarray, first: int, last: int, out: np.ndarray, threads: int = 1) -> None:

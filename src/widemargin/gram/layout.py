@@ -24,7 +24,7 @@ SAMPLE = 256  # Rows that are enough to judge density and to find a centre.
 LEAST_SPARSE_WIDTH = 32  # A dense matrix with fewer columns stays dense.
 MOST_COST_SHARE = 0.5  # So does one that would still cost more than this share: too little gain for a copy.
 # There may be billions of columns. If they outnumber the values so, only those in use are counted.
-COLUMNS_FOR_A_VALUE, FEW_COLUMNS = 4, 2**16
+COLUMNS_PER_VALUE, FEW_COLUMNS = 4, 2**16
 OFF_CENTRE = 4  # Rows are off centre if their mean's squared norm is this many times their total variance.
 MEASURES = {formulas.LAPLACIAN_L1: tiles.ABSOLUTES, formulas.LAPLACIAN_L2: tiles.SQUARES}
 NO_VALUES = frozen(np.empty(0))
@@ -142,7 +142,7 @@ class Split:
                 return
         values, columns, _ = entries(X)
         width = X.shape[1]
-        if is_sparse(X) and width > COLUMNS_FOR_A_VALUE * len(columns) + FEW_COLUMNS:
+        if is_sparse(X) and width > COLUMNS_PER_VALUE * len(columns) + FEW_COLUMNS:
             self.known, columns = np.unique(np.append(columns, width), return_inverse=True)
             columns = columns[:-1]
             width = len(self.known)

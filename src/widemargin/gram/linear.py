@@ -11,7 +11,7 @@ from widemargin.gram.tiled import KernelGram
 from widemargin.runtime.caching import cached_property
 
 # With so few rows for each dense column, kernel values cost less than Newton's matrices.
-ROWS_FOR_A_COLUMN = 4
+ROWS_PER_COLUMN = 4
 SHORT_ROW = 64  # Values. Shorter rows are copied into the solver's order, since it reads that far faster.
 
 
@@ -38,7 +38,7 @@ class LinearGram(Gram):
     def for_pair_steps(self, rows: int) -> Gram | None:
         width = self.X.shape[1]
         is_dense = SPARSE_COST * self.stored > width
-        return self._tiled if is_dense and rows <= ROWS_FOR_A_COLUMN * width else None
+        return self._tiled if is_dense and rows <= ROWS_PER_COLUMN * width else None
 
     def tiled(self) -> KernelGram:
         return self._tiled

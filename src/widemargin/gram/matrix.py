@@ -27,7 +27,7 @@ DOUBLE_SUM_ERROR = 1e-12  # As a share of its terms' sizes: the most that 9,000 
 
 # Work is counted in multiply-adds. A kernel's formula costs about as much as FORMULA_COST of them.
 FORMULA_COST = 12
-WORK_FOR_A_THREAD = 3e6  # Less work ends before another thread has started.
+WORK_PER_THREAD = 3e6  # Less work ends before another thread has started.
 WORK_BETWEEN_SIGNALS = 4e9  # In one call of compiled code, which cannot see Ctrl-C.
 DIAGONAL_BLOCK = 64  # Rows in each of the square blocks that the diagonal is read from.
 

@@ -131,7 +131,7 @@ class TileGram(Gram):
         dtype = block.left.dense.dtype
         work = len(block.lefts) * len(block.rights) * self.cost * dtype.itemsize / SINGLE.itemsize
         panels = -(-len(block.lefts) // lanes_of(dtype))
-        threads = min(threads, 1 + int(work / matrix.WORK_FOR_A_THREAD), panels)
+        threads = min(threads, 1 + int(work / matrix.WORK_PER_THREAD), panels)
         together(threads, lambda: loop(self.panel(dtype), block, *arguments))
 
     def _slices(self, lefts: np.ndarray, rights: np.ndarray) -> list[slice]:

@@ -21,7 +21,7 @@ AnyKernel = Kernel | Literal["precomputed"] | KernelFunction
 
 WORK_FOR_FLOAT32 = 1e7  # Less work than this does not repay the float32 copy and the second vote in float64.
 VALUES_AT_ONCE = 2**23  # What one slice of rows may take in memory.
-WORK_FOR_A_SLICE = 4 * WORK_BETWEEN_SIGNALS  # On each thread. A vote is one call of compiled code.
+WORK_PER_SLICE = 4 * WORK_BETWEEN_SIGNALS  # On each thread. A vote is one call of compiled code.
 TERM_COST = 4  # Multiply-adds, for one term of a class pair's sum.
 BALANCE_TOLERANCE = 1e-9  # Σβ counts as 0 up to this share of Σ|β|.
 MOST_SIZE = 1e150  # Of a row's s(x). Kernel values reach s(x) s(z), which must not overflow float64.
@@ -162,7 +162,7 @@ class Expansion:
         held = vectors if self.gram is None else self.gram.cost  # Numbers in memory, for each row.
         work = vectors if self.gram is None else self.gram.cost * vectors
         by_memory = VALUES_AT_ONCE / (1 + held + outputs)
-        by_time = threads * WORK_FOR_A_SLICE / (1 + work + TERM_COST * len(self.function))
+        by_time = threads * WORK_PER_SLICE / (1 + work + TERM_COST * len(self.function))
         step = whole_vectors(int(min(by_memory, by_time)) + 1, SINGLE)
         # With very many pairs, the values of even one whole vector of rows take too much memory.
         step = min(step, max(1, VALUES_AT_ONCE // outputs))

@@ -20,7 +20,7 @@ LEAD = 1e-9  # By which the winner of a vote leads classes that it ties with.
 COUPLING_TOLERANCE = 0.005
 COUPLING_ITERATIONS = 100  # At most, or one for each class if that is more.
 LARGEST_EXPONENT = 700  # exp overflows float64 a little above it.
-VALUES_FOR_A_TASK = 2**16  # What a thread takes at a time.
+VALUES_PER_TASK = 2**16  # What a thread takes at a time.
 
 
 def own_sigmoids(loss: str, pairs: int) -> np.ndarray | None:
@@ -67,7 +67,7 @@ def _couple(pairwise: np.ndarray, out: np.ndarray, Q: np.ndarray, Qp: np.ndarray
 def coupled(values: np.ndarray, sigmoids: np.ndarray, classes: int, threads: int = 1) -> np.ndarray:
     """[row, class] probabilities from [row, pair] decision values."""
     out = np.empty((len(values), classes))
-    step = 1 + VALUES_FOR_A_TASK // len(sigmoids)
+    step = 1 + VALUES_PER_TASK // len(sigmoids)
 
     def part(first: int) -> None:
         rows = slice(first, first + step)

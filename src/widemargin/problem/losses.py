@@ -1,10 +1,11 @@
 """The losses. Each is a separable term of the dual, Ψ = ½ βᵀKβ − targetᵀβ + Σ h(α).
 
-Unless a loss `is_logarithmic`, h begins with −α, which the target carries: `penalty` is then h(α) + α. `mu`
-is C − α, which is kept on its own because the subtraction loses the digits that the logistic loss needs.
+If a loss `is_logarithmic`, the target is 0 and `penalty` is all of h(α). Otherwise the target is y, which
+carries h's term −α, and `penalty` is h(α) + α. `mu` is C − α, which is kept on its own because the
+subtraction loses the digits that the logistic loss needs.
 
 A new smooth loss needs a code, an entry in `LOSSES`, a branch in `penalty` and in `multiplier_at`, and a
-place in `is_logarithmic` if its α never reaches a bound. The squared hinge is the simplest to copy.
+place in `is_logarithmic` if its α never reaches a bound. Then copy the logistic loss, else the squared hinge.
 """
 
 import math

@@ -24,7 +24,7 @@ RISE, FALL = 1.0, -1.0
 
 
 class Variables(NamedTuple):
-    """All but `multipliers` are padded to whole vectors, with variables that cannot move."""
+    """All but `multipliers` are padded to a multiple of the SIMD width, with variables that cannot move."""
 
     multipliers: np.ndarray
     residual: np.ndarray

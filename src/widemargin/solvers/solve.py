@@ -22,9 +22,9 @@ SMALL_ROWS = 2048
 SMALL_WORK = 2e9  # Multiply-adds for the whole kernel matrix: a small share of a second, on one thread.
 # Beside targets like timestamps, a step's change to the residuals is rounded away. The bias can carry them.
 FAR_TARGET = 1e7
-# Pair steps that a linear problem gets before it goes to the primal: for each row if it is wide, and besides
-# if a batch has begun it. From 3,000 to 8,000 more took a sixth off 180 random small fits.
-STEPS_FOR_A_ROW, STEPS_AFTER_BATCH = 30, 4000
+# Before a linear problem goes to the primal, it gets 30 pair steps per row if it is wide, and 4,000 more if a
+# batch left it unfinished. On 180 random small fits, 3,000 and 8,000 did equally well.
+STEPS_PER_ROW, STEPS_AFTER_BATCH = 30, 4000
 MOST_ROUNDING = 1e3  # Times `tol`, in the worst case. Beyond it β may not hold the digits of w.
 
 
@@ -124,7 +124,7 @@ def _try_in_dual(
 ) -> Solution | None:
     """A wide or small linear problem's solution, if SMO soon finds it. A batch has taken `steps`."""
     values = gram.for_pair_steps(len(dual.rows))
-    budget = 0 if values is None else STEPS_FOR_A_ROW * len(dual.rows)
+    budget = 0 if values is None else STEPS_PER_ROW * len(dual.rows)
     if steps and dual.parameters.loss == HINGE:  # A Newton step on its free variables often finishes it.
         values = gram.tiled()
         budget += STEPS_AFTER_BATCH

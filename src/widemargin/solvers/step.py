@@ -1,4 +1,7 @@
-"""The pair step: raise β_i and lower β_j by the same amount, as far as lowers Ψ most."""
+"""The pair step: raise β_i and lower β_j by the same amount, as far as lowers Ψ most.
+
+A caller that passes a smaller η goes further, which is over-relaxation.
+"""
 
 import numpy as np
 

@@ -70,7 +70,7 @@ class Problems:
         return members, Examples(self.rows[members], y, self.weights[members], offsets)
 
     def batches(self, gram: Gram, options: Options, among: slice) -> list[slice]:
-        """Runs of problems that are solved by one call: a large one alone, small ones a moment's worth."""
+        """Runs of problems that are solved by one call: a large one alone, or several small ones."""
         sizes = self.sizes[among]
         if len(sizes) == 1:
             return [slice(among.start, among.start + 1)]

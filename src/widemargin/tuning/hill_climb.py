@@ -24,7 +24,7 @@ STAGES_FOR_MANY_ROWS = (LONGEST_STEP, 2), (1.0, 1)  # The scores are smoother, s
 MANY_ROWS = 2000
 LEAST_GAIN = 0.005  # The share of the remaining loss that a step must gain for another to follow it.
 LARGEST_COORDINATE = 24  # On a free axis.
-STEPS_FOR_A_VARIABLE = 4  # Work is counted in SMO steps, not seconds, so that every run is the same.
+STEPS_PER_VARIABLE = 4  # Work is counted in SMO steps, not seconds, so that every run is the same.
 COSTLY = 8  # Times the work of the cheapest point.
 
 
@@ -60,7 +60,7 @@ class HillClimb:
     def _score(self, search: Search, positions: list[Position]) -> None:
         points = list(map(self._point, positions))
         search.evaluate(points)
-        work = STEPS_FOR_A_VARIABLE * search.outline.variables + search.table(points, "steps").mean(axis=1)
+        work = STEPS_PER_VARIABLE * search.outline.variables + search.table(points, "steps").mean(axis=1)
         self.scores |= zip(positions, search.means(points).tolist(), strict=True)
         self.work |= zip(positions, work, strict=True)
 

@@ -16,7 +16,7 @@ from widemargin.training.data import TrainingSet
 from widemargin.training.job import Job
 from widemargin.training.solved import Solved
 
-LEAST_ROWS_FOR_A_WORKER = 10_000  # In a problem that all solve together. With fewer, they mostly wait.
+LEAST_ROWS_PER_WORKER = 10_000  # In a problem that all solve together. With fewer, they mostly wait.
 
 
 class DaskBackend(Backend):
@@ -42,6 +42,6 @@ class DaskBackend(Backend):
 
     def _suits_tasks(self, sizes: np.ndarray, threads: list[int]) -> bool:
         """Whether the class pairs are many or small, and every worker can hold all the rows."""
-        is_small = sizes.max() < LEAST_ROWS_FOR_A_WORKER * min(len(threads), len(sizes))
+        is_small = sizes.max() < LEAST_ROWS_PER_WORKER * min(len(threads), len(sizes))
         is_even = (sizes**2.0).sum() >= 2 * sum(threads) * sizes.max() ** 2.0
         return bool(len(sizes) > 1 and (is_small or is_even) and self.X.fits_each_worker(COPIES))

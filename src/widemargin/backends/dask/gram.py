@@ -9,7 +9,7 @@ from widemargin.backends.dask.partitions import Partitions
 from widemargin.backends.dask.shard import Layouts
 from widemargin.backends.dask.workers import Settings, Workers, WorkersChanged
 from widemargin.gram.factor import Factor
-from widemargin.gram.linear import ROWS_FOR_A_COLUMN
+from widemargin.gram.linear import ROWS_PER_COLUMN
 from widemargin.gram.matrix import Gram, Matrix
 from widemargin.gram.origin import moved
 from widemargin.kernels import Kernel, Linear
@@ -74,7 +74,7 @@ class DistributedGram(Gram):
         return DistributedFactor(self, rows, bias_columns)
 
     def for_pair_steps(self, rows: int) -> Gram | None:
-        return self if self.features > WIDE or rows <= ROWS_FOR_A_COLUMN * self.features else None
+        return self if self.features > WIDE or rows <= ROWS_PER_COLUMN * self.features else None
 
     def rounding(self, dtype: np.dtype) -> np.ndarray:
         return self._for_each_row("rounding", dtype)

@@ -22,7 +22,7 @@ from widemargin.training.backend import Backend
 MEMORY_FOR_ROWS = 1.6 / 0.8
 SAMPLE, LARGEST_IN_SAMPLE = 512, 8  # Rows.
 UNEVENNESS = 1.05  # A worker keeps up to this multiple of an even share, since moving rows copies them.
-BYTES_FOR_A_ROW = 100  # That a fit keeps, besides the row itself.
+BYTES_PER_ROW = 100  # That a fit keeps, besides the row itself.
 
 
 def current_task() -> object:
@@ -203,7 +203,7 @@ class Partitions(RemoteRows):
     def fits_each_worker(self, copies: float) -> bool:
         """Whether this many times all the rows would fit in the memory of every worker."""
         least = min(self.client.run_on_scheduler(_memory_limits), default=np.inf)
-        return bool(copies * (self.nbytes + BYTES_FOR_A_ROW * self.shape[0]) < least)
+        return bool(copies * (self.nbytes + BYTES_PER_ROW * self.shape[0]) < least)
 
     def whole(self) -> Future:
         """A future of all the rows as one matrix."""

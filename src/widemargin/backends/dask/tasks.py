@@ -21,7 +21,7 @@ from widemargin.tuning.search import Search
 from widemargin.tuning.study import Outline, Result, Study, Trial
 
 COPIES = 6  # The partitions, the whole, its float32 copy, and the share of memory that Dask keeps free.
-TASKS_FOR_A_THREAD = 4
+TASKS_PER_THREAD = 4
 
 
 class TaskMonitor(Monitor):
@@ -100,7 +100,7 @@ def _deadlines(tasks: int, threads: int, monitor: Monitor) -> list[float]:
 def _runs(sizes: np.ndarray, threads: int) -> list[slice]:
     """The problems of these sizes, in a few runs of about equal work for each thread."""
     work = np.cumsum(sizes**2.0)
-    shares = ((work - sizes**2.0 / 2) * TASKS_FOR_A_THREAD * threads / work[-1]).astype(np.intp)
+    shares = ((work - sizes**2.0 / 2) * TASKS_PER_THREAD * threads / work[-1]).astype(np.intp)
     offsets = [0, *(np.flatnonzero(np.diff(shares)) + 1).tolist(), len(sizes)]
     return [slice(*ends) for ends in pairwise(offsets)]
 

@@ -12,7 +12,7 @@ VALUE = re.compile(r"[^\w\[]*\d(?!\d*(/[^\W\d]|\^))")
 PLAIN_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 DASHES = re.compile(r"[:+ ]*[-–—=_][-–—=_:+ ]*")
 BRACKETED = re.compile(r"\(.*\)|\[.*\]")
-CELLS_FOR_A_KIND = 25
+CELLS_PER_KIND = 25
 MOST_SHAPES_ALIKE = 0.8
 YEARS = range(1700, 2101)
 LONG_SERIES = 6  # Chance puts this many numbers in order once in 360 times.
@@ -44,7 +44,7 @@ class CellAbove:
         self.text = text
         self.below = below
         present = (cell for cell in below if is_value(cell) or not is_missing(cell))
-        self.is_above_values = most(map(is_value, islice(present, CELLS_FOR_A_KIND)))
+        self.is_above_values = most(map(is_value, islice(present, CELLS_PER_KIND)))
         self.is_above_categories = not self.is_above_values and 1 < len(set(below) - {""}) <= len(below) / 2
 
     def comes_again(self) -> bool:

@@ -15,7 +15,7 @@ from widemargin.tables.statistics import WordScores
 
 WORK = 1e11  # Multiplications for the importances: a few seconds.
 FEWEST_ROWS, MOST_ROWS = 50, 3000
-ROWS_FOR_AN_EFFECT = 200
+ROWS_PER_EFFECT = 200
 MOST_EFFECTS = 6
 QUANTILES = np.linspace(0.01, 0.99, 15)
 MOST_CATEGORIES = 8
@@ -78,7 +78,7 @@ class ColumnStudy:
         cells, rows = _typical_cells(column, self.frame, name, self.spelling)
         if len(cells) < 2:
             return None
-        means = [self._with(span, self.features[row, span], ROWS_FOR_AN_EFFECT).mean(axis=0) for row in rows]
+        means = [self._with(span, self.features[row, span], ROWS_PER_EFFECT).mean(axis=0) for row in rows]
         return {"name": column.name, "kind": column.kind, "cells": cells, "means": np.array(means)[:, shown]}
 
 

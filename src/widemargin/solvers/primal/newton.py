@@ -32,7 +32,7 @@ LITTLE_GAIN, RETRY = 1e-6, 100
 REFINEMENTS = 3
 # Rounding has ended all progress after so many minima that gain nothing, or after so many in all.
 MOST_FAILURES, MOST_MINIMA = 8, 100
-MOST_STEPS, MOST_STEPS_FOR_A_WEIGHT = 50, 2  # Their sum is allowed for one minimum.
+MOST_STEPS, MOST_STEPS_PER_WEIGHT = 50, 2  # Their sum is allowed for one minimum.
 
 
 class Iterate(NamedTuple):
@@ -192,7 +192,7 @@ class Newton:
         return bool(moves_in_band.max() <= problem.violation_allowed(point.W))
 
     def is_stuck(self, point: Point, sums: np.ndarray, last: Step) -> bool:
-        if last.number > MOST_STEPS + MOST_STEPS_FOR_A_WEIGHT * point.W.size:
+        if last.number > MOST_STEPS + MOST_STEPS_PER_WEIGHT * point.W.size:
             return True
         # P itself may be mostly losses that the smoothed objective does not have.
         size = abs(inner(point.W, sums)) + min(abs(point.primal), abs(point.dual))

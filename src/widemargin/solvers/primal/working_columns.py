@@ -15,7 +15,7 @@ from widemargin.solvers.primal.newton import Newton
 from widemargin.solvers.primal.problem import Point, Problem
 from widemargin.solvers.primal.regularisers import Lasso
 
-FEWEST_COLUMNS, COLUMNS_FOR_A_WEIGHT = 100, 1.5
+FEWEST_COLUMNS, COLUMNS_PER_WEIGHT = 100, 1.5
 GROWTH = 1.1  # Of those fewest in each round, so that the rounds end.
 MOST_SHARE = 0.5  # Of the columns. A larger working set would save little.
 GAP_LEFT = 0.01  # A round is solved to this share of the whole problem's duality gap.
@@ -24,7 +24,7 @@ GAP_LEFT = 0.01  # A round is solved to this share of the whole problem's dualit
 def _chosen(point: Point, sums: np.ndarray, features: int, fewest: float) -> np.ndarray:
     """The columns with the largest weights, and then those with the largest gradients."""
     weights, ranks = abs(point.W[0, :features]), abs(sums[0, :features])
-    size = int(fewest + COLUMNS_FOR_A_WEIGHT * min(np.count_nonzero(weights), np.count_nonzero(point.B)))
+    size = int(fewest + COLUMNS_PER_WEIGHT * min(np.count_nonzero(weights), np.count_nonzero(point.B)))
     return np.sort(np.lexsort((ranks, weights))[-size:])
 
 

@@ -9,7 +9,7 @@ from widemargin.gram.matrix import DOUBLE, UNIT_ROUNDOFF
 from widemargin.gram.tiled import TileGram
 from widemargin.gram.tiles import Panel
 from widemargin.problem.dual import ALPHA, MINUS, OUTCOME, PLUS, Dual, Parameters, Reason, Solution
-from widemargin.runtime.compiler import compiled
+from widemargin.runtime.compiler import compiled, inlined
 from widemargin.runtime.simd.memory import reshaped
 from widemargin.runtime.simd.vector import aligned, lanes, whole_vectors
 from widemargin.solvers.optimality import gap_and_goal, summarise
@@ -19,7 +19,7 @@ from widemargin.solvers.smo.working_set import FETCHED, LAST_BETA, RESIDUAL, STE
 
 UNFINISHED = -1
 AIM = 0.99  # Times `tol`, to leave room for rounding.
-BUDGET, BUDGET_FOR_A_ROW = 3000, 8  # Of pair steps. A problem that needs more goes to the full solver.
+BUDGET, BUDGET_PER_ROW = 3000, 8  # Of pair steps. A problem that needs more goes to the full solver.
 ROUNDING = 8 * UNIT_ROUNDOFF[DOUBLE]
 # People compare a tiny problem's α digit by digit, with a textbook or across kernels. So a batch of so few
 # variables takes up to so many more steps, which are not counted, towards this share of `tol`.
@@ -32,43 +32,57 @@ class Batch(NamedTuple):
     target: np.ndarray
     offsets: np.ndarray
     parameters: Parameters
-    sizes: np.ndarray  # Of the Gram matrix's rows.
+    sizes: np.ndarray  # Bounds on √K(x, x), for the Gram matrix's rows.
     memory: np.ndarray
     integers: np.ndarray
 
 
+@inlined
+def _working_set_in(batch: Batch, multipliers: np.ndarray, length: int) -> working_set.WorkingSet:
+    """Compiled code allocates nothing, so a problem's arrays are slices of the batch's memory."""
+    memory, integers, size = batch.memory, batch.integers, len(multipliers)
+    exact = reshaped(memory, VECTORS, length)
+    rounded = reshaped(memory[exact.size :], VECTORS, length)
+    kernel = reshaped(memory[2 * exact.size :], size, length)
+    rows, origins, counters, gain = integers[:size], integers[size : 2 * size], integers[-3:], memory[-1:]
+    return working_set.WorkingSet(rows, multipliers, exact, rounded, kernel, origins, counters, gain)
+
+
 @compiled
-def _solve_each(panel: Panel, whole: Block, batch: Batch, goal: Goal, at_least: int, out: Solution) -> None:
-    target, offsets, parameters, sizes, memory, integers = batch
+def _solve_each(
+    panel: Panel, operands: Block, batch: Batch, goal: Goal, least_fetch: int, out: Solution
+) -> None:
+    target, offsets, parameters, sizes, memory, _ = batch
     for p in range(len(offsets) - 1):
         first, size = offsets[p], offsets[p + 1] - offsets[p]
         length = size + -size % lanes(memory)
-        exact = reshaped(memory, VECTORS, length)
-        rounded = reshaped(memory[exact.size :], VECTORS, length)
-        kernel = reshaped(memory[2 * exact.size :], size, length)
-        rows, origins, counters = integers[:size], integers[size : 2 * size], integers[-3:]
         multipliers = out.multipliers[first : first + size]
-        work = working_set.WorkingSet(
-            rows, multipliers, exact, rounded, kernel, origins, counters, memory[-1:]
-        )
+        work = _working_set_in(batch, multipliers, length)
+        rows, exact, kernel, counters = work.rows, work.exact, work.kernel, work.counters
         for t in range(length):
             exact[RESIDUAL, t], exact[LAST_BETA, t] = target[first + t] if t < size else 0.0, 0.0
         for t in range(size):
-            rows[t] = whole.lefts[first + t]
-        working_set.begin(work, parameters, size <= 2 * at_least)
+            rows[t] = operands.lefts[first + t]
+        working_set.begin(work, parameters, size <= 2 * least_fetch)
 
-        aim = Goal(AIM * goal.tol, 0.0, min(goal.most_steps, BUDGET + BUDGET_FOR_A_ROW * size))
+        # `advance` takes pair steps, and comes back whenever it needs more kernel rows.
+        aim = Goal(AIM * goal.tol, 0.0, min(goal.most_steps, BUDGET + BUDGET_PER_ROW * size))
         status, is_first_goal = working_set.NEEDS_ROWS, True
         while status == working_set.NEEDS_ROWS:
             fetched, wanted = counters[FETCHED], counters[WANTED]
             if wanted > fetched:
-                whole.counter[0] = 0
+                operands.counter[0] = 0
                 block = Block(
-                    whole.leaves, whole.left, rows, whole.right, rows[fetched:wanted], whole.counter
+                    operands.leaves,
+                    operands.left,
+                    rows,
+                    operands.right,
+                    rows[fetched:wanted],
+                    operands.counter,
                 )
                 fill(panel, block, kernel[fetched:], fetched)
                 mirror(kernel, fetched, wanted)
-            status = working_set.advance(work, parameters, aim, at_least, OVER_RELAXATION)
+            status = working_set.advance(work, parameters, aim, least_fetch, OVER_RELAXATION)
             if is_first_goal:
                 out.outcomes[p].steps = counters[STEPS]
                 if status == working_set.SOLVED and len(target) <= TINY_VARIABLES:
@@ -77,14 +91,15 @@ def _solve_each(panel: Panel, whole: Block, batch: Batch, goal: Goal, at_least: 
                     status, is_first_goal = working_set.NEEDS_ROWS, False
         working_set.restore_order(work)
 
-        largest = mass = 0.0
+        # It is optimal only if the gap holds with the most that rounding can add.
+        largest = beta_sum = 0.0
         for t in range(size):
             out.residual[first + t], largest = exact[RESIDUAL, t], max(largest, sizes[rows[t]])
-            mass += sizes[rows[t]] * (multipliers[t, PLUS, ALPHA] + multipliers[t, MINUS, ALPHA])
+            beta_sum += sizes[rows[t]] * (multipliers[t, PLUS, ALPHA] + multipliers[t, MINUS, ALPHA])
         variables = working_set.variables_of(work, parameters.groups)
         summarise(variables, target[first : first + size], parameters, out.outcomes, p)
         gap, tol = gap_and_goal(variables, parameters, goal.tol)
-        is_sure = tol > 0 and gap + ROUNDING * largest * mass <= tol
+        is_sure = tol > 0 and gap + ROUNDING * largest * beta_sum <= tol
         out.outcomes[p].reason = Reason.OPTIMAL.value if is_sure else UNFINISHED
 
 
@@ -94,6 +109,6 @@ def solve_batch(gram: TileGram, dual: Dual, tol: float, most_steps: int) -> Solu
     memory, integers = aligned(length * (length + 2 * VECTORS) + 1, DOUBLE), np.empty(2 * length + 3, np.intp)
     batch = Batch(dual.target, dual.offsets, dual.parameters, gram.sizes(), memory, integers)
     solution = Solution(dual.multipliers.copy(), np.empty(len(dual.rows)), np.empty(len(dual), OUTCOME))
-    whole = gram.operands(dual.rows, dual.rows, DOUBLE)
-    _solve_each(gram.panel(DOUBLE), whole, batch, Goal(tol, 0.0, most_steps), gram.least_fill, solution)
+    operands = gram.operands(dual.rows, dual.rows, DOUBLE)
+    _solve_each(gram.panel(DOUBLE), operands, batch, Goal(tol, 0.0, most_steps), gram.least_fill, solution)
     return solution

@@ -30,7 +30,7 @@ from widemargin.solvers.step import move
 
 VARIABLE, SIDE, GROUP = range(3)
 # One factorisation serves until so many variables have met a bound, and one more for every few free ones.
-FEWEST_BOUNDS, FREE_FOR_A_BOUND = 32, 6
+FEWEST_BOUNDS, FREE_PER_BOUND = 32, 6
 OTHER_VECTORS = 4  # Two sums, the slopes and the step.
 # The ridge is a share of each K_tt plus LEAST_DIAGONAL of the largest. It grows until it is enough.
 LEAST_DIAGONAL, RIDGE_GROWTH, MOST_RIDGE = 1e-3, 16, 1e4
@@ -43,7 +43,7 @@ class Workspace(NamedTuple):
 
 def values_needed(free: int) -> int:
     """The factor, the constraints and a few vectors, for this many variables or fewer."""
-    rows = free + DEPTH + FEWEST_BOUNDS + free // FREE_FOR_A_BOUND + OTHER_VECTORS
+    rows = free + DEPTH + FEWEST_BOUNDS + free // FREE_PER_BOUND + OTHER_VECTORS
     return rows * (whole_vectors(free, float) + LINE)
 
 
@@ -54,7 +54,7 @@ def workspace(free: int) -> Workspace:
 @inner
 def most_bounds(free: int) -> int:
     """After this many, it is cheaper to factorise the smaller matrix, or time to look for Ctrl-C."""
-    return FEWEST_BOUNDS + min(free // FREE_FOR_A_BOUND, int(WORK_BETWEEN_SIGNALS) // (1 + free**2))
+    return FEWEST_BOUNDS + min(free // FREE_PER_BOUND, int(WORK_BETWEEN_SIGNALS) // (1 + free**2))
 
 
 @inner

@@ -9,7 +9,7 @@ from widemargin.solvers.smo.working_set import FETCHED, LOW, SCORES, UP, WANTED,
 from widemargin.solvers.step import move
 
 # In steps. Easy subproblems are solved before the first push.
-FIRST_WAIT, FIRST_WAIT_FOR_A_ROW = 1000, 4
+FIRST_WAIT, FIRST_WAIT_PER_ROW = 1000, 4
 LEAST_WAIT = 100  # Steps between two pushes, besides one for each free variable.
 MOST_MOMENTUM, HALF_STREAK = 0.9, 1.5  # It is a half after this many pushes that gained.
 
@@ -48,7 +48,7 @@ class Momentum:
 
     def push_if_due(self, steps: int, free: int) -> int:
         """Returns the step at which to ask again."""
-        self.due = max(self.due, FIRST_WAIT + FIRST_WAIT_FOR_A_ROW * int(self.work.counters[WANTED]))
+        self.due = max(self.due, FIRST_WAIT + FIRST_WAIT_PER_ROW * int(self.work.counters[WANTED]))
         if steps >= self.due:
             self.streak = self.streak + 1 if self.work.gain[0] > self.gain else 0
             self.gain = self.work.gain[0]

@@ -24,7 +24,9 @@ SHRINK_BELOW = 0.8  # Compacting the active set pays once less than this share o
 # Where all support vectors are free, small violations are everywhere. Those below this share of the gap then
 # do not count in choosing a working set.
 LEAST_VIOLATION = 0.25
-KEPT_FOR_A_ROUND = 4  # With a smooth loss nearly all are free. Few are kept, unless the rounds go on and on.
+FREE_KEPT_PER_ROUND = (
+    4  # With a smooth loss nearly all are free. Few are kept, unless the rounds go on and on.
+)
 TYPICAL_ERROR = 0.1  # Of its bound.
 RESIDUAL_ROUNDING = 1e-6  # What a working set's steps lose of a residual that they keep in float32.
 LEAST_SIZE = 1e-6  # Of a typical row's. Rows of zeros then have noise too, so a margin of 0 ends the fit.
@@ -63,7 +65,7 @@ class State:
     def __init__(
         self, gram: Gram, dual: Dual, options: Options, threads: int = 1, primal: Primal | None = None
     ) -> None:
-        """`primal` is offered the models that it passes, in case the fit stops short."""
+        """`primal` keeps the best model along the way, in case the fit stops short."""
         self.gram, self.dual, self.options, self.threads = gram, dual, options, threads
         self.parameters = dual.parameters
         self.primal = primal or Primal(dual)
@@ -121,9 +123,11 @@ class State:
         self.seconds_for_a_value = min(seconds, self.seconds_for_a_value or seconds)
         return result
 
-    def _times_K(self, variables: np.ndarray, beta: np.ndarray, dtype: np.dtype, way: int = 1) -> np.ndarray:
-        """Kβ at these variables."""
-        support = _mixed_support(beta)[::way] if dtype == DOUBLE else np.flatnonzero(beta != 0)
+    def _times_K(
+        self, variables: np.ndarray, beta: np.ndarray, dtype: np.dtype, order: int = 1
+    ) -> np.ndarray:
+        """Kβ at these variables. With `order` −1, the sums run backwards."""
+        support = _mixed_support(beta)[::order] if dtype == DOUBLE else np.flatnonzero(beta != 0)
         return self._matvec(self.dual.rows[variables], self.dual.rows[support], beta[support], dtype)
 
     def gap_and_goal(self, tol: float) -> tuple[float, float]:
@@ -141,7 +145,7 @@ class State:
             return self.all[: len(self.active)]
         violators, free = np.empty(counts[0], np.intp), self.free[: counts[1]]
         if is_smooth:
-            free = free[: max(FEWEST_VIOLATORS, KEPT_FOR_A_ROUND * self.rounds)]
+            free = free[: max(FEWEST_VIOLATORS, FREE_KEPT_PER_ROUND * self.rounds)]
         free_share = np.count_nonzero(self.variables.up == self.variables.low) / max(1, self.support_count)
         scratch = aligned(3 * len(self.variables.residual), DOUBLE).reshape(3, -1)
         chosen = scratch[0]
@@ -263,7 +267,7 @@ class State:
     def noise(self) -> float:
         """With none shrunk: how far the residuals at the extremes move, if their sums run backwards."""
         near = np.flatnonzero(self._near_extremes(0.0))
-        forwards, backwards = (self._times_K(near, self.beta, DOUBLE, way) for way in (1, -1))
+        forwards, backwards = (self._times_K(near, self.beta, DOUBLE, order) for order in (1, -1))
         return float(abs(forwards - backwards).max(initial=0))
 
     def error_bound(self) -> np.ndarray:

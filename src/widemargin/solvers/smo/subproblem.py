@@ -21,7 +21,7 @@ MOST_FREE = 2400  # In one Newton step.
 CHEAP_VALUE, FURTHEST = 50, 0.1
 
 # Costs are rough nanoseconds, but counted rather than timed, so that a fit is the same on every run.
-STEP_COST, STEP_COST_FOR_A_BYTE = 60, 0.05
+STEP_COST, STEP_COST_PER_BYTE = 60, 0.05
 COST_BETWEEN_SIGNALS = 5e7  # Compiled code cannot see Ctrl-C.
 
 
@@ -87,7 +87,7 @@ class Subproblem:
         """Returns False if it gets nowhere."""
         work, size = self.work, len(self.work.rows)
         is_hinge = self.parameters.loss == HINGE
-        at_least = int(max(gram.least_fill, FETCH_WORK / (size * gram.cost)))
+        least_fetch = int(max(gram.least_fill, FETCH_WORK / (size * gram.cost)))
         goal = goal._replace(enough=goal.enough * min(1, max(FURTHEST, CHEAP_VALUE / gram.cost)))
         last_newton = newton_steps = 0
         momentum = Momentum(work, self.parameters)
@@ -95,7 +95,7 @@ class Subproblem:
             fetched, wanted = work.counters[:STEPS].tolist()
             gram.fill_square(work.rows, fetched, wanted, work.kernel, threads)
             free = min(int(np.count_nonzero(self.variables.up == self.variables.low)), MOST_FREE)
-            step_cost = STEP_COST + wanted * work.kernel.itemsize * STEP_COST_FOR_A_BYTE
+            step_cost = STEP_COST + wanted * work.kernel.itemsize * STEP_COST_PER_BYTE
             interval = schedule.pair_steps(free, size, step_cost)
             if self.steps >= last_newton + interval:
                 if is_hinge:
@@ -111,7 +111,7 @@ class Subproblem:
             if is_hinge:
                 limit = min(limit, momentum.push_if_due(self.steps, free))
             part = goal._replace(most_steps=limit)
-            status = working_set.advance(work, self.parameters, part, at_least, OVER_RELAXATION)
+            status = working_set.advance(work, self.parameters, part, least_fetch, OVER_RELAXATION)
             is_done = status in (working_set.SOLVED, working_set.STUCK)
             if is_done or self.steps >= goal.most_steps or monitor.is_late():
                 break

@@ -40,10 +40,10 @@ LEAST_SINGLE_STEP, LEAST_DOUBLE_STEP = 1e-30, 1e-150
 
 
 class Goal(NamedTuple):
-    """A subproblem ends when its gap meets `tol` or is down to `enough`, or after `most_steps`."""
+    """A subproblem ends when its KKT gap meets `tol` or is at most `enough`, or after `most_steps`."""
 
     tol: float
-    enough: float
+    enough: float  # A larger gap, beyond which it does not pay to solve this working set.
     most_steps: int
 
 
@@ -203,10 +203,10 @@ def begin(work: WorkingSet, parameters: Parameters, wants_all: bool) -> None:
 
 
 @compiled
-def advance(work: WorkingSet, parameters: Parameters, goal: Goal, at_least: int, omega: float) -> int:
+def advance(work: WorkingSet, parameters: Parameters, goal: Goal, least_fetch: int, omega: float) -> int:
     """Take pair steps towards the goal, over-relaxed by the factor ω.
 
-    After NEEDS_ROWS the caller fills the kernel's rows from FETCHED to WANTED, `at_least` of them if so many
+    After NEEDS_ROWS the caller fills the kernel's rows from FETCHED to WANTED, `least_fetch` of them if so many
     violate, and calls again.
     """
     exact, rounded, counters = work.exact, work.rounded, work.counters
@@ -222,7 +222,7 @@ def advance(work: WorkingSet, parameters: Parameters, goal: Goal, at_least: int,
         if counters[STEPS] >= goal.most_steps:
             return OUT_OF_STEPS
         if has_stepped:
-            ask_for_violators(work, parameters, enough, max(at_least, counters[FETCHED] // CACHE_GROWTH))
+            ask_for_violators(work, parameters, enough, max(least_fetch, counters[FETCHED] // CACHE_GROWTH))
             if counters[WANTED] > counters[FETCHED]:
                 return NEEDS_ROWS
             if not moved:
@@ -248,12 +248,12 @@ def ask_for_violators(work: WorkingSet, parameters: Parameters, goal: float, cou
             cached_M = min(cached_M, residual[t] + low[t])
         # A violator is one that would gain from a step with a cached variable or, failing that, anyone.
         biases = max(M, min(cached_m, cached_M)), min(m, max(cached_m, cached_M))
-        for way in range(2 if m - M > goal else 0):
-            share = slots[: -(-len(slots) // (2 * (parameters.groups - group) - way))]
-            direction = FALL if way else RISE
-            score(residual, low if way else up, direction, exact[CHOSEN], exact[SCORES])
+        for is_falling in range(2 if m - M > goal else 0):
+            share = slots[: -(-len(slots) // (2 * (parameters.groups - group) - is_falling))]
+            direction = FALL if is_falling else RISE
+            score(residual, low if is_falling else up, direction, exact[CHOSEN], exact[SCORES])
             found = draw(
-                exact[SCORES], direction * biases[way], float(len(share)), cached, exact[CHOSEN], share
+                exact[SCORES], direction * biases[is_falling], float(len(share)), cached, exact[CHOSEN], share
             )
             slots = slots[found:]
     admit(work)

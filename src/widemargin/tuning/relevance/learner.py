@@ -21,7 +21,7 @@ from widemargin.tuning.relevance.warps import Warps
 # Chosen on the tables of benchmarks/boosting.toml. Twice the steps, or the batch, gains under 1% there.
 STEPS, BATCH, RATE = 100, 256, 0.15
 QUICK_STEPS, QUICK_RATE = 50, 0.25  # These leave about 0.3% more error.
-STEPS_FOR_A_DRAW = 10  # Neighbours are found again after so many.
+STEPS_PER_DRAW = 10  # Neighbours are found again after so many.
 SEGMENTS = 16
 MOST_MIXED, MIXING_RATE = 24, 0.5
 WEIGHT_PRECISION, SCALE_PRECISION, MIXING_PRECISION = 2.5, 0.3, 24.0  # Of the priors.
@@ -126,10 +126,10 @@ class Learner:
         steps, rate = (QUICK_STEPS, QUICK_RATE) if is_quick else (STEPS, RATE)
         keep_freed_arrays()
         with threadpool_limits(1, "blas"):  # More threads gain nothing here, and would change the rounding.
-            for draw, done in enumerate(range(0, steps, STEPS_FOR_A_DRAW)):
+            for draw, done in enumerate(range(0, steps, STEPS_PER_DRAW)):
                 drawn = np.flatnonzero(self.rng.random(len(self.Y)) * self.rates.max() < self.rates)
                 U = self.embedded(draw % len(self.formulas), self.warps.at(drawn), drawn)
-                for step, batch in enumerate(batches(U, BATCH, STEPS_FOR_A_DRAW, self.rng), done + 1):
+                for step, batch in enumerate(batches(U, BATCH, STEPS_PER_DRAW, self.rng), done + 1):
                     if working_time() > deadline:
                         return False
                     self.climb(drawn[batch], rate * min(1, 2 * (1 - (step - 1) / steps)), step)
