@@ -24,9 +24,8 @@ SHRINK_BELOW = 0.8  # Compacting the active set pays once less than this share o
 # Where all support vectors are free, small violations are everywhere. Those below this share of the gap then
 # do not count in choosing a working set.
 LEAST_VIOLATION = 0.25
-FREE_KEPT_PER_ROUND = (
-    4  # With a smooth loss nearly all are free. Few are kept, unless the rounds go on and on.
-)
+# With a smooth loss nearly all are free. Few are kept, unless the rounds go on and on.
+FREE_KEPT_PER_ROUND = 4
 TYPICAL_ERROR = 0.1  # Of its bound.
 RESIDUAL_ROUNDING = 1e-6  # What a working set's steps lose of a residual that they keep in float32.
 LEAST_SIZE = 1e-6  # Of a typical row's. Rows of zeros then have noise too, so a margin of 0 ends the fit.

@@ -206,8 +206,8 @@ def begin(work: WorkingSet, parameters: Parameters, wants_all: bool) -> None:
 def advance(work: WorkingSet, parameters: Parameters, goal: Goal, least_fetch: int, omega: float) -> int:
     """Take pair steps towards the goal, over-relaxed by the factor ω.
 
-    After NEEDS_ROWS the caller fills the kernel's rows from FETCHED to WANTED, `least_fetch` of them if so many
-    violate, and calls again.
+    After NEEDS_ROWS the caller fills the kernel's rows from FETCHED to WANTED, `least_fetch` of them if so
+    many violate, and calls again.
     """
     exact, rounded, counters = work.exact, work.rounded, work.counters
     for t in range(counters[FETCHED], counters[WANTED]):
