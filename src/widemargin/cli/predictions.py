@@ -30,6 +30,7 @@ class Predictor:
         self.preparation = fitted["preparation_"]
         self.svm = fitted["estimator_"].attributes
         self.model = self.svm["model_"]
+        self.tol = fitted["estimator_"].parameters["tol"]
         self.threads = thread_count(None)
         if arguments.device != "cpu":
             from widemargin.backends import backend_for, predictor
@@ -63,15 +64,18 @@ class Predictor:
             copies = [cells.alias(cells.name + " (input)" * (cells.name in result.columns)) for cells in kept]
             yield pl.DataFrame([*copies, *result])
 
+    def _decision_values(self, X: Matrix) -> np.ndarray:
+        return self.model.decision_values(X, self.threads, self.tol)
+
     def _novelty(self, X: Matrix) -> Columns:
         columns: Columns = {"prediction": pl.Series(["normal", "novel"])[self.model.winners(X, self.threads)]}
         if self.arguments.scores:
-            columns["novelty"] = -self.model.decision_values(X, self.threads)[:, 0]
+            columns["novelty"] = -self._decision_values(X)[:, 0]
         return columns
 
     def _values(self, X: Matrix) -> Columns:
         target = self.preparation.target
-        predicted = target.decode(self.model.decision_values(X, self.threads)[:, 0])
+        predicted = target.decode(self._decision_values(X)[:, 0])
         if self.arguments.interval is None:
             return {"prediction": predicted}
         lower, upper = intervals_of(self.fitted).around(predicted, self.arguments.interval, target.least).T
@@ -93,7 +97,7 @@ class Predictor:
         if self.arguments.probabilities:
             columns |= {f"probability_{label}": chances[:, code] for code, label in enumerate(labels)}
         if self.arguments.scores:
-            values = self.model.decision_values(X, self.threads)
+            values = self._decision_values(X)
             values = one_vs_rest(values, len(labels)) if len(labels) > 2 else values * [1, -1]
             columns |= {f"score_{label}": values[:, code] for code, label in enumerate(labels)}
         return {"prediction": pl.Series(labels)[winners], **columns}

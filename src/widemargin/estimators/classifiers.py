@@ -75,7 +75,7 @@ class BaseSVC(ScoreMixin, ClassifierMixin, ClassParameters, BaseSVM):
             With two classes, positive for `classes_[1]`. With more and "ovr", each class's votes, plus less
             than a third for its margins. With "ovo", the pairs (0, 1), (0, 2), …, positive for the first.
         """
-        slices = self._predictor.decision_slices(*self._query(X))
+        slices = self._predictor.decision_slices(*self._query(X), self.tol)
         shape = self.decision_function_shape
         return np.concatenate([shaped(values, len(self.classes_), shape) for values in slices])
 

@@ -41,7 +41,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
     @prediction
     def decision_function(self, X: Samples) -> np.ndarray:
         """Positive inside the region and negative outside."""
-        return self._predictor.decision_values(*self._query(X))[:, 0]
+        return self._predictor.decision_values(*self._query(X), self.tol)[:, 0]
 
     @prediction
     def score_samples(self, X: Samples) -> np.ndarray:

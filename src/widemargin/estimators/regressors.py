@@ -26,7 +26,7 @@ class BaseSVR(ScoreMixin, RegressorMixin, BaseSVM):
     @prediction
     def predict(self, X: Samples) -> np.ndarray:
         """f(x) for each row, in float64."""
-        return self._predictor.decision_values(*self._query(X))[:, 0]
+        return self._predictor.decision_values(*self._query(X), self.tol)[:, 0]
 
 
 @documented

@@ -27,6 +27,12 @@ BALANCE_TOLERANCE = 1e-9  # Σβ counts as 0 up to this share of Σ|β|.
 MOST_SIZE = 1e150  # Of a row's s(x). Kernel values reach s(x) s(z), which must not overflow float64.
 MOST_FLOAT32_ROUNDING = 1e6  # A row with a larger bound is far beyond the support vectors, and may overflow.
 LEAST_ERROR_BOUND = 1e-300  # Added to each function's, so that none is 0.
+USUAL_VALUE = 2  # Of |f|. With a larger error bound, most rows would be done again in float64.
+ROW_WORK_FOR_FLOAT32 = 1e5  # A model that takes less for each row gives its values in float64.
+ERROR_SHARE = 0.1  # Of `tol`: what float32 may add to a value.
+# The proven bound is thousands of times float32's real error. So for values that error is measured on so many
+# support vectors, and a row is taken to have at most this many times the largest.
+PROBES, PROBE_MARGIN = 64, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,14 +76,14 @@ class Model:
         betas = sparse.csr_matrix((beta, (function, vector)), (len(self.biases), self.counts.sum()))
         return betas @ (near_zero(self.vectors) if is_balanced(beta) else self.vectors)
 
-    def decision_slices(self, X: Any, threads: int = 1) -> Iterator[np.ndarray]:
+    def decision_slices(self, X: Any, threads: int = 1, tol: float = 0.0) -> Iterator[np.ndarray]:
         """`decision_values`, a bounded number of rows at a time."""
         for gram in self._expansion.grams(X, len(self.biases), threads):
-            yield self._expansion.values(gram, np.arange(len(gram.left.double.dense)), DOUBLE, threads)
+            yield self._expansion.values_within(tol, gram, threads)
 
-    def decision_values(self, X: Any, threads: int = 1) -> np.ndarray:
-        """[row, function], in float64."""
-        return np.concatenate(list(self.decision_slices(X, threads)))
+    def decision_values(self, X: Any, threads: int = 1, tol: float = 0.0) -> np.ndarray:
+        """[row, function], as float64 gives them or, with the fit's `tol`, to within a tenth of that."""
+        return np.concatenate(list(self.decision_slices(X, threads, tol)))
 
     def winners(self, X: Any, threads: int = 1) -> np.ndarray:
         """The class that the float64 model votes for. A single function gives 0 where positive, else 1."""
@@ -148,12 +154,17 @@ class Expansion:
         )
 
     @cached_property
+    def usual_rounding(self) -> float:
+        assert self.gram is not None
+        return float(np.median(self.gram.rounding(SINGLE)))
+
+    @cached_property
     def suits_float32(self) -> bool:
-        """Whether float32 decides most rows: the margins are at ±1, so its error must be less than that."""
+        """Whether float32 decides most rows: the margins are at ±1, so its error bound must be small."""
         if self.gram is None or not self.gram.suits_float32:
             return False
-        scale = 1 + abs(self.double.biases).max()
-        return bool(np.median(self.single.error_bounds) * np.median(self.gram.rounding(SINGLE)) < scale)
+        scale = USUAL_VALUE if is_balanced(self.double.weights) else 1 + abs(self.double.biases).max()
+        return bool(np.median(self.single.error_bounds) * self.usual_rounding < scale)
 
     def grams(self, X: Any, outputs: int, threads: int) -> Iterator[TileGram]:
         """K(X, support vectors), in slices that bound both memory and the wait for Ctrl-C."""
@@ -199,6 +210,32 @@ class Expansion:
         pairs = self.double
         return gram.matvec(rows, pairs.places, pairs.weights, dtype, threads)[:, None] + pairs.biases
 
+    @cached_property
+    def float32_errors(self) -> tuple[np.ndarray, float]:
+        """Each function's error, as a multiple of a row's `rounding`; and the spread of the values."""
+        assert self.gram is not None
+        probes = self.all_vectors[:: 1 + len(self.all_vectors) // PROBES].copy()
+        exact, rounded = (self.values(self.gram, probes, dtype, 1) for dtype in (DOUBLE, SINGLE))
+        errors = abs(rounded - exact) / (self.gram.rounding(SINGLE)[probes, None] + LEAST_ERROR_BOUND)
+        return PROBE_MARGIN * errors.max(axis=0), float(exact.std())
+
+    def values_within(self, tol: float, gram: TileGram, threads: int) -> np.ndarray:
+        """In float32 where that is near enough and keeps every sign. No other row affects a row's values."""
+        rows = np.arange(len(gram.left.double.dense))
+        is_large = len(self.all_vectors) * gram.cost > ROW_WORK_FOR_FLOAT32
+        if not (tol and is_large and self.gram and self.gram.suits_float32):
+            return self.values(gram, rows, DOUBLE, threads)
+        errors, spread = self.float32_errors
+        most_rounding = ERROR_SHARE * tol * min(1, spread) / (errors.max() + LEAST_ERROR_BOUND)
+        if self.usual_rounding > most_rounding:
+            return self.values(gram, rows, DOUBLE, threads)
+        values, rounding = self.values(gram, rows, SINGLE, threads), gram.left.rounding
+        is_clear = (abs(values) > rounding[:, None] * errors).all(axis=1)
+        doubtful = np.flatnonzero(~(is_clear & (rounding < min(most_rounding, MOST_FLOAT32_ROUNDING))))
+        if len(doubtful):
+            values[doubtful] = self.values(gram, doubtful, DOUBLE, threads)
+        return values
+
     def _winners(self, gram: TileGram, rows: np.ndarray, dtype: np.dtype, threads: int) -> np.ndarray:
         if self.classes > 2:
             return self._vote(gram, rows, dtype, threads, 0)[0]
@@ -211,10 +248,11 @@ class Expansion:
     def winners(self, gram: TileGram, threads: int) -> np.ndarray:
         """Vote in float32 where that pays, and again in float64 wherever rounding could matter."""
         rows = np.arange(len(gram.left.double.dense))
-        is_large = len(rows) * len(self.all_vectors) * gram.cost > WORK_FOR_FLOAT32
+        is_large = whole_vectors(len(rows), SINGLE) * len(self.all_vectors) * gram.cost > WORK_FOR_FLOAT32
         if not (is_large and self.suits_float32):
             return self._winners(gram, rows, DOUBLE, threads)
         winners = self._winners(gram, rows, SINGLE, threads)
         undecided = np.flatnonzero((winners == UNDECIDED) | ~(gram.left.rounding < MOST_FLOAT32_ROUNDING))
-        winners[undecided] = self._winners(gram, undecided, DOUBLE, threads)
+        if len(undecided):
+            winners[undecided] = self._winners(gram, undecided, DOUBLE, threads)
         return winners

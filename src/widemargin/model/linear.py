@@ -42,19 +42,19 @@ class LinearModel(Model):
         return self.w
 
     @cached_property
-    def _lone_w(self) -> "Matrix | None":
+    def _single_w(self) -> "Matrix | None":
         """w, if there is one function and the device is the CPU. It then needs no tiles, but one pass."""
         if len(self.biases) > 1 or self.device != "cpu":
             return None
         return self.w.toarray() if is_sparse(self.w) and self.w.shape[1] <= MOST_DENSE_WEIGHTS else self.w
 
-    def decision_slices(self, X: Matrix, threads: int = 1) -> Iterator[np.ndarray]:
-        if self._lone_w is None:
+    def decision_slices(self, X: Matrix, threads: int = 1, tol: float = 0.0) -> Iterator[np.ndarray]:
+        if self._single_w is None:
             return super().decision_slices(X, threads)
-        return iter([products(checked_matrix(X, self.w.shape[1]), self._lone_w, threads) + self.biases])
+        return iter([products(checked_matrix(X, self.w.shape[1]), self._single_w, threads) + self.biases])
 
     def winners(self, X: Matrix, threads: int = 1) -> np.ndarray:
-        if self._lone_w is None:
+        if self._single_w is None:
             return super().winners(X, threads)
         return (self.decision_values(X, threads)[:, 0] <= 0).astype(np.intp)
 

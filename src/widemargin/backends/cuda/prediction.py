@@ -33,6 +33,9 @@ class DeviceExpansion(Expansion):
         sums = device_gram(gram, self.on_device).weighted_sums(rows, self.all_vectors, self.weights, DOUBLE)
         return sums.T + self.double.biases
 
+    def values_within(self, tol: float, gram: TileGram, threads: int) -> np.ndarray:
+        return super().values_within(0.0, gram, threads)
+
     def winners(self, gram: TileGram, threads: int) -> np.ndarray:
         rows = np.arange(len(gram.left.double.dense))
         return vote_on_values(self.values(gram, rows, DOUBLE, threads), self.classes)

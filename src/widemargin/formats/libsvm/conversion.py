@@ -120,9 +120,9 @@ class ImportedModel(Model):
     file_order: np.ndarray  # The classes, as the file listed them.
     first_index: int  # The file's index of column 0.
 
-    def decision_slices(self, X: Matrix, threads: int = 1) -> Iterator[np.ndarray]:
+    def decision_slices(self, X: Matrix, threads: int = 1, tol: float = 0.0) -> Iterator[np.ndarray]:
         model, X = self._matched(X, np.arange(len(self.counts)))
-        return predictor(model, self.device).decision_slices(X, threads)
+        return predictor(model, self.device).decision_slices(X, threads, tol)
 
     def winners(self, X: Matrix, threads: int = 1) -> np.ndarray:
         model, X = self._matched(X, self.file_order)

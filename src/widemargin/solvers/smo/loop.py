@@ -6,7 +6,7 @@ import numpy as np
 
 from widemargin.problem.dual import Reason, Solution
 from widemargin.solvers.control import Monitor
-from widemargin.solvers.smo.sizes import nested_quota, row_cache
+from widemargin.solvers.smo.sizes import nested_quota
 from widemargin.solvers.smo.state import State
 from widemargin.solvers.smo.stopping import GOAL_SHARE, Stopping
 from widemargin.solvers.smo.subproblem import Schedule, Subproblem
@@ -42,10 +42,16 @@ def solve(
     state: State, working_set: np.ndarray, goal: Goal, monitor: Monitor, schedule: Schedule
 ) -> tuple[int, bool]:
     """Solve a working set and update the state. Returns the steps, and whether they gained anything."""
-    state.cache = row_cache(state.cache, len(working_set), state.dtype, state.options)
+    cache = state.cache
+    kernel = cache.matrix(len(working_set), state.dtype)
+    order = cache.known_first(state.gram, state.rows[working_set], kernel)
+    if order is not None:
+        working_set = working_set[order]
+        cache.complete(state.gram, state.rows[working_set], kernel, state.threads)
     gram, rows, multipliers, residual = state.part(working_set)
-    subproblem = Subproblem(rows, multipliers, residual, state.parameters, state.cache)
+    subproblem = Subproblem(rows, multipliers, residual, state.parameters, kernel, order is not None)
     has_gained = subproblem.solve(gram, goal, monitor, schedule, state.threads)
+    cache.keep(gram, subproblem.fetched_rows, kernel)
     state.update(working_set, subproblem.variables)
     return subproblem.steps, has_gained
 
@@ -65,5 +71,5 @@ def solve_in_rounds(
         nested.shrink()
     nested.unshrink()
     state.update(working_set, nested.variables)
-    state.movement, state.cache = state.movement + nested.movement, nested.cache
+    state.movement += nested.movement
     return steps, steps > 0

@@ -1,9 +1,9 @@
-"""How large a working set is, and the memory for its kernel rows."""
+"""How large a working set is."""
 
 import numpy as np
 
 from widemargin.gram.matrix import DOUBLE
-from widemargin.runtime.simd.vector import aligned, whole_vectors
+from widemargin.runtime.simd.vector import whole_vectors
 from widemargin.solvers.control import Options
 
 COSTLY = 100  # Multiply-adds for a kernel value, beyond which computing it is far slower than reading it.
@@ -19,12 +19,11 @@ OVERSIZE, FREE_ROWS_SHARE = 1.2, 0.9
 # It takes every active variable if, besides the free, they are at most so many for each violator that it
 # would take or, with a costly kernel, for each multiply-add.
 ALL_PER_VIOLATOR, ALL_PER_COLUMN = 1.5, 40
-CACHE_GROWTH = 16  # A new cache is this many times what is needed, so that it is seldom replaced.
 # Larger working sets would only slow each step, and smaller ones could not hold a pair and its choice.
 LEAST_BYTES, MOST_BYTES = 2**17, 2**30
 
 
-def _cache_bytes(options: Options) -> int:
+def cache_bytes(options: Options) -> int:
     return min(max(options.cache_bytes, LEAST_BYTES), MOST_BYTES)
 
 
@@ -36,7 +35,7 @@ def nested_quota(active: int, cost: float, options: Options) -> int:
 
 
 def holds_whole_matrix(active: int, dtype: np.dtype, options: Options) -> bool:
-    return active * whole_vectors(active, dtype) * dtype.itemsize <= _cache_bytes(options)
+    return active * whole_vectors(active, dtype) * dtype.itemsize <= cache_bytes(options)
 
 
 def quotas(active: int, free: int, cost: float, dtype: np.dtype, options: Options) -> tuple[int, int] | None:
@@ -45,7 +44,7 @@ def quotas(active: int, free: int, cost: float, dtype: np.dtype, options: Option
         return violators, min(free, violators)
     # Costly kernel values are worth keeping for longer, which takes larger working sets.
     is_costly = cost > COSTLY
-    values = _cache_bytes(options) // dtype.itemsize // (1 if is_costly else 2)
+    values = cache_bytes(options) // dtype.itemsize // (1 if is_costly else 2)
     capacity = int(values**0.5)
     wanted = max(VIOLATORS_SHARE * active, VIOLATORS_PER_COLUMN * cost, FEWEST_VIOLATORS)
     violators = int(min(wanted, capacity / 2, MOST_COSTLY_VIOLATORS if is_costly else MOST_VIOLATORS))
@@ -53,11 +52,3 @@ def quotas(active: int, free: int, cost: float, dtype: np.dtype, options: Option
     free = min(free, capacity - violators)
     is_nearly_all = active <= free + max(ALL_PER_VIOLATOR * violators, ALL_PER_COLUMN * cost * is_costly)
     return None if fits and is_nearly_all else (violators, free)
-
-
-def row_cache(memory: np.ndarray, size: int, dtype: np.dtype, options: Options) -> np.ndarray:
-    """For a working set's kernel rows: `memory` again if it is enough. Only what is written is resident."""
-    needed = min(size * whole_vectors(size, dtype) * dtype.itemsize, _cache_bytes(options))
-    if needed > memory.nbytes:
-        memory = aligned(min(CACHE_GROWTH * needed, _cache_bytes(options)) // DOUBLE.itemsize + 1, DOUBLE)
-    return memory.view(dtype)

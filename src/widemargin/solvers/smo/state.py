@@ -17,6 +17,7 @@ from widemargin.runtime.simd.vector import aligned
 from widemargin.solvers.best_model import Primal
 from widemargin.solvers.control import Options
 from widemargin.solvers.optimality import Variables, extremes, gap_and_goal, summarise, variables_at
+from widemargin.solvers.smo.row_cache import RowCache
 from widemargin.solvers.smo.selection import GOLDEN, sample_violators
 from widemargin.solvers.smo.sizes import FEWEST_VIOLATORS, holds_whole_matrix, quotas
 
@@ -72,7 +73,7 @@ class State:
         self.multipliers = dual.multipliers.copy()
         self.all = np.arange(len(dual.rows))
         self.sizes = gram.sizes()[dual.rows]  # Bounds on √K(x, x).
-        self.cache = np.empty(0, np.uint8)
+        self.cache = RowCache(options)
         self.seconds_for_a_value = 0.0
         self.rounds = 0
         self.restart(dual.known)
@@ -237,7 +238,7 @@ class State:
         self._store_active_residuals()
         if self.shrunk:
             if len(self.all) > LARGE_PROBLEM:  # Memory peaks now, and it can afford to ask again.
-                self.cache = np.empty(0, np.uint8)
+                self.cache.clear()
             self._catch_up(self.shrunk)
             self.shrunk = []
             self.free = self.active[self.free]

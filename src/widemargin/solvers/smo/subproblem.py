@@ -5,7 +5,7 @@ import numpy as np
 from widemargin.gram.matrix import Gram
 from widemargin.problem.dual import Parameters, beta_of
 from widemargin.problem.losses import HINGE
-from widemargin.runtime.simd.vector import aligned, whole_vectors
+from widemargin.runtime.simd.vector import aligned
 from widemargin.solvers.control import Monitor
 from widemargin.solvers.smo import working_set
 from widemargin.solvers.smo.free_set import newton_step, workspace
@@ -56,7 +56,7 @@ class Schedule:
 
 
 class Subproblem:
-    """The dual over a few rows, the others held fixed. `memory` is where their kernel rows may be kept."""
+    """The dual over a few rows, the others held fixed. `kernel` is for their rows, unless it `is_filled`."""
 
     def __init__(
         self,
@@ -64,20 +64,20 @@ class Subproblem:
         multipliers: np.ndarray,
         residual: np.ndarray,
         parameters: Parameters,
-        memory: np.ndarray,
+        kernel: np.ndarray,
+        is_filled: bool,
     ) -> None:
-        length = whole_vectors(len(rows), memory.dtype)
-        slots = min(len(rows), len(memory) // length)
+        slots, length = kernel.shape
         exact = aligned(VECTORS * length, float).reshape(VECTORS, length)
-        rounded = aligned(VECTORS * length, memory.dtype).reshape(VECTORS, length)
+        rounded = aligned(VECTORS * length, kernel.dtype).reshape(VECTORS, length)
         exact[RESIDUAL, : len(rows)], exact[RESIDUAL, len(rows) :] = residual, 0
         exact[LAST_BETA, : len(rows)] = beta_of(multipliers)
-        kernel = memory[: slots * length].reshape(slots, length)
         origins, counters = np.empty(slots, np.intp), np.empty(3, np.intp)
         self.work = WorkingSet(rows, multipliers, exact, rounded, kernel, origins, counters, np.empty(1))
         self.parameters, self.variables = parameters, working_set.variables_of(self.work, parameters.groups)
         self.gain = 0.0  # How far Ψ had fallen at the last `_take_gain`.
-        working_set.begin(self.work, parameters, False)
+        self.is_filled = is_filled
+        working_set.begin(self.work, parameters, is_filled)
 
     @property
     def steps(self) -> int:
@@ -93,7 +93,8 @@ class Subproblem:
         momentum = Momentum(work, self.parameters)
         while newton_steps < MOST_NEWTON_STEPS:
             fetched, wanted = work.counters[:STEPS].tolist()
-            gram.fill_square(work.rows, fetched, wanted, work.kernel, threads)
+            if not self.is_filled:
+                gram.fill_square(work.rows, fetched, wanted, work.kernel, threads)
             free = min(int(np.count_nonzero(self.variables.up == self.variables.low)), MOST_FREE)
             step_cost = STEP_COST + wanted * work.kernel.itemsize * STEP_COST_PER_BYTE
             interval = schedule.pair_steps(free, size, step_cost)
@@ -115,6 +116,7 @@ class Subproblem:
             is_done = status in (working_set.SOLVED, working_set.STUCK)
             if is_done or self.steps >= goal.most_steps or monitor.is_late():
                 break
+        self.fetched_rows = work.rows[: work.counters[FETCHED]].copy()  # In the order of the kernel's.
         working_set.restore_order(work)
         is_cache_full = work.counters[FETCHED] == len(work.origins) < size
         # Rounding can make steps go round in a circle.
