@@ -3,6 +3,8 @@
 import numpy as np
 
 from widemargin.gram.matrix import DOUBLE, Gram
+from widemargin.runtime.compiler import compiled
+from widemargin.runtime.simd.memory import element
 from widemargin.runtime.simd.vector import aligned, whole_vectors
 from widemargin.solvers.control import Options
 from widemargin.solvers.smo.sizes import COSTLY, cache_bytes
@@ -10,6 +12,30 @@ from widemargin.solvers.smo.sizes import COSTLY, cache_bytes
 GROWTH = 16  # New memory is this many times what is needed, so that it is seldom replaced.
 # Of a working set's rows. The others are computed in full, so with half known, symmetry would save as much.
 LEAST_KNOWN = 0.6
+STRIP = 64
+
+
+@compiled
+def _move(old: np.ndarray, kept: np.ndarray, new: np.ndarray) -> None:
+    """new[r, c] = old[kept[r], kept[c]], in the same memory. Each pass overwrites only what it has read."""
+    target = new if new.shape[1] <= old.shape[1] else old
+    for r in range(len(kept)):
+        source, row = old[kept[r]], target[r]
+        for c in range(len(kept)):
+            row[c] = element(source, kept[c])
+    for r in range(len(kept) - 1 if new.shape[1] > old.shape[1] else 0, 0, -1):
+        source, row = old[r], new[r]
+        for c in range(len(kept) - 1, -1, -1):
+            row[np.uintp(c)] = element(source, c)
+
+
+@compiled
+def _mirror_up(kernel: np.ndarray, known: int) -> None:
+    """Complete the first rows from the others, a few columns at a time so that reads stay in the cache."""
+    for first in range(known, kernel.shape[1], STRIP):
+        for r in range(known):
+            for c in range(first, min(first + STRIP, kernel.shape[1])):
+                kernel[r, c] = kernel[c, r] if c < len(kernel) else 0.0
 
 
 class RowCache:
@@ -53,13 +79,6 @@ class RowCache:
         """Fill `kernel` for rows in that order: move the known values into place, and compute the others."""
         old = np.flatnonzero(np.isin(self.rows, rows))
         known = len(old)
-        # Both matrices are in the same memory, so each pass runs the way that overwrites nothing unread.
-        target = kernel if kernel.shape[1] <= self.kernel.shape[1] else self.kernel
-        for row in range(known):
-            target[row, :known] = self.kernel[old[row]].take(old)
-        if target is not kernel:
-            for row in reversed(range(known)):
-                kernel[row, :known] = target[row, :known]
+        _move(self.kernel, old, kernel)
         gram.fill(rows[known:], rows, kernel[known:], threads)
-        kernel[:known, known : len(rows)] = kernel[known:, :known].T
-        kernel[:known, len(rows) :] = 0
+        _mirror_up(kernel, known)
