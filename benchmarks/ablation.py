@@ -33,6 +33,7 @@ VARIANTS = {
     "small violations count": {"smo.state.LEAST_VIOLATION": 0.0},
     "no larger sets for costly kernels": {"smo.sizes.COSTLY": math.inf},
     "no further solving for costly kernels": {"smo.subproblem.CHEAP_VALUE": math.inf},
+    "no kernel values kept between rounds": {"smo.row_cache.LEAST_KNOWN": math.inf},
     "a quarter of the violators": {"smo.sizes.FEWEST_VIOLATORS": 128, "smo.sizes.VIOLATORS_SHARE": 1 / 64},
     "four times the violators": {"smo.sizes.FEWEST_VIOLATORS": 2048, "smo.sizes.VIOLATORS_SHARE": 1 / 4},
     "a tenth of the working set's goal": {"smo.stopping.GOAL_SHARE": 0.03},

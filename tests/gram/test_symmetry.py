@@ -1,4 +1,4 @@
-"""What a kernel matrix's symmetry saves changes no value."""
+"""What a kernel matrix's symmetry saves, or a copy of scattered rows, changes no value."""
 
 import numpy as np
 import pytest
@@ -26,3 +26,12 @@ def test_a_product_with_rows_on_both_sides(rows, lefts, rights, monkeypatch):
     alone, shared = (gram.exact_matvec(lefts, rights, weights, threads) for threads in (1, 3))
     np.testing.assert_allclose(alone, K[np.ix_(lefts, rights)] @ weights, atol=1e-11, rtol=0)
     np.testing.assert_array_equal(alone, shared)
+
+
+@pytest.mark.parametrize("density", [1, 0.3, 0.001])
+def test_a_product_with_a_few_scattered_rows(density):
+    rows = sparse.random(2500, 60, density, "csr", random_state=0)
+    rights, weights = np.array([2499, 7, 1200, 0, 8]), np.arange(1.0, 6)
+    K = rbf_kernel(rows, rows[rights], gamma=0.3) + laplacian_kernel(rows, rows[rights], gamma=0.2)
+    gram = KernelGram((RBF(0.3) + Laplacian(0.2)).terms(), rows)
+    np.testing.assert_allclose(gram.matvec(np.arange(2500), rights, weights, np.dtype(float), 2), K @ weights)

@@ -40,6 +40,20 @@ def dense_rows(X: np.ndarray, norms: np.ndarray) -> Rows:
     return Rows(frozen(X), NO_VALUES, NO_COLUMNS, NO_STARTS, norms)
 
 
+def gathered(rows: Rows, index: np.ndarray) -> Rows:
+    """A copy of these rows."""
+    dense, norms = frozen(rows.dense.take(index, axis=0)), rows.norms.take(index, axis=1)
+    if not len(rows.values):
+        return rows._replace(dense=dense, norms=norms)
+    firsts = rows.starts.take(index, axis=1)
+    lengths = rows.starts.take(index + 1, axis=1) - firsts
+    ends = lengths.cumsum().reshape(lengths.shape)
+    starts = np.column_stack([ends - lengths, ends[:, -1]])
+    places = np.repeat(firsts - starts[:, :-1], lengths.ravel()) + np.arange(ends[-1, -1])
+    values, columns = rows.values.take(places), rows.columns.take(places)
+    return Rows(dense, frozen(values), frozen(columns), frozen(starts), norms)
+
+
 def sample_of(X: np.ndarray) -> np.ndarray:
     return X[:: 1 + len(X) // SAMPLE]
 

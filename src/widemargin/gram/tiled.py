@@ -7,7 +7,7 @@ import numpy as np
 
 from widemargin.gram import loops, matrix, tiles
 from widemargin.gram.formulas import Term, can_cancel, leaf_bounds
-from widemargin.gram.layout import SPARSE_COST, Layout
+from widemargin.gram.layout import SPARSE_COST, Layout, gathered
 from widemargin.gram.loops import Block, Transposed
 from widemargin.gram.matrix import (
     DOUBLE,
@@ -33,6 +33,9 @@ MOST_FLOAT32_ERROR = 1e-3
 # A symmetric matrix is read in strips of so many columns, which is whole vectors and whole tiles, and at most
 # so many rows at a time.
 STRIP, MOST_BELOW = 576, 8192
+# Every panel reads the right rows, so for this many left rows they are first copied together. Scattered rows
+# fill the cache with their neighbours: the copy took a fifth off two sparse fits, and 5% off narrow ones.
+LEAST_LEFTS_TO_GATHER = 2000
 
 
 class Side:
@@ -189,6 +192,12 @@ class KernelGram(TileGram):
         other = copy(self)
         other.left = Side(self.layout.rows(X), self.layout)
         return other
+
+    def sweep(self, loop: Callable[..., None], block: Block, threads: int, *arguments: object) -> None:
+        count = len(block.rights)
+        if len(block.lefts) >= LEAST_LEFTS_TO_GATHER and 0 < count < len(block.right.dense) / 2:
+            block = block._replace(right=gathered(block.right, block.rights), rights=np.arange(count))
+        super().sweep(loop, block, threads, *arguments)
 
     def exact_matvec(
         self, lefts: np.ndarray, rights: np.ndarray, weights: np.ndarray, threads: int

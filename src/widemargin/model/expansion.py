@@ -13,6 +13,7 @@ from widemargin.gram.matrix import DOUBLE, SINGLE, WORK_BETWEEN_SIGNALS, Matrix,
 from widemargin.gram.origin import near_zero
 from widemargin.gram.tiled import KernelGram, TileGram
 from widemargin.kernels import RBF, Kernel, Laplacian, Linear, Sigmoid
+from widemargin.model.float32_error import Float32Error, probes
 from widemargin.model.multiclass import UNDECIDED, Pairs, pair_number, vote
 from widemargin.runtime.caching import cached_property
 from widemargin.runtime.simd.vector import whole_vectors
@@ -29,10 +30,6 @@ MOST_FLOAT32_ROUNDING = 1e6  # A row with a larger bound is far beyond the suppo
 LEAST_ERROR_BOUND = 1e-300  # Added to each function's, so that none is 0.
 USUAL_VALUE = 2  # Of |f|. With a larger error bound, most rows would be done again in float64.
 ROW_WORK_FOR_FLOAT32 = 1e5  # A model that takes less for each row gives its values in float64.
-ERROR_SHARE = 0.1  # Of `tol`: what float32 may add to a value.
-# The proven bound is thousands of times float32's real error. So for values that error is measured on so many
-# support vectors, and a row is taken to have at most this many times the largest.
-PROBES, PROBE_MARGIN = 64, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -211,27 +208,31 @@ class Expansion:
         return gram.matvec(rows, pairs.places, pairs.weights, dtype, threads)[:, None] + pairs.biases
 
     @cached_property
-    def float32_errors(self) -> tuple[np.ndarray, float]:
-        """Each function's error, as a multiple of a row's `rounding`; and the spread of the values."""
-        assert self.gram is not None
-        probes = self.all_vectors[:: 1 + len(self.all_vectors) // PROBES].copy()
-        exact, rounded = (self.values(self.gram, probes, dtype, 1) for dtype in (DOUBLE, SINGLE))
-        errors = abs(rounded - exact) / (self.gram.rounding(SINGLE)[probes, None] + LEAST_ERROR_BOUND)
-        return PROBE_MARGIN * errors.max(axis=0), float(exact.std())
+    def float32_error(self) -> "Float32Error | None":
+        """None if values are always in float64."""
+        gram = self.gram
+        if gram is None or len(self.all_vectors) * gram.cost < ROW_WORK_FOR_FLOAT32:
+            return None
+        # A linear model's vectors may be w, and a kernel's view may refuse the rows that `probes` makes up.
+        if isinstance(self.kernel, Linear) or any(leaf.view for leaf in gram.layout.leaves):
+            return None
+        if not (gram.suits_float32 and self.usual_rounding):
+            return None
+        probed = gram.against(probes(self.vectors))
+        rows = np.arange(len(probed.left.rounding))
+        exact, rounded = (self.values(probed, rows, dtype, 1) for dtype in (DOUBLE, SINGLE))
+        return Float32Error.measured(
+            exact, rounded, probed.left.rounding, self.usual_rounding, self.double.weights
+        )
 
     def values_within(self, tol: float, gram: TileGram, threads: int) -> np.ndarray:
         """In float32 where that is near enough and keeps every sign. No other row affects a row's values."""
         rows = np.arange(len(gram.left.double.dense))
-        is_large = len(self.all_vectors) * gram.cost > ROW_WORK_FOR_FLOAT32
-        if not (tol and is_large and self.gram and self.gram.suits_float32):
+        error = self.float32_error if tol else None
+        if error is None or not error.is_usually_within(tol):
             return self.values(gram, rows, DOUBLE, threads)
-        errors, spread = self.float32_errors
-        most_rounding = ERROR_SHARE * tol * min(1, spread) / (errors.max() + LEAST_ERROR_BOUND)
-        if self.usual_rounding > most_rounding:
-            return self.values(gram, rows, DOUBLE, threads)
-        values, rounding = self.values(gram, rows, SINGLE, threads), gram.left.rounding
-        is_clear = (abs(values) > rounding[:, None] * errors).all(axis=1)
-        doubtful = np.flatnonzero(~(is_clear & (rounding < min(most_rounding, MOST_FLOAT32_ROUNDING))))
+        values = self.values(gram, rows, SINGLE, threads)
+        doubtful = np.flatnonzero(~error.is_harmless(values, gram.left.rounding, tol))
         if len(doubtful):
             values[doubtful] = self.values(gram, doubtful, DOUBLE, threads)
         return values

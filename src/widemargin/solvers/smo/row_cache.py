@@ -12,7 +12,7 @@ from widemargin.solvers.smo.sizes import COSTLY, cache_bytes
 GROWTH = 16  # New memory is this many times what is needed, so that it is seldom replaced.
 # Of a working set's rows. The others are computed in full, so with half known, symmetry would save as much.
 LEAST_KNOWN = 0.6
-STRIP = 64
+STRIP = 64  # Rows that are transposed together.
 
 
 @compiled
@@ -31,7 +31,7 @@ def _move(old: np.ndarray, kept: np.ndarray, new: np.ndarray) -> None:
 
 @compiled
 def _mirror_up(kernel: np.ndarray, known: int) -> None:
-    """Complete the first rows from the others, a few columns at a time so that reads stay in the cache."""
+    """Complete the first rows from the others, a strip at a time so that reads stay in the cache."""
     for first in range(known, kernel.shape[1], STRIP):
         for r in range(known):
             for c in range(first, min(first + STRIP, kernel.shape[1])):
