@@ -86,10 +86,12 @@ def test_a_threshold_can_be_changed_after_the_fit(lender, monkeypatch):
     "options", [{"kernel": "rbf"}, {"scoring": "balanced_accuracy"}, {"scoring": "neg_log_loss"}]
 )
 def test_a_search_sees_a_rare_class(options):
-    (table, _), (new, _) = loans(1200, 0), loans(3000, 1)
+    (table, _), (new, chance) = loans(1200, 0), loans(3000, 1)
     model = TableSVM(**options).fit(table, "loan")
     assert model.summary_["tuning"]["metric"] == options.get("scoring", "roc_auc").removeprefix("neg_")
     assert metrics.balanced_accuracy_score(new["loan"], model.predict(new)) > 0.55
+    best = metrics.roc_auc_score(new["loan"] == "bad", chance)
+    assert metrics.roc_auc_score(new["loan"], model.decision_function(new)) > best - 0.05
 
 
 @pytest.mark.parametrize("target", ["loan", "income"])

@@ -90,7 +90,7 @@ def _add_fit_options(fit: argparse.ArgumentParser) -> None:
     add = fit.add_argument_group("model", argument_default=argparse.SUPPRESS).add_argument
     kernels = ["auto", "rbf", "linear", "poly", "laplacian", "sigmoid"]
     add("--kernel", choices=kernels, help="default: auto, which learns one")
-    add("--loss", type=_loss, help="any of SVC's (default: logistic, or hinge with a named kernel)")
+    add("--loss", type=_loss, help="any of SVC's (default: logistic, or a hinge with a named kernel)")
     add("-C", "--C", type=float, help="the cost of an error (default: tune it)")
     add("--gamma", type=float, help="the inverse width of a named kernel, or of rbf (default: tune it)")
     add("--scoring", metavar="SCORE", help="what to tune for, such as roc_auc, log_loss, f1 or r2")

@@ -14,6 +14,7 @@ from widemargin.gram.matrix import Matrix
 from widemargin.problem.losses import LOSSES_WITH_PROBABILITIES
 from widemargin.runtime.compiler import working_time
 from widemargin.tables import sampling, search
+from widemargin.tables.decisions import RARE
 from widemargin.tables.holdout import SMALL_TABLE
 from widemargin.tables.preparation import Preparation
 from widemargin.tables.search import Point, Rows
@@ -44,6 +45,15 @@ class TableFit(NamedTuple):
     sample: tuple[np.ndarray, np.ndarray] | None  # The rows that the SVM got and their weights, if not all.
 
 
+def _usual_loss(study: Study, class_weight: object) -> str:
+    """Where a rare class is nowhere the likelier one, the hinge's optimum is w = 0, which ranks no rows."""
+    if study.learns_kernel:
+        return "logistic"
+    totals = np.bincount(study.y.astype(np.intp), study.weights)
+    is_rare = len(totals) == 2 and class_weight is None and totals.min() < RARE * totals.sum()
+    return "squared_hinge" if is_rare else "hinge"
+
+
 class Recipe:
     def __init__(
         self,
@@ -69,7 +79,7 @@ class Recipe:
             "verbose": verbose,
         }
         if self.task == "classification":
-            loss = model.loss or ("logistic" if study.learns_kernel else "hinge")
+            loss = model.loss or _usual_loss(study, class_weight)
             # A loss's own probabilities are tilted by class weights, and too flat once pairs are coupled.
             # A C that is chosen for another score can leave them on any scale.
             has_own = loss in LOSSES_WITH_PROBABILITIES and self.classes == 2 and class_weight is None
