@@ -2,7 +2,7 @@
 
 python benchmarks/ablation.py [--data FOLDER] [NAME ...]
 
-It fits the race's workloads that take well under a second, and three with a large C.
+It fits the race's workloads that take well under a second, three with a large C, and one with a small cache.
 """
 
 import argparse
@@ -45,6 +45,7 @@ MORE = {
     "generated logistic": Workload(
         "narrow", "SVC", {"loss": "logistic", "C": 1e6, "gamma": 0.003}, rows=1500
     ),
+    "generated wide, small cache": Workload("wide", "SVC", {"C": 10, "cache_size": 50}, rows=4800),
     "housing, C = 100": Workload("cadata", "SVR", {"C": 100, "gamma": 0.5, "epsilon": 0.05}, rows=4000),
 }
 MOST_ROWS = {"documents": 4000, "friedman": 6000, "twenty": 6000, "fashion": 4000}
