@@ -158,7 +158,9 @@ class BaseSVM(KernelParameters, BaseEstimator, ABC):
     @property
     def support_vectors_(self) -> Matrix:
         """The support vectors; empty with a precomputed kernel or a kernel function."""
-        return self._model.vectors if isinstance(self._model.kernel, Kernel) else np.empty((0, 0))
+        if not isinstance(self._model.kernel, Kernel):
+            return np.empty((0, 0))
+        return self._model.vectors.astype(np.float64, copy=False)
 
     @property
     def n_support_(self) -> np.ndarray:
@@ -169,8 +171,9 @@ class BaseSVM(KernelParameters, BaseEstimator, ABC):
     def dual_coef_(self) -> Matrix:
         """Each support vector's y·α, or α − α* in regression; sparse if the training rows were."""
         coefficients = self._sign * self._model.coefficients + 0.0  # Adding 0 turns −0 into 0.
-        vectors = self.support_vectors_
-        return coefficients if isinstance(vectors, np.ndarray) else type(vectors)(coefficients)
+        vectors = self._model.vectors
+        is_sparse = isinstance(self._model.kernel, Kernel) and sparse.issparse(vectors)
+        return type(vectors)(coefficients) if is_sparse else coefficients
 
     @property
     def intercept_(self) -> np.ndarray:

@@ -15,6 +15,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from widemargin.estimators.aliases import Samples
 from widemargin.estimators.columns import check_names, check_width, names_of
 from widemargin.estimators.labels import exact_labels, refuse_unusable
+from widemargin.gram.checks import stored_type
 from widemargin.gram.matrix import LARGEST, Matrix
 
 MOST_COLUMNS = 2**32
@@ -104,10 +105,11 @@ def _matrix(estimator: BaseEstimator, X: Samples) -> Matrix:
     return _converted(estimator, X)
 
 
-def checked_rows(estimator: BaseEstimator, X: Samples, reset: bool) -> Matrix:
+def checked_rows(estimator: BaseEstimator, X: Samples, reset: bool, is_for_tiles: bool = False) -> Matrix:
     """A C-ordered float64 array, or a canonical float64 CSR matrix. The caller's arrays are never changed.
 
     With `reset`, X's columns are recorded in the estimator. Otherwise they are compared with that record.
+    Rows that only tiles read may stay in float32.
     """
     names = names_of(X)
     check_names(estimator, names, reset)
@@ -118,7 +120,7 @@ def checked_rows(estimator: BaseEstimator, X: Samples, reset: bool) -> Matrix:
         X.data = np.ascontiguousarray(X.data, np.float64)
         X = canonical(X)
     else:
-        X = np.ascontiguousarray(X, np.float64)
+        X = np.ascontiguousarray(X, stored_type(X) if is_for_tiles else np.float64)
         X = X if X.flags.aligned else X.copy()
     _check_values(X, "X", names)
     check_width(estimator, X.shape[1], reset)  # Last, as scikit-learn's checks expect.

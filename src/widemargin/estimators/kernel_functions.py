@@ -16,6 +16,7 @@ from widemargin.estimators.aliases import Samples
 from widemargin.estimators.columns import check_names, check_width, names_of
 from widemargin.estimators.inputs import canonical, checked_rows, is_numeric, with_valid_indices
 from widemargin.estimators.labels import EXACT_INTEGERS
+from widemargin.gram.checks import stored_type
 from widemargin.gram.matrix import Matrix, row_count
 from widemargin.kernels import Kernel
 from widemargin.training.data import TrainingSet
@@ -80,17 +81,17 @@ def _is_exact_in_float64(values: np.ndarray) -> bool:
     if values.dtype.kind not in "biuf" or values.itemsize > 8 or not values.size:
         return False
     is_in_range = -EXACT_INTEGERS < float(values.min()) <= float(values.max()) < EXACT_INTEGERS
-    return is_in_range and not np.signbit(values[values == 0]).any()
+    return is_in_range and not (np.signbit(values) & (values == 0)).any()
 
 
 def _row_keys(X: Samples) -> "Matrix | None":
-    """Rows of float64 that are equal only where X's are, or None if only the function can compare those."""
+    """Rows of floats that are equal only where X's are, or None if only the function can compare those."""
     if len(getattr(X, "shape", ())) < 2 and all(type(row) is str for row in X):
         return np.unique(np.array(X, object), return_inverse=True)[1][:, None] + 1.0
     if not (sparse.issparse(X) or (type(X) is np.ndarray and not X.dtype.hasobject)):
         return None
     if X.ndim == 2 and _is_exact_in_float64(X.data if sparse.issparse(X) else X):
-        return X.astype(np.float64) if sparse.issparse(X) else np.ascontiguousarray(X, np.float64)
+        return X.astype(np.float64) if sparse.issparse(X) else np.ascontiguousarray(X, stored_type(X))
     digests = b"".join(blake2b(row, digest_size=16).digest() for row in _row_bytes(X))
     return np.frombuffer(digests, "<u4").reshape(X.shape[0], -1).astype(np.float64)
 

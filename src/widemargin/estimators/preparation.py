@@ -11,7 +11,7 @@ from widemargin.estimators.aliases import KernelLike, Samples
 from widemargin.estimators.inputs import checked_rows
 from widemargin.estimators.kernel_functions import KernelFunction, function_rows, function_set, is_function
 from widemargin.estimators.labels import class_factors
-from widemargin.kernels import Kernel, by_name
+from widemargin.kernels import Kernel, Linear, by_name
 from widemargin.model.expansion import AnyKernel
 from widemargin.runtime.threads import thread_count
 from widemargin.solvers.control import Options
@@ -26,7 +26,8 @@ def rows_for(estimator: BaseEstimator, X: Samples, kernel: KernelLike, reset: bo
         return function_rows(estimator, kernel, X, reset)
     if kernel == "precomputed" and sparse.issparse(X):
         raise TypeError("Sparse precomputed kernels are not supported.")
-    X = checked_rows(estimator, X, reset)
+    is_for_tiles = kernel not in ("linear", "precomputed") and not isinstance(kernel, Linear)
+    X = checked_rows(estimator, X, reset, is_for_tiles)
     if kernel == "precomputed" and reset and X.shape[0] != X.shape[1]:
         rows, columns = X.shape
         raise ValueError(f"Precomputed matrix must be a square matrix. Input is a {rows}x{columns} matrix.")

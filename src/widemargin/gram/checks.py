@@ -2,7 +2,16 @@
 
 import numpy as np
 
-from widemargin.gram.matrix import Matrix, Sparse
+from widemargin.gram.matrix import DOUBLE, SINGLE, Matrix, Sparse
+
+# Values. A smaller float32 array is copied to float64, which costs less than compiling the loops for it.
+LEAST_KEPT_IN_FLOAT32 = 2**19
+
+
+def stored_type(X: Matrix) -> np.dtype:
+    """Of the rows that tiles read. They widen float32 as they go, so results are those of a float64 copy."""
+    is_kept = isinstance(X, np.ndarray) and X.dtype == SINGLE and X.size >= LEAST_KEPT_IN_FLOAT32
+    return SINGLE if is_kept else DOUBLE
 
 
 def check_sparse(X: Sparse) -> None:
@@ -19,14 +28,14 @@ def check_sparse(X: Sparse) -> None:
         raise ValueError(f"A sparse matrix of {X.shape[1]} columns has an index outside them.")
 
 
-def checked_matrix(X: Matrix, width: int | None = None) -> Matrix:
-    """X as a float64 array or canonical CSR matrix, which must have `width` columns if that is given."""
+def checked_matrix(X: Matrix, width: int | None = None, dtype: np.dtype = DOUBLE) -> Matrix:
+    """X as an array of `dtype` or a canonical float64 CSR matrix, with `width` columns if that is given."""
     if X.ndim != 2:
         raise ValueError(f"Expected a matrix, but its shape is {X.shape}.")
     if width is not None and X.shape[1] != width:
         raise ValueError(f"The rows have {X.shape[1]} columns, but the kernel's other rows have {width}.")
     if isinstance(X, np.ndarray):
-        return np.ascontiguousarray(X, np.float64)
+        return np.ascontiguousarray(X, dtype)
     check_sparse(X)
     if not (X.dtype == np.float64 and X.data.flags.c_contiguous and X.has_canonical_format):
         X = X.astype(np.float64, copy=True)

@@ -35,7 +35,7 @@ def _survey(
         start = starts[row]
         count = starts[row + 1] - starts[row]
         # Sums are taken from a value of the row's own, or they would cancel far from the origin.
-        origin = element(values, start) if count == width else 0.0
+        origin = np.float64(element(values, start)) if count == width else 0.0
         hashed, total, squares = ZERO, 0.0, 0.0
         for k in range(count):  # Zeros add nothing, so dense and sparse rows hash alike.
             column = element(columns, start + k) if len(columns) else k

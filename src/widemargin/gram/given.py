@@ -35,7 +35,7 @@ class StoredGram(TileGram):
         self.left = side(np.empty((matrix.shape[1], 0)))
         self.right = side(self.matrix)
         self.programs = {
-            DOUBLE: np.array([(LINEAR, 1, tiles.LOOKUP, 0, 0, 1, 1, 1.0, 0.0, 1.0, 0)], tiles.LEAF)
+            DOUBLE: np.array([(LINEAR, 1, tiles.LOOKUP, 0, 0, 1, 1, 1.0, 0.0, 1.0, 0, 0.0)], tiles.LEAF)
         }
 
     def sizes(self) -> np.ndarray:

@@ -7,14 +7,15 @@ from typing import NamedTuple, TypeGuard
 import numpy as np
 
 from widemargin.gram import formulas, tiles
-from widemargin.gram.checks import checked_matrix
+from widemargin.gram.checks import checked_matrix, stored_type
 from widemargin.gram.formulas import CANCELLED, Term, can_cancel, is_distance
+from widemargin.gram.grid import grid_step
 from widemargin.gram.matrix import DOUBLE, SINGLE, Matrix, Sparse, View
 from widemargin.gram.tiles import Rows
 from widemargin.runtime.caching import cached_property
 from widemargin.runtime.compiler import compiled, frozen
 from widemargin.runtime.simd.arithmetic import filled, fma, total
-from widemargin.runtime.simd.memory import element, load
+from widemargin.runtime.simd.memory import element, load_like
 from widemargin.runtime.simd.vector import lanes
 
 SPARSE_COST = 2.5  # A stored sparse value costs the tile as much as this many dense columns.
@@ -63,7 +64,8 @@ def entries(X: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     if is_sparse(X):
         return X.data, X.indices, X.indptr
     places = np.flatnonzero(X != 0)
-    return X.ravel()[places], places % X.shape[1], np.searchsorted(places, np.arange(len(X) + 1) * X.shape[1])
+    values = X.ravel()[places].astype(DOUBLE, copy=False)
+    return values, places % X.shape[1], np.searchsorted(places, np.arange(len(X) + 1) * X.shape[1])
 
 
 def stacked(parts: list[Matrix]) -> Matrix:
@@ -75,9 +77,9 @@ def stacked(parts: list[Matrix]) -> Matrix:
 
 
 def used_columns(X: Matrix) -> tuple[np.ndarray, np.ndarray]:
-    """A few rows as a dense array, without the empty columns of a sparse X; and the columns' numbers."""
+    """A few rows as a float64 array, without the empty columns of a sparse X; and the columns' numbers."""
     if not is_sparse(X):
-        return X, np.arange(X.shape[1])
+        return X.astype(DOUBLE, copy=False), np.arange(X.shape[1])
     columns = np.unique(X.indices)
     return narrowed(X, columns).toarray(), columns
 
@@ -189,12 +191,12 @@ def _norms(values: np.ndarray, starts: np.ndarray, stops: np.ndarray, is_l1: boo
         start = starts[row]
         stop = stops[row]
         norm = 0.0
-        if stop - start >= lanes(values):
-            sums = filled(values, 0.0)
-            while stop - start >= lanes(values):
-                x = load(values, start)
+        if stop - start >= lanes(out):
+            sums = filled(out, 0.0)
+            while stop - start >= lanes(out):
+                x = load_like(sums, values, start)
                 sums = sums + abs(x) if is_l1 else fma(x, x, sums)
-                start += lanes(values)
+                start += lanes(out)
             norm = total(sums)
         for entry in range(start, stop):
             value = np.float64(element(values, entry))
@@ -203,11 +205,11 @@ def _norms(values: np.ndarray, starts: np.ndarray, stops: np.ndarray, is_l1: boo
 
 
 def _views(views: "Iterable[View | None]", X: Matrix) -> "dict[View | None, Matrix]":
-    return {view: X if view is None else view(X) for view in views}
+    return {view: X if view is None else view(checked_matrix(X)) for view in views}
 
 
 def _is_off_centre(dense: np.ndarray) -> bool:
-    sample = sample_of(dense)
+    sample = sample_of(dense).astype(DOUBLE)
     return bool((sample.mean(axis=0) ** 2).sum() > OFF_CENTRE * sample.var(axis=0).sum())
 
 
@@ -218,7 +220,7 @@ class Layout:
     """
 
     def __init__(self, terms: list[Term], X: Matrix, sparse_cost: float = SPARSE_COST) -> None:
-        X = checked_matrix(X)
+        X = checked_matrix(X, dtype=stored_type(X))
         self.width = X.shape[1]
         self.terms = terms
         self.leaves = [leaf for term in terms for leaf in term.leaves]
@@ -243,7 +245,7 @@ class Layout:
                 opens = position == 1
                 closes = position == len(term.leaves)
                 integers = leaf.formula, leaf.degree, measure, first, last, opens, closes
-                records.append((*integers, leaf.gamma, leaf.coef0, term.factor, part))
+                records.append((*integers, leaf.gamma, leaf.coef0, term.factor, part, 0.0))
         self.program = np.array(records, tiles.LEAF)
         self.own_rows = self._arrange([stored[view] for view in self.parts])
         # An expanded distance cancels far from the origin. float32 rows are centred; float64 sums squares.
@@ -253,6 +255,10 @@ class Layout:
                 leaf, self.own_rows.norms[number, :, tiles.WHOLE]
             ):
                 self.programs[DOUBLE]["measure"][number] = tiles.SQUARES
+        is_plain = len(self.parts) == 1 and (self.programs[DOUBLE]["measure"] == tiles.PRODUCTS).all()
+        self.step = grid_step(self.own_rows.dense) if is_plain else 0.0
+        if self.step and _is_off_centre(self.own_rows.dense):  # Rows on a grid are not centred.
+            self.step = 0.0
 
     def _arrange(self, parts: list[Part]) -> Rows:
         """The parts side by side."""
@@ -272,7 +278,7 @@ class Layout:
     def _with_norms(
         self, dense: np.ndarray, values: np.ndarray, columns: np.ndarray, starts: np.ndarray
     ) -> Rows:
-        norms = np.zeros((len(self.leaves), len(dense), 2), dense.dtype)
+        norms = np.zeros((len(self.leaves), len(dense), 2), values.dtype)
         rows = Rows(frozen(dense), frozen(values), frozen(columns), frozen(starts), norms)
         row_starts = np.arange(len(dense)) * dense.shape[1]
         for number, (formula, _, _, first, last, *_) in enumerate(self.program.tolist()):
@@ -294,7 +300,7 @@ class Layout:
     @cached_property
     def centre(self) -> np.ndarray:
         """A point near the rows, in the columns of distance kernels. Digits are lost far from the origin."""
-        centre = sample_of(self.own_rows.dense).mean(axis=0)
+        centre = sample_of(self.own_rows.dense).mean(axis=0, dtype=DOUBLE) * (not self.step)
         for leaf in self.program[[not is_distance(leaf.formula) for leaf in self.leaves]]:
             centre[leaf["first"] : leaf["last"]] = 0
         return centre

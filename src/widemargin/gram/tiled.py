@@ -7,6 +7,7 @@ import numpy as np
 
 from widemargin.gram import loops, matrix, tiles
 from widemargin.gram.formulas import Term, can_cancel, leaf_bounds
+from widemargin.gram.grid import Multiples
 from widemargin.gram.layout import SPARSE_COST, Layout, gathered
 from widemargin.gram.loops import Block, Transposed
 from widemargin.gram.matrix import (
@@ -20,6 +21,7 @@ from widemargin.gram.matrix import (
 )
 from widemargin.gram.tiles import Panel, Rows
 from widemargin.runtime.caching import cached_property
+from widemargin.runtime.compiler import frozen
 from widemargin.runtime.simd.vector import aligned, lanes_of, whole_vectors
 from widemargin.runtime.threads import together
 
@@ -58,10 +60,25 @@ class Side:
     def rows(self, dtype: np.dtype) -> Rows:
         return self.single if dtype == SINGLE else self.double
 
+    @cached_property
+    def multiples(self) -> Multiples:
+        assert self.layout is not None
+        return Multiples.of(self.double.dense, self.layout.step)
+
+    @cached_property
+    def on_grid(self) -> dict[np.dtype, Rows]:
+        """The rows with their multiples in place of their dense columns."""
+        rows = self.double
+        with np.errstate(over="ignore"):
+            single = rows._replace(values=frozen(rows.values.astype(SINGLE)), norms=rows.norms.astype(SINGLE))
+        both = {SINGLE: single, DOUBLE: rows}
+        return {dtype: own._replace(dense=self.multiples.packed(dtype)) for dtype, own in both.items()}
+
     def bounds(self, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
         """`leaf_bounds` for the whole kernel, by the Cauchy–Schwarz inequality."""
         assert self.layout is not None
-        leaves = zip(self.rows(dtype).norms, self.layout.programs[dtype]["measure"].tolist(), strict=True)
+        rows = self.double if self.layout.step else self.rows(dtype)  # Their norms are then the same.
+        leaves = zip(rows.norms, self.layout.programs[dtype]["measure"].tolist(), strict=True)
         sizes: list[np.ndarray] = []
         errors: list[np.ndarray] = []
         roundings = 1 + len(self.layout.terms)  # Of a term's factor, and of the additions of the terms.
@@ -110,6 +127,14 @@ class TileGram(Gram):
     def tiled(self) -> "TileGram":
         return self
 
+    def is_on_grid(self, lefts: np.ndarray, dtype: np.dtype) -> bool:
+        """Whether these rows' products are summed in integers."""
+        return False
+
+    def left_groups(self) -> list[np.ndarray]:
+        """The left rows, in groups within which a row's values do not depend on the others."""
+        return [np.arange(len(self.left.double.dense))]
+
     def operands(self, lefts: np.ndarray, rights: np.ndarray, dtype: np.dtype) -> Block:
         left, right = self.left.rows(dtype), self.right.rows(dtype)
         return Block(self.programs[dtype], left, lefts, right, rights, np.zeros(1, np.intp))
@@ -131,7 +156,7 @@ class TileGram(Gram):
 
     def sweep(self, loop: Callable[..., None], block: Block, threads: int, *arguments: object) -> None:
         """Run a loop over panels, such as `loops.fill`, on as many threads as the work repays."""
-        dtype = block.left.dense.dtype
+        dtype = block.left.norms.dtype
         work = len(block.lefts) * len(block.rights) * self.cost * dtype.itemsize / SINGLE.itemsize
         panels = -(-len(block.lefts) // lanes_of(dtype))
         threads = min(threads, 1 + int(work / matrix.WORK_PER_THREAD), panels)
@@ -185,6 +210,7 @@ class KernelGram(TileGram):
         sparse_share = (stored - rows.dense.shape[1]) / self.cost
         self.least_fill += int(SPARSE_LEAST_FILL * sparse_share)
         self.programs = layout.programs
+        self.grid_programs = self._grid_programs()
         self.can_cancel = any(map(can_cancel, layout.leaves, rows.norms[:, :, tiles.SPARSE_PART]))
 
     def against(self, X: Matrix) -> "KernelGram":
@@ -192,6 +218,30 @@ class KernelGram(TileGram):
         other = copy(self)
         other.left = Side(self.layout.rows(X), self.layout)
         return other
+
+    def _grid_programs(self) -> dict[np.dtype, np.ndarray]:
+        """For each precision in which all the right rows are on a grid."""
+        programs = {}
+        for dtype in (SINGLE, DOUBLE) if self.layout.step else ():
+            if self.right.multiples.is_on_grid(dtype).all():
+                programs[dtype] = program = self.layout.program.copy()
+                program["last"] = self.right.multiples.packed(dtype).shape[1]
+                program["step"] = self.layout.step
+        return programs
+
+    def is_on_grid(self, lefts: np.ndarray, dtype: np.dtype) -> bool:
+        return dtype in self.grid_programs and bool(self.left.multiples.is_on_grid(dtype)[lefts].all())
+
+    def left_groups(self) -> list[np.ndarray]:
+        if not (self.grid_programs and len(misses := self.left.multiples.misses)):
+            return super().left_groups()
+        return [np.flatnonzero(misses == each) for each in np.unique(misses)]
+
+    def operands(self, lefts: np.ndarray, rights: np.ndarray, dtype: np.dtype) -> Block:
+        if not self.is_on_grid(lefts, dtype):
+            return super().operands(lefts, rights, dtype)
+        left, right = self.left.on_grid[dtype], self.right.on_grid[dtype]
+        return Block(self.grid_programs[dtype], left, lefts, right, rights, np.zeros(1, np.intp))
 
     def sweep(self, loop: Callable[..., None], block: Block, threads: int, *arguments: object) -> None:
         count = len(block.rights)

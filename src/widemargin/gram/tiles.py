@@ -12,7 +12,7 @@ import numpy as np
 from widemargin.gram.formulas import CANCELLED, is_distance, kernel_value
 from widemargin.runtime.compiler import inlined, inner
 from widemargin.runtime.simd import memory
-from widemargin.runtime.simd.arithmetic import filled, fma, maximum
+from widemargin.runtime.simd.arithmetic import filled, fma, integer_fma, integer_sums, maximum
 from widemargin.runtime.simd.memory import SQUARE, add_to, element, load, load_two, store, strip
 from widemargin.runtime.simd.vector import DEPTH, VectorValue, lanes
 
@@ -29,13 +29,15 @@ LEAF = np.dtype(
     [(name, np.intp) for name in ("formula", "degree", "measure", "first", "last", "opens", "closes")]
     + [(name, np.float64) for name in ("gamma", "coef0", "factor")]
     + [("part", np.intp)]  # Leaves with the same part read the same stored columns.
+    + [("step", np.float64)]  # If not 0, the dense columns hold multiples of it, as in `grid.py`.
 )
 
 
 class Rows(NamedTuple):
     """Rows with their full columns in a matrix, and the others in compressed sparse form."""
 
-    dense: np.ndarray  # Each leaf reads the columns from its `first` to its `last`.
+    # Each leaf reads the columns from its `first` to its `last`. It may be float32 where the rest is float64.
+    dense: np.ndarray
     values: np.ndarray
     columns: np.ndarray  # They ascend within a row.
     starts: np.ndarray  # [leaf, row]
@@ -133,24 +135,28 @@ def sum_dense_columns(
         last = min(first + RUN, leaf.last)
         for r in range(0, len(index), DEPTH):
             starts = memory.strip_starts(x, index, r)
-            sums = filled(strip(x, starts, 0), 0.0)
-            if measure == PRODUCTS:
+            sums = filled(strip(z, x, starts, 0), 0.0)
+            if leaf.step:
                 for column in range(first, last):
-                    sums = fma(strip(x, starts, column), load(z, column * count), sums)
+                    sums = integer_fma(strip(z, x, starts, column), load(z, column * count), sums)
+                sums = integer_sums(sums) * leaf.step**2
+            elif measure == PRODUCTS:
+                for column in range(first, last):
+                    sums = fma(strip(z, x, starts, column), load(z, column * count), sums)
             else:
                 if measure == SQUARES:
                     for column in range(first, last):
-                        difference = strip(x, starts, column) - load(z, column * count)
+                        difference = strip(z, x, starts, column) - load(z, column * count)
                         sums = fma(difference, difference, sums)
                 else:
                     for column in range(first, last):
-                        sums += abs(strip(x, starts, column) - load(z, column * count))
+                        sums += abs(strip(z, x, starts, column) - load(z, column * count))
                 sums *= -0.5
             if first > leaf.first:
                 add_to(out, r * count, sums)
                 continue
             if is_one_formula(leaves) and is_distance(leaf.formula):
-                row_norms = strip(norms, memory.strip_starts(norms, index, r), norm_column(leaf))
+                row_norms = strip(z, norms, memory.strip_starts(norms, index, r), norm_column(leaf))
                 sums = fma(row_norms + load(z, (x.shape[1] + number) * count), -0.5, sums)
             store(out, r * count, sums)
 
@@ -234,7 +240,7 @@ def redo_cancelled(
             if out[r, lane] + CANCELLED / 2 * (norm + rows.norms[number, b, SPARSE_PART]) > 0:
                 total = 0.0
                 for column in range(leaf.first, leaf.last):
-                    difference = packed.dense[a, column] - rows.dense[b, column]
+                    difference = np.float64(packed.dense[a, column]) - rows.dense[b, column]
                     total += abs(difference) if is_l1 else difference * difference
                 out[r, lane] = -0.5 * sparse_distance(is_l1, number, packed, a, rows, b, total)
 

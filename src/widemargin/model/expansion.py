@@ -1,7 +1,8 @@
 """The fitted expansion f(x) = Σ β K(support vector, x) + b, and prediction with it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -41,7 +42,7 @@ class Model:
     """
 
     kernel: AnyKernel
-    # float64 rows, dense or CSR. With a precomputed kernel, their numbers among the training rows.
+    # Rows, dense or CSR, and in float32 if a large X was. With a precomputed kernel, their numbers in X.
     vectors: Matrix
     coefficients: np.ndarray  # [k − 1 or 1, support vector]
     biases: np.ndarray
@@ -76,7 +77,7 @@ class Model:
     def decision_slices(self, X: Any, threads: int = 1, tol: float = 0.0) -> Iterator[np.ndarray]:
         """`decision_values`, a bounded number of rows at a time."""
         for gram in self._expansion.grams(X, len(self.biases), threads):
-            yield self._expansion.values_within(tol, gram, threads)
+            yield _by_group(partial(self._expansion.values_within, tol), gram, threads)
 
     def decision_values(self, X: Any, threads: int = 1, tol: float = 0.0) -> np.ndarray:
         """[row, function], as float64 gives them or, with the fit's `tol`, to within a tenth of that."""
@@ -85,7 +86,16 @@ class Model:
     def winners(self, X: Any, threads: int = 1) -> np.ndarray:
         """The class that the float64 model votes for. A single function gives 0 where positive, else 1."""
         grams = self._expansion.grams(X, 1, threads)
-        return np.concatenate([self._expansion.winners(gram, threads) for gram in grams])
+        return np.concatenate([_by_group(self._expansion.winners, gram, threads) for gram in grams])
+
+
+def _by_group(
+    evaluate: Callable[[TileGram, np.ndarray, int], np.ndarray], gram: TileGram, threads: int
+) -> np.ndarray:
+    """Evaluate every row, so that no other row affects its result."""
+    groups = gram.left_groups()
+    parts = [evaluate(gram, rows, threads) for rows in groups]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)[np.argsort(np.concatenate(groups))]
 
 
 def is_balanced(beta: np.ndarray) -> bool:
@@ -225,16 +235,15 @@ class Expansion:
             exact, rounded, probed.left.rounding, self.usual_rounding, self.double.weights
         )
 
-    def values_within(self, tol: float, gram: TileGram, threads: int) -> np.ndarray:
-        """In float32 where that is near enough and keeps every sign. No other row affects a row's values."""
-        rows = np.arange(len(gram.left.double.dense))
-        error = self.float32_error if tol else None
+    def values_within(self, tol: float, gram: TileGram, rows: np.ndarray, threads: int) -> np.ndarray:
+        """In float32 where that is faster, near enough, and keeps every sign."""
+        error = self.float32_error if tol and not gram.is_on_grid(rows, DOUBLE) else None
         if error is None or not error.is_usually_within(tol):
             return self.values(gram, rows, DOUBLE, threads)
         values = self.values(gram, rows, SINGLE, threads)
-        doubtful = np.flatnonzero(~error.is_harmless(values, gram.left.rounding, tol))
+        doubtful = np.flatnonzero(~error.is_harmless(values, gram.left.rounding[rows], tol))
         if len(doubtful):
-            values[doubtful] = self.values(gram, doubtful, DOUBLE, threads)
+            values[doubtful] = self.values(gram, rows[doubtful], DOUBLE, threads)
         return values
 
     def _winners(self, gram: TileGram, rows: np.ndarray, dtype: np.dtype, threads: int) -> np.ndarray:
@@ -243,17 +252,17 @@ class Expansion:
         values = self.values(gram, rows, dtype, threads)[:, 0]
         winners = (values <= 0).astype(np.intp)
         if dtype == SINGLE:
-            winners[~(abs(values) > gram.left.rounding * self.single.error_bounds)] = UNDECIDED
+            winners[~(abs(values) > gram.left.rounding[rows] * self.single.error_bounds)] = UNDECIDED
         return winners
 
-    def winners(self, gram: TileGram, threads: int) -> np.ndarray:
+    def winners(self, gram: TileGram, rows: np.ndarray, threads: int) -> np.ndarray:
         """Vote in float32 where that pays, and again in float64 wherever rounding could matter."""
-        rows = np.arange(len(gram.left.double.dense))
         is_large = whole_vectors(len(rows), SINGLE) * len(self.all_vectors) * gram.cost > WORK_FOR_FLOAT32
-        if not (is_large and self.suits_float32):
+        if not is_large or gram.is_on_grid(rows, DOUBLE) or not self.suits_float32:
             return self._winners(gram, rows, DOUBLE, threads)
         winners = self._winners(gram, rows, SINGLE, threads)
-        undecided = np.flatnonzero((winners == UNDECIDED) | ~(gram.left.rounding < MOST_FLOAT32_ROUNDING))
+        is_near = gram.left.rounding[rows] < MOST_FLOAT32_ROUNDING
+        undecided = np.flatnonzero((winners == UNDECIDED) | ~is_near)
         if len(undecided):
-            winners[undecided] = self._winners(gram, undecided, DOUBLE, threads)
+            winners[undecided] = self._winners(gram, rows[undecided], DOUBLE, threads)
         return winners

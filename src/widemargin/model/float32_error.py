@@ -25,7 +25,7 @@ def probes(vectors: Matrix) -> Matrix:
     Kernel values are largest at those points. And if the vectors are whole numbers, only they round at all.
     """
     places = np.random.default_rng(0).integers(vectors.shape[0], size=(MANY, PROBES))
-    own, *others = (vectors[some] for some in places)
+    own, *others = (vectors[some].astype(float) for some in places)
     return stacked([own, sum(others[:2], own) / 3, sum(others, own) / MANY, own / MANY])
 
 

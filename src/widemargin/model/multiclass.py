@@ -42,18 +42,26 @@ def vote_on_values(values: np.ndarray, classes: int) -> np.ndarray:
     return np.bincount(voted.ravel(), minlength=classes * len(values)).reshape(-1, classes).argmax(axis=1)
 
 
+@compiled
+def _tally(values: np.ndarray, votes: np.ndarray, sums: np.ndarray) -> None:
+    """From values[pair, row], each class's votes and its sum of values, as [class, row]."""
+    p = 0
+    for first in range(len(votes)):
+        for second in range(first + 1, len(votes)):
+            # As in scikit-learn's scores, a 0 counts for the first class. The vote gives it to the second.
+            for row in range(values.shape[1]):
+                votes[first, row] += values[p, row] >= 0
+                sums[first, row] += values[p, row]
+            for row in range(values.shape[1]):
+                votes[second, row] += values[p, row] < 0
+                sums[second, row] -= values[p, row]
+            p += 1
+
+
 def one_vs_rest(values: np.ndarray, classes: int) -> np.ndarray:
     """A score for each class from its pairs' values: its votes, plus less than a third for its confidence."""
     votes, sums = np.zeros((2, classes, len(values)))
-    start = 0
-    for first in range(classes - 1):
-        own = values[:, start : start + classes - 1 - first].T
-        start += len(own)
-        wins = own >= 0  # As in scikit-learn's scores, though the vote gives a 0 to the second class.
-        votes[first] += wins.sum(axis=0)
-        votes[first + 1 :] += ~wins
-        sums[first] += own.sum(axis=0)
-        sums[first + 1 :] -= own
+    _tally(np.ascontiguousarray(values.T), votes, sums)
     return (votes + sums / (3 * (abs(sums) + 1))).T
 
 

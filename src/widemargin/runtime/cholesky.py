@@ -43,9 +43,9 @@ def add_products(out: np.ndarray, sign: float, A: np.ndarray, height: int, row: 
     """out += sign · AᵀA over A's first rows, in DEPTH rows and one vector of columns. Both are as wide."""
     stride = A.shape[1]
     rows = (row, row + 1, row + 2, row + 3, row + 4, row + 5)
-    sums = filled(strip(A, rows, 0), 0.0)
+    sums = filled(strip(A, A, rows, 0), 0.0)
     for above in range(0, height * stride, stride):
-        sums = fma(strip(A, rows, above), load(A, above + column), sums)
+        sums = fma(strip(A, A, rows, above), load(A, above + column), sums)
     for k in range(DEPTH):
         add_to(out, (row + k) * stride + column, part(sums, k) * sign)
 

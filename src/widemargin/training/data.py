@@ -51,7 +51,7 @@ def _keeps_matrix(rows: int, options: Options) -> bool:
 class TrainingSet:
     """The distinct rows that have any weight, sorted by class, each with the weight of its duplicates.
 
-    X is a C-ordered float64 array or a canonical float64 CSR matrix, and finite. With `is_opaque` it is only
+    X is a C-ordered array or a canonical CSR matrix, of finite floats. With `is_opaque` it is only
     what a precomputed or a user's kernel reads. y holds class numbers from 0, or float targets.
     Rows on a cluster come with their `statistics`, and X fetches the few that are asked for.
     """

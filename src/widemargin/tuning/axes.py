@@ -46,7 +46,7 @@ def typical_gamma(kernel: AnyKernel, data: TrainingSet) -> float:
     marked = with_gamma(kernel, 0.0)
     assert isinstance(marked, Kernel)
     leaf = next(leaf for term in marked.terms() for leaf in term.leaves if leaf.gamma == 0)
-    rows = data.X[data.sample(SAMPLE)]
+    rows = data.X[data.sample(SAMPLE)].astype(float)
     X, _ = used_columns(rows if leaf.view is None else leaf.view(rows))
     return 1 / _typical(pdist(X, METRICS[leaf.formula]) if leaf.formula in METRICS else (X * X).sum(axis=1))
 

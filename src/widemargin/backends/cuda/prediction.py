@@ -33,9 +33,8 @@ class DeviceExpansion(Expansion):
         sums = device_gram(gram, self.on_device).weighted_sums(rows, self.all_vectors, self.weights, DOUBLE)
         return sums.T + self.double.biases
 
-    def values_within(self, tol: float, gram: TileGram, threads: int) -> np.ndarray:
-        return super().values_within(0.0, gram, threads)
+    def values_within(self, tol: float, gram: TileGram, rows: np.ndarray, threads: int) -> np.ndarray:
+        return super().values_within(0.0, gram, rows, threads)
 
-    def winners(self, gram: TileGram, threads: int) -> np.ndarray:
-        rows = np.arange(len(gram.left.double.dense))
+    def winners(self, gram: TileGram, rows: np.ndarray, threads: int) -> np.ndarray:
         return vote_on_values(self.values(gram, rows, DOUBLE, threads), self.classes)

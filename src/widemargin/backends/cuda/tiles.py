@@ -66,8 +66,9 @@ class LeafRows:
 
 def upload_rows(layout: Layout, rows: Rows) -> list[LeafRows]:
     sparse_bytes = len(layout.leaves) * (rows.values.nbytes + rows.columns.nbytes)
-    require(rows.dense.nbytes + rows.norms.nbytes + rows.starts.nbytes + sparse_bytes, "the rows")
-    dense = upload(rows.dense)
+    dense = rows.dense.astype(DOUBLE, copy=False)
+    require(dense.nbytes + rows.norms.nbytes + rows.starts.nbytes + sparse_bytes, "the rows")
+    dense = upload(dense)
     return [LeafRows(layout, number, rows, dense) for number in range(len(layout.leaves))]
 
 

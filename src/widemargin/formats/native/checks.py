@@ -45,7 +45,7 @@ def check_fitted(kind: str, attributes: Attributes) -> None:
     is_imported = hasattr(model, "file_order")
     _require(width is None or np.isscalar(width), "n_features_in_ is no number")
     if isinstance(model.kernel, Kernel):
-        _require(_is_matrix(vectors), "bad support vectors")
+        _require(_is_matrix(vectors, not isinstance(model.kernel, Linear)), "bad support vectors")
         _require(vectors.ndim == 2 and vectors.shape[0] == total, "the support vectors are miscounted")
         _require(width == vectors.shape[1] or is_imported, "n_features_in_ is not their width")
         model.kernel.for_columns(vectors.shape[1]).terms()  # Refuses bad columns, and too many factors.
@@ -87,10 +87,12 @@ def _is_array(value: object, kind: str, shape: tuple[int, ...]) -> bool:
     return value.dtype.kind == kind and value.shape == shape and (kind != "f" or value.itemsize == 8)
 
 
-def _is_matrix(value: Any) -> bool:
+def _is_matrix(value: Any, may_be_single: bool = False) -> bool:
     values = value.data if is_sparse(value) else value
     is_canonical = not is_sparse(value) or value.has_canonical_format
-    return bool(_is_array(values, "f", values.shape) and np.isfinite(values).all() and is_canonical)
+    is_single = may_be_single and type(value) is np.ndarray and value.dtype == np.float32
+    is_float = is_single or _is_array(values, "f", values.shape)
+    return bool(is_float and np.isfinite(values).all() and is_canonical)
 
 
 def _require(holds: object, otherwise: str) -> None:

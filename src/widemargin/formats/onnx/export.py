@@ -254,7 +254,7 @@ def _argmax(scores: Value) -> Value:
 
 def _dense(graph: Graph, matrix: Matrix) -> np.ndarray:
     graph.check_room(8 * int(matrix.shape[0]) * int(matrix.shape[1]))
-    return np.asarray(matrix) if isinstance(matrix, np.ndarray) else matrix.toarray()
+    return np.asarray(matrix, float) if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
 def _labels(classes: np.ndarray) -> np.ndarray:

@@ -177,6 +177,43 @@ def widen(typing: Typing, vector: Vector) -> Definition:
     return result(vector), partial(_emit, lambda builder, row: builder.fpext(row, result.row))
 
 
+# Integers in the bytes of a vector of floats.
+
+
+def _as_integers(builder: IRBuilder, row: Value, bits: int) -> Value:
+    row_bits = row.type.count * (32 if isinstance(row.type.element, ir.FloatType) else 64)
+    return builder.bitcast(row, ir.VectorType(ir.IntType(bits), row_bits // bits))
+
+
+def _add_neighbours(builder: IRBuilder, row: Value) -> Value:
+    return builder.add(*(shuffle(builder, row, row, range(first, row.type.count, 2)) for first in (0, 1)))
+
+
+def _integer_fma(builder: IRBuilder, a: Value, b: Value, sums: Value) -> Value:
+    a, b = (_as_integers(builder, row, 16) for row in (a, b))
+    wide = ir.VectorType(I32, a.type.count)
+    products = _add_neighbours(builder, builder.mul(builder.sext(a, wide), builder.sext(b, wide)))
+    return builder.bitcast(builder.add(products, _as_integers(builder, sums, 32)), sums.type)
+
+
+def _integer_sums(builder: IRBuilder, sums: Value) -> Value:
+    integers = _as_integers(builder, sums, 32)
+    is_halved = integers.type.count > sums.type.count
+    return builder.sitofp(_add_neighbours(builder, integers) if is_halved else integers, sums.type)
+
+
+@intrinsic
+def integer_fma(typing: Typing, a: Vector, b: Vector, sums: Vector) -> Definition:
+    """a·b + sums, where the lanes of a and b hold 16-bit integers, and those of `sums` 32-bit ones."""
+    return _lanewise(_integer_fma, a, b, sums)
+
+
+@intrinsic
+def integer_sums(typing: Typing, sums: Vector) -> Definition:
+    """Each lane's total from `integer_fma`, as a float."""
+    return _lanewise(_integer_sums, sums)
+
+
 # Across lanes.
 
 

@@ -54,8 +54,14 @@ def load_line(typing: Typing, array: Array, offset: Integer) -> Definition:
 
 @intrinsic
 def load_like(typing: Typing, like: Vector, array: Array, offset: Integer) -> Definition:
-    """A load of as many lanes as `like` has."""
-    return Vector(array.dtype, like.lanes)(like, array, intp), _emit_load
+    """A load of as many lanes as `like` has, in its precision."""
+
+    def emit(call: Call) -> Value:
+        stored = Vector(array.dtype, like.lanes).row
+        row = _load(call.builder, call.address(1, call.arguments[2]), stored)
+        return call.packed([call.builder.fpext(row, like.row)])
+
+    return like(like, array, intp), emit
 
 
 def _writer(array: Array, vector: Vector, adds: bool) -> Definition:
@@ -114,16 +120,18 @@ def reshaped(typing: Typing, memory: Array, height: Integer, width: Integer) -> 
 
 
 @intrinsic
-def strip(typing: Typing, array: Array, offsets: UniTuple, shift: Integer) -> Definition:
-    """One vector for each offset, filled with array.flat[offset + shift]."""
-    result = Vector(array.dtype, depth=len(offsets))
+def strip(typing: Typing, like: Array, array: Array, offsets: UniTuple, shift: Integer) -> Definition:
+    """One vector for each offset, filled with array.flat[offset + shift], in the precision of `like`."""
+    result = Vector(like.dtype, depth=len(offsets))
+    stored = VectorType(Vector(array.dtype).row.element, result.lanes)
 
     def emit(call: Call) -> Value:
-        builder, starts = call.builder, [call.address(0, offset) for offset in call.unpacked(1)]
-        numbers = [builder.load(builder.gep(start, call.arguments[2:])) for start in starts]
-        return call.packed([broadcast(builder, number, result.row) for number in numbers])
+        builder, starts = call.builder, [call.address(1, offset) for offset in call.unpacked(2)]
+        numbers = [builder.load(builder.gep(start, call.arguments[3:])) for start in starts]
+        rows = [broadcast(builder, number, stored) for number in numbers]
+        return call.packed([builder.fpext(row, result.row) for row in rows])
 
-    return result(array, offsets, intp), emit
+    return result(like, array, offsets, intp), emit
 
 
 @intrinsic
@@ -137,7 +145,8 @@ def transpose(
     width: Integer,
 ) -> Definition:
     """Copy a square: rows from source.flat[starts + shift] become columns, from out.flat[first] on."""
-    row_type, half = VectorType(Vector(source.dtype).row.element, SQUARE), SQUARE // 2
+    row_type, out_type = (VectorType(Vector(each.dtype).row.element, SQUARE) for each in (source, out))
+    half = SQUARE // 2
     interleaved = [lane + second for lane in range(SQUARE) for second in (0, SQUARE)]
     halves = interleaved[:SQUARE], interleaved[SQUARE:]
 
@@ -149,7 +158,8 @@ def transpose(
             rows = [shuffle(builder, rows[k], rows[k + half], own) for k in range(half) for own in halves]
         corner = call.address(3, first)
         for k, row in enumerate(rows):
-            _store(builder, builder.gep(corner, [builder.mul(width, width.type(k))]), row)
+            address = builder.gep(corner, [builder.mul(width, width.type(k))])
+            _store(builder, address, builder.fpext(row, out_type))
 
     return types.void(source, starts, intp, out, intp, intp), emit
 

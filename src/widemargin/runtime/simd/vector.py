@@ -21,18 +21,18 @@ Typing: TypeAlias = "typing.Context"  # Numba's state while it infers types.
 Definition: TypeAlias = "tuple[typing.Signature, Callable[[Call], ir.Value]] | None"
 
 
-def _has_avx512() -> bool:
+def has_feature(name: str) -> bool:
     """Whether Numba compiles for it: its settings may name another processor than this one."""
     settings: Any = numba.config  # Its names are made at run time.
     if settings.CPU_FEATURES is not None:
-        return "+avx512f" in settings.CPU_FEATURES
+        return f"+{name}" in settings.CPU_FEATURES
     with suppress(RuntimeError):  # On some systems LLVM cannot tell.
-        return bool(settings.ENABLE_AVX and binding.get_host_cpu_features().get("avx512f"))
+        return bool(settings.ENABLE_AVX and binding.get_host_cpu_features().get(name))
     return False
 
 
 # A strip of DEPTH vectors must leave a few registers spare: 24 of AVX-512's 32, or 12 of AVX2's 16.
-VECTOR_BYTES = 256 if _has_avx512() else 64
+VECTOR_BYTES = 256 if has_feature("avx512f") else 64
 DEPTH = 6
 CACHE_LINE = 64  # Bytes.
 

@@ -1,0 +1,68 @@
+"""Rows *on a grid*: all their values are small multiples of one step, as pixels, counts and bits are.
+
+The tile sums their products in 16-bit integers. That is exact, and faster than float32.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from widemargin.gram.matrix import DOUBLE, SINGLE
+from widemargin.runtime.compiler import compiled, frozen
+from widemargin.runtime.simd.vector import has_feature
+
+HAS_INTEGER_PRODUCTS = has_feature("avx2")  # One instruction multiplies 16-bit integers and adds neighbours.
+LEAST_WIDTH = 96  # With 64 columns, the tile gained only an eighth in float32.
+MOST_MULTIPLE = 2047  # Then the tile's sums of 512 products fit in 32 bits.
+# By which a value may miss its multiple of the step, as k/255 does. The bounds on a sum of LEAST_WIDTH
+# floating-point products allow for far more, so they hold on the grid too.
+MOST_ROUNDINGS = 4
+SAMPLE = 32  # Rows from which the step is found.
+PER_DOUBLE = 4  # Multiples in the bytes of one float64.
+
+
+def grid_step(dense: np.ndarray) -> float:
+    """The step that a few of these rows suggest, or 0."""
+    if dense.shape[1] < LEAST_WIDTH or not HAS_INTEGER_PRODUCTS:
+        return 0.0
+    sizes = abs(dense[:: 1 + len(dense) // SAMPLE])
+    largest = float(sizes.max(initial=0))
+    if not 0 < largest <= MOST_MULTIPLE * float(sizes.min(where=sizes > 0, initial=largest)):
+        return 0.0
+    steps = largest / np.diff(np.unique(sizes).astype(DOUBLE), prepend=-largest)[1:].min(initial=largest)
+    return largest / round(steps) if steps <= MOST_MULTIPLE else 0.0
+
+
+@compiled
+def _divide(dense: np.ndarray, step: float, multiples: np.ndarray, misses: np.ndarray) -> None:
+    for row in range(len(dense)):
+        off_single = off_double = False
+        for column in range(dense.shape[1]):
+            value = np.float64(dense[row, column])
+            multiple = min(max(np.rint(value * (1 / step)), -MOST_MULTIPLE), MOST_MULTIPLE)
+            multiples[row, column] = multiple
+            miss = abs(value - multiple * step) / MOST_ROUNDINGS
+            off_single |= miss > abs(value) * 2.0**-24
+            off_double |= miss > abs(value) * 2.0**-53
+        misses[row] = off_single + off_double
+
+
+class Multiples(NamedTuple):
+    """Rows in units of the step."""
+
+    integers: np.ndarray  # int16. Zeros pad each row to whole float64s.
+    misses: np.ndarray  # For each row, the precisions in which it is off the grid: none, float64, or both.
+
+    @staticmethod
+    def of(dense: np.ndarray, step: float) -> "Multiples":
+        rows, width = dense.shape
+        found = Multiples(np.zeros((rows, width + -width % PER_DOUBLE), np.int16), np.empty(rows, np.int8))
+        _divide(dense, step, *found)
+        return found
+
+    def is_on_grid(self, dtype: np.dtype) -> np.ndarray:
+        return self.misses <= (dtype == SINGLE)
+
+    def packed(self, dtype: np.dtype) -> np.ndarray:
+        """The same bytes as floats, so that the tile moves them as it does any others."""
+        return frozen(self.integers.view(dtype))
