@@ -22,12 +22,12 @@ def test_working_sets_that_grow_and_shrink(dtype):
     rows = rng.permutation(len(X))[:200]
     kernel = cache.matrix(len(rows), dtype)
     gram.fill(rows, rows, kernel)
-    for kept, added in (190, 100), (290, 33), (150, 7), (157, 0), (101, 56):
+    for kept, added in (190, 100), (290, 33), (280, 7), (287, 0), (201, 86), (287, 150), (420, 0):
         cache.keep(gram, rows, kernel)
         others = np.setdiff1d(np.arange(len(X)), rows)
         rows = rng.permutation(np.append(rng.permutation(rows)[:kept], rng.permutation(others)[:added]))
         kernel = cache.matrix(len(rows), dtype)
-        rows = rows[cache.known_first(gram, rows, kernel)]
+        rows = rows[cache.in_known_places(gram, rows, kernel)]
         cache.complete(gram, rows, kernel, threads=2)
         expected = rbf_kernel(X[rows], gamma=0.01)
         np.testing.assert_allclose(kernel[:, : len(rows)], expected, atol=100 * np.finfo(dtype).eps)

@@ -1,6 +1,7 @@
-"""Kernel matrices that the user gives: precomputed, or as a function."""
+"""Kernel matrices that are given: stored, or as a function of the user's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,10 @@ from widemargin.runtime.threads import together
 KernelFunction = Callable[[Any, Any], Any]
 
 
+def _side(dense: np.ndarray) -> Side:
+    return Side(dense_rows(dense, np.zeros((1, len(dense), 2))))
+
+
 class StoredGram(TileGram):
     """A precomputed matrix, with a row for each right row and a column for each left row."""
 
@@ -26,20 +31,41 @@ class StoredGram(TileGram):
     streamed_rows = 192  # Its rows are long, so few of them stay in the cache.
 
     def __init__(self, matrix: np.ndarray) -> None:
-        def side(dense: np.ndarray) -> Side:
-            return Side(dense_rows(dense, np.zeros((1, len(dense), 2))))
-
         if is_sparse(matrix):
             raise ValueError("A precomputed kernel matrix must be dense.")
         self.matrix = checked_matrix(matrix)
-        self.left = side(np.empty((matrix.shape[1], 0)))
-        self.right = side(self.matrix)
+        self.left = _side(np.empty((matrix.shape[1], 0)))
+        self.right = _side(self.matrix)
         self.programs = {
             DOUBLE: np.array([(LINEAR, 1, tiles.LOOKUP, 0, 0, 1, 1, 1.0, 0.0, 1.0, 0, 0.0)], tiles.LEAF)
         }
 
     def sizes(self) -> np.ndarray:
         return np.sqrt(np.maximum(abs(self.matrix.diagonal()), abs(self.matrix[:, 0])))
+
+
+class BlockDiagonalGram(StoredGram):
+    """Stored matrices of several problems, whose rows are numbered end to end, and start at `offsets`.
+
+    As in a band matrix, rows are only as long as the largest block, and K[i, j] is at i × that length + j.
+    """
+
+    def __init__(self, offsets: np.ndarray, sizes: np.ndarray) -> None:
+        length = np.diff(offsets).max()
+        super().__init__(np.empty((len(sizes) + len(sizes) // length + 1, length)))
+        self.left = _side(np.empty((len(sizes), 0)))
+        self.offsets = offsets
+        self._sizes = sizes
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        """Each problem's matrix, for the caller to write."""
+        length = self.matrix.shape[1]
+        for first, last in pairwise(self.offsets.tolist()):
+            rows = self.matrix.ravel()[first * length + first : last * length + first]
+            yield rows.reshape(-1, length)[:, : last - first]
+
+    def sizes(self) -> np.ndarray:
+        return self._sizes
 
 
 @compiled

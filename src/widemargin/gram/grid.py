@@ -7,30 +7,33 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.gram.matrix import DOUBLE, SINGLE
+from widemargin.gram.matrix import SINGLE
 from widemargin.runtime.compiler import compiled, frozen
 from widemargin.runtime.simd.vector import has_feature
 
 HAS_INTEGER_PRODUCTS = has_feature("avx2")  # One instruction multiplies 16-bit integers and adds neighbours.
 LEAST_WIDTH = 96  # With 64 columns, the tile gained only an eighth in float32.
 MOST_MULTIPLE = 2047  # Then the tile's sums of 512 products fit in 32 bits.
-# By which a value may miss its multiple of the step, as k/255 does. The bounds on a sum of LEAST_WIDTH
-# floating-point products allow for far more, so they hold on the grid too.
-MOST_ROUNDINGS = 4
+MOST_ROUNDINGS = 4  # By which a value may miss its multiple of the step, as k/255 does.
+# A product then errs by both values' misses and the roundings of their check, and by those of the scaling.
+# That is less than in a floating-point sum of LEAST_WIDTH terms, whose bounds therefore hold on the grid too.
+PRODUCT_ROUNDINGS = 2 * (MOST_ROUNDINGS + 1) + 3
 SAMPLE = 32  # Rows from which the step is found.
 PER_DOUBLE = 4  # Multiples in the bytes of one float64.
 
 
 def grid_step(dense: np.ndarray) -> float:
-    """The step that a few of these rows suggest, or 0."""
+    """The step of a grid that a few of these rows are on, or 0."""
     if dense.shape[1] < LEAST_WIDTH or not HAS_INTEGER_PRODUCTS:
         return 0.0
-    sizes = abs(dense[:: 1 + len(dense) // SAMPLE])
+    sample = frozen(np.ascontiguousarray(dense[:: 1 + len(dense) // SAMPLE]))
+    sizes = abs(sample)
     largest = float(sizes.max(initial=0))
     if not 0 < largest <= MOST_MULTIPLE * float(sizes.min(where=sizes > 0, initial=largest)):
         return 0.0
-    steps = largest / np.diff(np.unique(sizes).astype(DOUBLE), prepend=-largest)[1:].min(initial=largest)
-    return largest / round(steps) if steps <= MOST_MULTIPLE else 0.0
+    least_gap = np.diff(np.union1d(sizes, [0.0])).min()
+    step = largest / round(largest / max(least_gap, largest / MOST_MULTIPLE))
+    return step if Multiples.of(sample, step).is_on_grid(SINGLE).all() else 0.0
 
 
 @compiled

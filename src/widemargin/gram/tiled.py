@@ -7,7 +7,7 @@ import numpy as np
 
 from widemargin.gram import loops, matrix, tiles
 from widemargin.gram.formulas import Term, can_cancel, leaf_bounds
-from widemargin.gram.grid import Multiples
+from widemargin.gram.grid import PRODUCT_ROUNDINGS, Multiples
 from widemargin.gram.layout import SPARSE_COST, Layout, gathered
 from widemargin.gram.loops import Block, Transposed
 from widemargin.gram.matrix import (
@@ -43,14 +43,14 @@ LEAST_LEFTS_TO_GATHER = 2000
 class Side:
     """One side's rows. The float32 copy is made only if it is used."""
 
-    def __init__(self, rows: Rows, layout: Layout | None = None) -> None:
+    def __init__(self, rows: Rows, layout: Layout | None = None, run_roundings: int = tiles.RUN) -> None:
         self.double = rows
         self.layout = layout
         # The most sparse values in one row.
         self.longest = int(np.diff(rows.starts).max(axis=1).sum()) if len(rows.values) else 0
         width = rows.dense.shape[1]
         # The most terms in one sum over columns, for `leaf_bounds`.
-        self.terms = min(width, tiles.RUN) + 2 * (width // tiles.RUN + self.longest)
+        self.terms = min(width, run_roundings) + 2 * (width // tiles.RUN + self.longest)
 
     @cached_property
     def single(self) -> Rows:
@@ -301,5 +301,12 @@ class KernelGram(TileGram):
     def sizes(self) -> np.ndarray:
         return self.right.sizes
 
+    @cached_property
+    def _grid_rounding(self) -> np.ndarray:
+        return Side(self.right.double, self.layout, PRODUCT_ROUNDINGS).rounding
+
     def rounding(self, dtype: np.dtype) -> np.ndarray:
-        return self.right.rounding if dtype == SINGLE else self.right.double_rounding
+        """Among the right rows. Against others, which may be off the grid, their `Side` has the bound."""
+        if dtype == DOUBLE:
+            return self.right.double_rounding
+        return self._grid_rounding if SINGLE in self.grid_programs else self.right.rounding

@@ -154,7 +154,7 @@ class Expansion:
     def single(self) -> Pairs:
         assert self.gram is not None
         pairs = self.double
-        terms = abs(pairs.weights) * self.gram.rounding(SINGLE)[pairs.places]
+        terms = abs(pairs.weights) * self.gram.right.rounding[pairs.places]
         return pairs._replace(
             weights=pairs.weights.astype(SINGLE),
             error_bounds=np.bincount(self.function, terms, len(pairs.biases)) + LEAST_ERROR_BOUND,
@@ -163,7 +163,7 @@ class Expansion:
     @cached_property
     def usual_rounding(self) -> float:
         assert self.gram is not None
-        return float(np.median(self.gram.rounding(SINGLE)))
+        return float(np.median(self.gram.right.rounding))
 
     @cached_property
     def suits_float32(self) -> bool:

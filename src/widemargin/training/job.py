@@ -17,6 +17,7 @@ from widemargin.solvers.control import Monitor, Options
 from widemargin.solvers.solve import solve
 from widemargin.training.calibration import Calibration
 from widemargin.training.checkpoint import Checkpoint
+from widemargin.training.class_blocks import ClassBlocks
 from widemargin.training.data import TrainingSet
 from widemargin.training.folds import fitted_values, held_out
 from widemargin.training.problems import EVERY_PROBLEM, Problems
@@ -54,10 +55,11 @@ class Job:
         return replace(self, options=replace(self.options, tol=self.options.tol * unit))
 
     def solve(
-        self, gram: Gram, batch: slice, monitor: Monitor, threads: int, checkpoint: Checkpoint | None = None
+        self, blocks: ClassBlocks, batch: slice, monitor: Monitor, threads: int, checkpoint: Checkpoint | None
     ) -> Solved:
         """Formulate these problems, solve them, and refit their folds if probabilities are wanted."""
         members, examples = self.problems.examples(batch)
+        gram, examples = blocks.stored(batch, examples)
         dual = self.formulation.dual(examples)
         if start := (checkpoint and checkpoint.start(batch)) or self.start:
             dual = started(dual, start, batch, members)
@@ -96,10 +98,11 @@ class Job:
             job = replace(self, options=replace(self.options, cache_size=self.options.cache_size / 2))
             whole_matrices = self.options.cache_bytes // (8 * int(self.problems.sizes.max()) ** 2)
             at_once = min(threads, len(batches), max(2, whole_matrices), gram.most_callers)
+        blocks = ClassBlocks(gram, self.problems, job.options)
 
         def solve_batch(batch: slice) -> Solved:
             saved = job.saved(batch, checkpoint)
-            solved = saved or job.solve(gram, batch, monitor, threads // at_once, checkpoint)
+            solved = saved or job.solve(blocks, batch, monitor, threads // at_once, checkpoint)
             monitor.report_solved(len(solved.outcomes))
             return solved
 

@@ -159,6 +159,7 @@ class DeviceKernelGram(DeviceGram):
         side.terms = 2 * (rows.dense.shape[1] + side.longest) + CENTRING_ROUNDINGS
         model = copy(self.host)
         model.right = side
+        model.grid_programs = {}
         return model
 
     def rounding(self, dtype: np.dtype) -> np.ndarray:

@@ -44,7 +44,7 @@ def solve(
     """Solve a working set and update the state. Returns the steps, and whether they gained anything."""
     cache = state.cache
     kernel = cache.matrix(len(working_set), state.dtype)
-    order = cache.known_first(state.gram, state.rows[working_set], kernel)
+    order = cache.in_known_places(state.gram, state.rows[working_set], kernel)
     if order is not None:
         working_set = working_set[order]
         cache.complete(state.gram, state.rows[working_set], kernel, state.threads)

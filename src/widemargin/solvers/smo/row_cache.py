@@ -12,30 +12,23 @@ from widemargin.solvers.smo.sizes import COSTLY, cache_bytes
 GROWTH = 16  # New memory is this many times what is needed, so that it is seldom replaced.
 # Of a working set's rows. The others are computed in full, so with half known, symmetry would save as much.
 LEAST_KNOWN = 0.6
-STRIP = 64  # Rows that are transposed together.
+NEW_AT_ONCE = 288  # Rows: whole tiles, and enough to repay packing the other rows for them.
+
+
+def _restride(old: np.ndarray, new: np.ndarray, size: int) -> None:
+    """Move a top left corner between two views of the same memory, overwriting only what has been moved."""
+    if new.shape[1] != old.shape[1]:
+        for r in range(size)[:: 1 if new.shape[1] < old.shape[1] else -1]:
+            new[r, :size] = old[r, :size]
 
 
 @compiled
-def _move(old: np.ndarray, kept: np.ndarray, new: np.ndarray) -> None:
-    """new[r, c] = old[kept[r], kept[c]], in the same memory. Each pass overwrites only what it has read."""
-    target = new if new.shape[1] <= old.shape[1] else old
-    for r in range(len(kept)):
-        source, row = old[kept[r]], target[r]
-        for c in range(len(kept)):
-            row[c] = element(source, kept[c])
-    for r in range(len(kept) - 1 if new.shape[1] > old.shape[1] else 0, 0, -1):
-        source, row = old[r], new[r]
-        for c in range(len(kept) - 1, -1, -1):
-            row[np.uintp(c)] = element(source, c)
-
-
-@compiled
-def _mirror_up(kernel: np.ndarray, known: int) -> None:
-    """Complete the first rows from the others, a strip at a time so that reads stay in the cache."""
-    for first in range(known, kernel.shape[1], STRIP):
-        for r in range(known):
-            for c in range(first, min(first + STRIP, kernel.shape[1])):
-                kernel[r, c] = kernel[c, r] if c < len(kernel) else 0.0
+def _write_columns(values: np.ndarray, places: np.ndarray, kernel: np.ndarray) -> None:
+    """kernel[:, places] = values.T, which NumPy does four times slower."""
+    for r in range(len(kernel)):
+        row = kernel[r]
+        for k in range(len(places)):
+            row[np.uintp(element(places, k))] = element(values, k * values.shape[1] + r)
 
 
 class RowCache:
@@ -65,20 +58,29 @@ class RowCache:
         values = self.memory.view(dtype)
         return values[: min(size, len(values) // length) * length].reshape(-1, length)
 
-    def known_first(self, gram: Gram, rows: np.ndarray, kernel: np.ndarray) -> np.ndarray | None:
-        """An order for `rows` that begins with the known ones, if `complete` would save time with it."""
+    def in_known_places(self, gram: Gram, rows: np.ndarray, kernel: np.ndarray) -> np.ndarray | None:
+        """An order for `rows` that leaves the known ones where they are, if `complete` would save time."""
         is_same = gram is self.gram and kernel.dtype == self.kernel.dtype
         if not (is_same and gram.cost > COSTLY and len(kernel) == len(rows)):
             return None
-        _, old, new = np.intersect1d(self.rows, rows, assume_unique=True, return_indices=True)
-        if len(new) < LEAST_KNOWN * len(rows):
+        _, places, known = np.intersect1d(self.rows[: len(rows)], rows, True, return_indices=True)
+        if len(known) < LEAST_KNOWN * len(rows):
             return None
-        return np.append(new[np.argsort(old)], np.setdiff1d(np.arange(len(rows)), new))
+        order = np.full(len(rows), -1)
+        order[places] = known
+        order[order < 0] = np.setdiff1d(np.arange(len(rows)), known)
+        return order
 
     def complete(self, gram: Gram, rows: np.ndarray, kernel: np.ndarray, threads: int) -> None:
-        """Fill `kernel` for rows in that order: move the known values into place, and compute the others."""
-        old = np.flatnonzero(np.isin(self.rows, rows))
-        known = len(old)
-        _move(self.kernel, old, kernel)
-        gram.fill(rows[known:], rows, kernel[known:], threads)
-        _mirror_up(kernel, known)
+        """Fill `kernel` for rows in that order, by computing only the new rows."""
+        size = min(len(self.rows), len(rows))
+        _restride(self.kernel, kernel, size)
+        kernel[:, len(rows) :] = 0
+        new = np.append(np.flatnonzero(self.rows[:size] != rows[:size]), np.arange(size, len(rows)))
+        buffer = aligned(NEW_AT_ONCE * kernel.shape[1], kernel.dtype).reshape(NEW_AT_ONCE, -1)
+        for first in range(0, len(new), NEW_AT_ONCE):
+            places = new[first : first + NEW_AT_ONCE]
+            values = buffer[: len(places)]
+            gram.fill(rows[places], rows, values, threads)
+            _write_columns(values, places, kernel)
+            kernel[places] = values
