@@ -41,7 +41,7 @@ def _divide(dense: np.ndarray, step: float, multiples: np.ndarray, misses: np.nd
     for row in range(len(dense)):
         off_single = off_double = False
         for column in range(dense.shape[1]):
-            value = np.float64(dense[row, column])
+            value: float = np.float64(dense[row, column])
             multiple = min(max(np.rint(value * (1 / step)), -MOST_MULTIPLE), MOST_MULTIPLE)
             multiples[row, column] = multiple
             miss = abs(value - multiple * step) / MOST_ROUNDINGS

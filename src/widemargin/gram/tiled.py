@@ -71,7 +71,7 @@ class Side:
         rows = self.double
         with np.errstate(over="ignore"):
             single = rows._replace(values=frozen(rows.values.astype(SINGLE)), norms=rows.norms.astype(SINGLE))
-        both = {SINGLE: single, DOUBLE: rows}
+        both: dict[np.dtype, Rows] = {SINGLE: single, DOUBLE: rows}
         return {dtype: own._replace(dense=self.multiples.packed(dtype)) for dtype, own in both.items()}
 
     def bounds(self, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:

@@ -16,6 +16,7 @@ from widemargin.gram.tiled import KernelGram, TileGram
 from widemargin.kernels import RBF, Kernel, Laplacian, Linear, Sigmoid
 from widemargin.model.float32_error import Float32Error, probes
 from widemargin.model.multiclass import UNDECIDED, Pairs, pair_number, vote
+from widemargin.model.unbeaten import Candidates, is_worth_trying
 from widemargin.runtime.caching import cached_property
 from widemargin.runtime.simd.vector import whole_vectors
 
@@ -144,6 +145,8 @@ class Expansion:
         if isinstance(model.kernel, Kernel) and row_count(self.vectors):
             self.gram = KernelGram(model.kernel.terms(), self.vectors, sparse_cost)
             self.can_overflow = not isinstance(model.kernel, Linear | RBF | Laplacian | Sigmoid)
+        self.labels = labels
+        self.candidates: dict[np.dtype, Candidates] = {}
         self.all_vectors = np.arange(row_count(self.vectors))
         order = np.argsort(function.astype(np.min_scalar_type(functions)), kind="stable")
         self.function = function[order]
@@ -205,11 +208,13 @@ class Expansion:
             )
         return gram
 
+    def _pairs(self, dtype: np.dtype) -> Pairs:
+        return self.single if dtype == SINGLE else self.double
+
     def _vote(
         self, gram: TileGram, rows: np.ndarray, dtype: np.dtype, threads: int, functions: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        pairs = self.single if dtype == SINGLE else self.double
-        return vote(gram, rows, self.all_vectors, pairs, self.classes, functions, threads)
+        return vote(gram, rows, self.all_vectors, self._pairs(dtype), self.classes, functions, threads)
 
     def values(self, gram: TileGram, rows: np.ndarray, dtype: np.dtype, threads: int) -> np.ndarray:
         if self.classes > 2:
@@ -246,9 +251,21 @@ class Expansion:
             values[doubtful] = self.values(gram, rows[doubtful], DOUBLE, threads)
         return values
 
+    def _vote_winners(self, gram: TileGram, rows: np.ndarray, dtype: np.dtype, threads: int) -> np.ndarray:
+        """The winners of a vote among more than two classes."""
+        is_worthwhile = is_worth_trying(gram, len(rows), len(self.function), self.classes)
+        if isinstance(self.kernel, Linear) or not (is_worthwhile and isinstance(gram, KernelGram)):
+            return self._vote(gram, rows, dtype, threads, 0)[0]
+        if dtype not in self.candidates:
+            self.candidates[dtype] = Candidates(gram, self.labels, self.classes, self._pairs(dtype))
+        winners = self.candidates[dtype].unbeaten(gram, rows, threads)
+        if len(others := np.flatnonzero(winners == UNDECIDED)):
+            winners[others] = self._vote(gram, rows[others], dtype, threads, 0)[0]
+        return winners
+
     def _winners(self, gram: TileGram, rows: np.ndarray, dtype: np.dtype, threads: int) -> np.ndarray:
         if self.classes > 2:
-            return self._vote(gram, rows, dtype, threads, 0)[0]
+            return self._vote_winners(gram, rows, dtype, threads)
         values = self.values(gram, rows, dtype, threads)[:, 0]
         winners = (values <= 0).astype(np.intp)
         if dtype == SINGLE:
