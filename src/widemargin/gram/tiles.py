@@ -23,6 +23,7 @@ RUN = 128  # Columns summed in registers at a time. Short sums also round less.
 PRODUCTS, SQUARES, ABSOLUTES, LOOKUP = range(4)
 WHOLE, SPARSE_PART = range(2)
 
+
 # A kernel as plain data: one record for each leaf of its sum of products. `first` and `last` bound its
 # dense columns. `opens` and `closes` say whether it is the first and the last leaf of its product.
 LEAF = np.dtype(
@@ -61,12 +62,6 @@ class Panel(NamedTuple):
 def norm_column(leaf: np.record) -> int:
     """Which of a row's norms the sum over dense columns leaves out."""
     return WHOLE if leaf.measure == PRODUCTS else SPARSE_PART
-
-
-@inner
-def is_one_formula(leaves: np.ndarray) -> bool:
-    """Whether the kernel is one formula, whose tile is then computed in place."""
-    return len(leaves) == 1 and leaves[0].factor == 1
 
 
 @inner
@@ -117,15 +112,12 @@ def unpack(panel: Panel, rows: Rows) -> None:
 
 @inlined
 def sum_dense_columns(
-    panel: Panel, leaves: np.ndarray, number: int, rows: Rows, index: np.ndarray, out: np.ndarray
+    panel: Panel, leaf: np.record, x: np.ndarray, index: np.ndarray, out: np.ndarray
 ) -> None:
-    """x·z over the dense columns or, for a single distance kernel, −½‖x − z‖² = x·z − ½‖x‖² − ½‖z‖²."""
-    leaf = leaves[number]
+    """x·z over the dense columns or, if their differences are summed, −½ of that distance."""
     count = lanes(out)
-    x = rows.dense
     z = panel.dense
-    measure = leaf.measure
-    norms = rows.norms[number]
+    measure, step = leaf.measure, leaf.step
     if measure == LOOKUP:
         for r in range(len(index)):
             for lane in range(count):
@@ -133,13 +125,14 @@ def sum_dense_columns(
         return
     for first in range(leaf.first, max(leaf.last, leaf.first + 1), RUN):
         last = min(first + RUN, leaf.last)
+        is_first_run = first == leaf.first
         for r in range(0, len(index), DEPTH):
             starts = memory.strip_starts(x, index, r)
             sums = filled(strip(z, x, starts, 0), 0.0)
-            if leaf.step:
+            if step:
                 for column in range(first, last):
                     sums = integer_fma(strip(z, x, starts, column), load(z, column * count), sums)
-                sums = integer_sums(sums) * leaf.step**2
+                sums = integer_sums(sums) * step**2
             elif measure == PRODUCTS:
                 for column in range(first, last):
                     sums = fma(strip(z, x, starts, column), load(z, column * count), sums)
@@ -152,13 +145,10 @@ def sum_dense_columns(
                     for column in range(first, last):
                         sums += abs(strip(z, x, starts, column) - load(z, column * count))
                 sums *= -0.5
-            if first > leaf.first:
+            if is_first_run:
+                store(out, r * count, sums)
+            else:
                 add_to(out, r * count, sums)
-                continue
-            if is_one_formula(leaves) and is_distance(leaf.formula):
-                row_norms = strip(z, norms, memory.strip_starts(norms, index, r), norm_column(leaf))
-                sums = fma(row_norms + load(z, (x.shape[1] + number) * count), -0.5, sums)
-            store(out, r * count, sums)
 
 
 @inner
@@ -250,7 +240,7 @@ def tile(panel: Panel, leaves: np.ndarray, rows: Rows, index: np.ndarray) -> Non
     """panel.tiles[r, lane] = K(rows[index[r]], the panel's row in that lane), for up to HEIGHT rows."""
     tiles = panel.tiles
     count = lanes(tiles)
-    is_one_leaf = is_one_formula(leaves)
+    is_one_leaf = len(leaves) == 1 and leaves[0].factor == 1  # Its tile is computed in place.
     is_first_term = True
     leaf_tile = tiles[0 if is_one_leaf else HEIGHT :]
     term_tile = tiles[2 * HEIGHT :]
@@ -259,17 +249,17 @@ def tile(panel: Panel, leaves: np.ndarray, rows: Rows, index: np.ndarray) -> Non
         leaf = leaves[number]
         previous = leaves[number - 1]
         if number == 0 or leaf.part != previous.part or leaf.measure != previous.measure:
-            sum_dense_columns(panel, leaves, number, rows, index, sums)
+            sum_dense_columns(panel, leaf, rows.dense, index, sums)
             if len(rows.values):
                 add_sparse_columns(panel, leaf.measure == ABSOLUTES, rows, rows.starts[number], index, sums)
-        if not is_one_leaf:  # The next leaf may want the sums as they are.
+        has_norms = is_distance(leaf.formula)
+        if has_norms or not is_one_leaf:  # The next leaf may want the sums as they are.
             norms = rows.norms[number]
             panel_norms = load(panel.dense, (rows.dense.shape[1] + number) * count)
             column = norm_column(leaf)
-            has_norms = is_distance(leaf.formula)
             for r in range(len(index)):
                 value = load(sums, r * count)
-                if has_norms:
+                if has_norms:  # −½‖x − z‖² = x·z − ½‖x‖² − ½‖z‖².
                     value = fma(panel_norms + element(norms, 2 * element(index, r) + column), -0.5, value)
                 store(leaf_tile, r * count, value)
         redo_cancelled(panel, panel.packed, leaf, number, rows, index, leaf_tile)
