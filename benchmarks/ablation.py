@@ -2,7 +2,7 @@
 
 python benchmarks/ablation.py [--data FOLDER] [NAME ...]
 
-It fits the race's workloads that take well under a second, three with a large C, and one with a small cache.
+It fits the race's workloads, the longest on fewer rows, and three more with a large C or a small cache.
 """
 
 import argparse
@@ -19,7 +19,7 @@ import widemargin
 
 MOST_REPEATS = 4
 NOTABLE, CLEAR = 1.05, 1.5  # A ratio between these, either way, is measured again.
-# Each variant's replacements, in `widemargin.solvers`.
+# Each variant's replacements, in `widemargin.solvers` unless they are named in full.
 VARIANTS = {
     "no float32": {"smo.state._suits_float32": lambda *_: False},
     "no shrinking": {"smo.state.State.shrink": lambda *_: None},
@@ -34,6 +34,8 @@ VARIANTS = {
     "no larger sets for costly kernels": {"smo.sizes.COSTLY": math.inf},
     "no further solving for costly kernels": {"smo.subproblem.CHEAP_VALUE": math.inf},
     "no kernel values kept between rounds": {"smo.row_cache.LEAST_KNOWN": math.inf},
+    "no integer products": {"widemargin.gram.grid.LEAST_WIDTH": math.inf},
+    "no values shared within a class": {"widemargin.training.class_blocks.FEWEST_PAIRS": math.inf},
     "a quarter of the violators": {"smo.sizes.FEWEST_VIOLATORS": 128, "smo.sizes.VIOLATORS_SHARE": 1 / 64},
     "four times the violators": {"smo.sizes.FEWEST_VIOLATORS": 2048, "smo.sizes.VIOLATORS_SHARE": 1 / 4},
     "a tenth of the working set's goal": {"smo.stopping.GOAL_SHARE": 0.03},
@@ -46,15 +48,16 @@ MORE = {
         "narrow", "SVC", {"loss": "logistic", "C": 1e6, "gamma": 0.003}, rows=1500
     ),
     "generated wide, small cache": Workload("wide", "SVC", {"C": 10, "cache_size": 50}, rows=4800),
-    "housing, C = 100": Workload("cadata", "SVR", {"C": 100, "gamma": 0.5, "epsilon": 0.05}, rows=4000),
 }
-MOST_ROWS = {"documents": 4000, "friedman": 6000, "twenty": 6000, "fashion": 4000}
+MOST_ROWS = {"documents": 4000, "friedman": 6000, "twenty": 6000, "fashion": 4000, "flights": 20_000}
 
 
 def seconds(variant, model, data):
     with ExitStack() as stack:
         for name, value in VARIANTS.get(variant, {}).items():
-            stack.enter_context(patch(f"widemargin.solvers.{name}", value))
+            stack.enter_context(
+                patch(name if name.startswith("widemargin.") else f"widemargin.solvers.{name}", value)
+            )
         started = time.perf_counter()
         model.fit(*data)
     return time.perf_counter() - started
@@ -74,10 +77,10 @@ def ratio(variant, model, data):
 def main(variants, folder):
     problems = {}
     for name, workload in (available(folder) | MORE).items():
-        if folder or workload.data != "cadata":
-            X, y, _ = load(workload._replace(rows=workload.rows or MOST_ROWS.get(workload.data)), folder)
-            problems[name] = getattr(widemargin, workload.estimator)(**workload.parameters), (X, y)
-            seconds(None, *problems[name])
+        rows = min(workload.rows or math.inf, MOST_ROWS.get(workload.data, 10**6))
+        X, y, _ = load(workload._replace(rows=rows), folder)
+        problems[name] = getattr(widemargin, workload.estimator)(**workload.parameters), (X, y)
+        seconds(None, *problems[name])
     print("| With | Geometric mean | Least | Most |\n|---|--:|---|---|")
     for variant in variants:
         ratios = sorted((ratio(variant, *problem), name) for name, problem in problems.items())

@@ -1,4 +1,4 @@
-"""The figures of docs/scikit-learn.md: python benchmarks/estimators.py [small] [probability] [warm] [stop]"""
+"""Small fits and options: python benchmarks/estimators.py [small wide probability warm stop]"""
 
 import signal
 import sys
@@ -9,6 +9,7 @@ import warnings
 from copy import deepcopy
 from functools import partial
 
+import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn import svm
@@ -36,12 +37,29 @@ def small():
             print(f"iris, {name}: fit {fit * 1e6:.0f} µs, predict one row {one * 1e6:.0f} µs")
 
 
+def embeddings(rows=6000, classes=100):
+    rng, y = np.random.default_rng(0), np.arange(rows) % classes
+    X = rng.normal(size=(rows, 384)) + rng.normal(size=(classes, 384))[y] / 4
+    return X / np.linalg.norm(X, axis=1, keepdims=True), y
+
+
+def wide():
+    X, y = embeddings()
+    model, peer = SVC(C=10).fit(X, y), svm.SVC(C=10).fit(X, y)
+    ours, theirs = (seconds(partial(each.predict, X[:1]), 10, 7) for each in (model, peer))
+    print(f"100 classes of embeddings: one row takes {ours * 1e3:.1f} ms; scikit-learn {theirs * 1e3:.1f} ms")
+    for name, fitted in ("100 classes", model), ("2 classes", SVC(C=10).fit(X, y % 2)):
+        labels, values = (seconds(partial(call, X)) for call in (fitted.predict, fitted.decision_function))
+        print(f"{name}: decision_function takes {values / labels:.1f} times as long as predict")
+
+
 def probability():
     for name, (X, y) in {
         "digits": load_digits(return_X_y=True),
         "500 rows": generated(500),
         "30,000 rows": generated(30_000),
         "10,000 rows, 10 classes": generated(10_000, 10),
+        "100 classes of embeddings": embeddings(),
     }.items():
         plain, calibrated = (seconds(partial(SVC(probability=p).fit, X, y)) for p in (False, True))
         print(f"{name}: probability=True costs {calibrated / plain:.1f} plain fits of {plain:.4f} s")
@@ -76,6 +94,6 @@ def stop():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for part in small, probability, warm, stop:
+    for part in small, wide, probability, warm, stop:
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             part()

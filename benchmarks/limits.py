@@ -1,6 +1,6 @@
-"""Time widemargin at its extremes: start-up, threads, many classes and many rows.
+"""Time widemargin at its extremes: start-up, threads, wide rows, many classes and many rows.
 
-python benchmarks/limits.py [start threads classes large]
+python benchmarks/limits.py [start threads tile single classes large]
 """
 
 import os
@@ -17,6 +17,10 @@ from sklearn.datasets import make_classification
 from sklearn.model_selection import GridSearchCV
 
 import widemargin
+from widemargin.gram.matrix import SINGLE
+from widemargin.gram.tiled import KernelGram
+from widemargin.kernels import RBF
+from widemargin.runtime.threads import thread_count
 
 
 def seconds(call, runs=3):
@@ -58,6 +62,34 @@ def threads():
         print(f"GridSearchCV(n_jobs={outer}) of SVC(n_jobs={inner}): {taken:.2f} s")
 
 
+def tile():
+    rng, rows = np.random.default_rng(0), np.arange(4096)
+    for name, X in (
+        ("normal", rng.normal(size=(4096, 768))),
+        ("pixel", rng.integers(-127, 128, (4096, 768)) / 255),
+    ):
+        gram = KernelGram(RBF(1 / 768).terms(), X)
+        ours = seconds(partial(gram.matvec, rows, rows, np.ones(4096), SINGLE, thread_count(None)), 8)
+        blas = seconds(
+            partial(np.matmul, X.astype(SINGLE), X.T.astype(SINGLE), np.empty((4096, 4096), SINGLE)), 8
+        )
+        print(
+            f"768 {name} columns: kernel values come at {blas / ours:.2f} times the rate of BLAS's products"
+        )
+
+
+def single():
+    rng = np.random.default_rng(0)
+    y = np.arange(60_000) % 2
+    X = rng.standard_normal((len(y), 768), np.float32)
+    X[1::2] += 0.2
+    widemargin.SVC().fit(X[:5000], y[:5000])
+    before = peak_megabytes()
+    widemargin.SVC().fit(X, y)
+    added = peak_megabytes() - before
+    print(f"{X.nbytes / 2**20:.0f} MB of float32 rows: the fit adds {added:.0f} MB to the peak")
+
+
 def classes():
     rng = np.random.default_rng(0)
     y = np.arange(10_000) % 1000
@@ -82,7 +114,7 @@ def large():
 
 
 if __name__ == "__main__":
-    PARTS = {part.__name__: part for part in (start, threads, classes, large)}
+    PARTS = {part.__name__: part for part in (start, threads, tile, single, classes, large)}
     if len(sys.argv) == 2:
         PARTS[sys.argv[1]]()
     else:  # Each in a process of its own, so that its peak memory is its own.

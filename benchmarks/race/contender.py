@@ -20,7 +20,7 @@ OURS = "widemargin"
 class Libsvm:
     def __init__(self, workload, X):
         given = {"kernel": "rbf", "gamma": scale_gamma(X)} | workload.parameters
-        flags = {"C": "c", "gamma": "g", "nu": "n", "coef0": "r"}
+        flags = {"C": "c", "gamma": "g", "nu": "n", "coef0": "r", "epsilon": "p"}
         kind = ["SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR"].index(workload.estimator)
         self.options = f"-q -m 200 -s {kind} -t {['linear', 'poly', 'rbf'].index(given.pop('kernel'))} "
         self.options += " ".join(f"-{flags[name]} {value}" for name, value in given.items())

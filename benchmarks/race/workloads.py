@@ -1,14 +1,17 @@
 """What is raced: bundled and generated sets, and public ones if a folder holds them."""
 
 import gzip
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from sklearn import datasets
+from sklearn.decomposition import TruncatedSVD
 from sklearn.feature_extraction.text import TfidfTransformer
-from sklearn.preprocessing import MaxAbsScaler, StandardScaler
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, Normalizer, StandardScaler
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist.
 MOST_TEST_ROWS = 20_000
@@ -18,8 +21,18 @@ class Workload(NamedTuple):
     data: str
     estimator: str
     parameters: dict
-    scaler: type | None = StandardScaler
+    scaler: Callable | None = StandardScaler
     rows: int | None = None
+    above: float | None = None  # Makes two classes: the labels above this, and the rest.
+
+
+def pixels():
+    return FunctionTransformer(lambda X: X / 255)
+
+
+def embedding():
+    """Word counts become 384 dense columns of unit length."""
+    return make_pipeline(TfidfTransformer(), TruncatedSVD(384, n_iter=1, random_state=0), Normalizer())
 
 
 def documents(rows=12_000, words=30_000, topics=8):
@@ -68,9 +81,14 @@ PUBLIC = {
     "skin": Workload("skin", "SVC", {"C": 1, "gamma": 0.33}),
     "letter": Workload("letter", "SVC", {"C": 10, "gamma": 0.0625}),
     "usps, polynomial": Workload("usps", "SVC", {"kernel": "poly", "coef0": 1, "C": 10}, None),
-    "fashion": Workload("fashion", "SVC", {"C": 10}, MaxAbsScaler, 20_000),
+    "fashion": Workload("fashion", "SVC", {"C": 10}, pixels, 20_000),
+    "fashion, 2 classes": Workload("fashion", "SVC", {"C": 100, "gamma": 0.04}, pixels, 20_000, above=3),
     "sector": Workload("sector", "SVC", {"C": 10, "gamma": 0.5}, TfidfTransformer),
+    "embeddings": Workload("sector", "SVC", {"C": 10}, embedding),
+    "embeddings, SVR": Workload("sector", "SVR", {"C": 3, "epsilon": 0.05}, embedding),
+    "flights": Workload("flights", "SVC", {"C": 4, "gamma": 0.125}, rows=80_000),
     "housing, SVR": Workload("cadata", "SVR", {"C": 10, "gamma": 0.125}),
+    "housing, C = 100": Workload("cadata", "SVR", {"C": 100, "gamma": 0.5, "epsilon": 0.05}, rows=8000),
     "cpu, ν-SVR": Workload("cpusmall", "NuSVR", {"C": 10, "gamma": 0.1}),
 }
 
@@ -120,6 +138,7 @@ def read(name, folder):
 def load(workload, folder):
     """Shuffled training rows, their targets, and test rows."""
     X, y, customary = read(workload.data, folder)
+    y = y if workload.above is None else np.where(y > workload.above, 1, -1)
     order = np.random.default_rng(1).permutation(len(y))
     is_training = order < customary if customary else np.arange(len(y)) < 0.8 * len(y)
     train, test = order[is_training][: workload.rows], order[~is_training][:MOST_TEST_ROWS]

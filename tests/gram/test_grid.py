@@ -7,6 +7,7 @@ from sklearn import svm
 from sklearn.metrics.pairwise import linear_kernel, polynomial_kernel, rbf_kernel
 
 from widemargin import SVC, SVR
+from widemargin.backends.dask.shard import Layouts, Piece
 from widemargin.gram.grid import HAS_INTEGER_PRODUCTS, MOST_MULTIPLE
 from widemargin.gram.matrix import DOUBLE, SINGLE
 from widemargin.gram.tiled import KernelGram
@@ -72,3 +73,10 @@ def test_rows_on_and_off_the_grid_get_scikit_learns_values_in_any_batch(ours, th
     assert values == pytest.approx(getattr(peer, method)(Z), abs=1e-4)
     assert model.predict(Z) == pytest.approx(peer.predict(Z), abs=1e-4)
     assert np.array_equal(values[:12], [getattr(model, method)(row[None])[0] for row in Z[:12]])
+
+
+def test_a_workers_rows_on_a_grid_meet_rows_that_are_off_it():
+    X = sparse.csr_array(pixels(300) / 255)
+    Z = X[:20] * 1.001
+    piece = Piece(X, Layouts(RBF(0.05), X), None, 1)
+    np.testing.assert_allclose(piece.block(np.arange(300), Z), rbf_kernel(X, Z, gamma=0.05), rtol=1e-12)

@@ -11,7 +11,8 @@ from widemargin.gram.checks import checked_matrix
 from widemargin.gram.formulas import LINEAR
 from widemargin.gram.layout import dense_rows, is_sparse
 from widemargin.gram.matrix import DOUBLE, FORMULA_COST, WORK_PER_THREAD, Gram, row_count, take_rows
-from widemargin.gram.tiled import Side, TileGram
+from widemargin.gram.side import Side
+from widemargin.gram.tiled import TileGram
 from widemargin.runtime.compiler import compiled
 from widemargin.runtime.simd.memory import element, fetch_and_increment
 from widemargin.runtime.threads import together

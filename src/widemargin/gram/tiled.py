@@ -6,22 +6,19 @@ from copy import copy
 import numpy as np
 
 from widemargin.gram import loops, matrix, tiles
-from widemargin.gram.formulas import Term, can_cancel, leaf_bounds
-from widemargin.gram.grid import PRODUCT_ROUNDINGS, Multiples
+from widemargin.gram.formulas import Term, can_cancel
+from widemargin.gram.grid import PRODUCT_ROUNDINGS
 from widemargin.gram.layout import SPARSE_COST, Layout, gathered
 from widemargin.gram.loops import Block, Transposed
 from widemargin.gram.matrix import (
     DOUBLE,
-    DOUBLE_SUM_ERROR,
     SINGLE,
-    SUM_ROUNDINGS,
-    UNIT_ROUNDOFF,
     Gram,
     Matrix,
 )
-from widemargin.gram.tiles import Panel, Rows
+from widemargin.gram.side import Side
+from widemargin.gram.tiles import Panel
 from widemargin.runtime.caching import cached_property
-from widemargin.runtime.compiler import frozen
 from widemargin.runtime.simd.vector import aligned, lanes_of, whole_vectors
 from widemargin.runtime.threads import together
 
@@ -38,80 +35,6 @@ STRIP, MOST_BELOW = 576, 8192
 # Every panel reads the right rows, so for this many left rows they are first copied together. Scattered rows
 # fill the cache with their neighbours: the copy took a fifth off two sparse fits, and 5% off narrow ones.
 LEAST_LEFTS_TO_GATHER = 2000
-
-
-class Side:
-    """One side's rows. The float32 copy is made only if it is used."""
-
-    def __init__(self, rows: Rows, layout: Layout | None = None, run_roundings: int = tiles.RUN) -> None:
-        self.double = rows
-        self.layout = layout
-        # The most sparse values in one row.
-        self.longest = int(np.diff(rows.starts).max(axis=1).sum()) if len(rows.values) else 0
-        width = rows.dense.shape[1]
-        # The most terms in one sum over columns, for `leaf_bounds`.
-        self.terms = min(width, run_roundings) + 2 * (width // tiles.RUN + self.longest)
-
-    @cached_property
-    def single(self) -> Rows:
-        assert self.layout is not None
-        return self.layout.in_float32(self.double)
-
-    def rows(self, dtype: np.dtype) -> Rows:
-        return self.single if dtype == SINGLE else self.double
-
-    @cached_property
-    def multiples(self) -> Multiples:
-        assert self.layout is not None
-        return Multiples.of(self.double.dense, self.layout.step)
-
-    @cached_property
-    def on_grid(self) -> dict[np.dtype, Rows]:
-        """The rows with their multiples in place of their dense columns."""
-        rows = self.double
-        with np.errstate(over="ignore"):
-            single = rows._replace(values=frozen(rows.values.astype(SINGLE)), norms=rows.norms.astype(SINGLE))
-        both: dict[np.dtype, Rows] = {SINGLE: single, DOUBLE: rows}
-        return {dtype: own._replace(dense=self.multiples.packed(dtype)) for dtype, own in both.items()}
-
-    def bounds(self, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-        """`leaf_bounds` for the whole kernel, by the Cauchy–Schwarz inequality."""
-        assert self.layout is not None
-        rows = self.double if self.layout.step else self.rows(dtype)  # Their norms are then the same.
-        leaves = zip(rows.norms, self.layout.programs[dtype]["measure"].tolist(), strict=True)
-        sizes: list[np.ndarray] = []
-        errors: list[np.ndarray] = []
-        roundings = 1 + len(self.layout.terms)  # Of a term's factor, and of the additions of the terms.
-        with np.errstate(over="ignore", invalid="ignore"):
-            for term in self.layout.terms:
-                size = np.asarray(term.factor)
-                error = roundings * size
-                for leaf in term.leaves:
-                    norms, measure = next(leaves)
-                    is_direct = measure != tiles.PRODUCTS
-                    leaf_size, leaf_error = leaf_bounds(leaf, norms, self.terms, is_direct, dtype == SINGLE)
-                    error = error * leaf_size
-                    error += size * leaf_error
-                    size = size * leaf_size
-                sizes.append(size)
-                errors.append(error)
-            return sum(sizes[1:], sizes[0]), sum(errors[1:], errors[0])
-
-    @cached_property
-    def sizes(self) -> np.ndarray:
-        return np.sqrt(self.bounds(DOUBLE)[0])
-
-    @cached_property
-    def rounding(self) -> np.ndarray:
-        """e in float32, for kernel values and their weighted sums."""
-        size, error = self.bounds(SINGLE)
-        return np.sqrt(UNIT_ROUNDOFF[SINGLE] * (error + SUM_ROUNDINGS * size))
-
-    @cached_property
-    def double_rounding(self) -> np.ndarray:
-        """The same in float64."""
-        size, error = self.bounds(DOUBLE)
-        return np.sqrt(UNIT_ROUNDOFF[DOUBLE] * error + DOUBLE_SUM_ERROR * size)
 
 
 class TileGram(Gram):
@@ -230,7 +153,10 @@ class KernelGram(TileGram):
         return programs
 
     def is_on_grid(self, lefts: np.ndarray, dtype: np.dtype) -> bool:
-        return dtype in self.grid_programs and bool(self.left.multiples.is_on_grid(dtype)[lefts].all())
+        if dtype not in self.grid_programs:
+            return False
+        left, right = (side.multiples.is_on_grid(dtype) for side in (self.left, self.right))
+        return bool(left[lefts].all() and right.all())  # A cluster's worker replaces the right side.
 
     def left_groups(self) -> list[np.ndarray]:
         if not (self.grid_programs and len(misses := self.left.multiples.misses)):

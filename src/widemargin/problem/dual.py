@@ -65,7 +65,7 @@ class Dual:
     parameters: Parameters
     tolerance_scale: float = 1.0  # The gap must reach this multiple of `tol`.
     is_warm: bool = False  # Whether the start is thought to be near the solution.
-    known: Snapshot | None = None  # Of a single problem. It saves computing the first residuals from nothing.
+    snapshot: Snapshot | None = None  # A single problem's saved residuals, which need not be computed again.
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

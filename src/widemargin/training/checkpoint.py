@@ -212,7 +212,7 @@ class Checkpoint:
         variables = np.full(len(self.members), -1)
         variables[rows] = np.arange(len(rows))
         if (known := self.snapshots.get(batch.start)) is not None:
-            dual = replace(dual, known=known.renumbered(rows, variables))
+            dual = replace(dual, snapshot=known.renumbered(rows, variables))
 
         def on_round(state: State, is_last: bool) -> None:
             if (began := time.monotonic()) >= self.due or is_last:

@@ -15,7 +15,8 @@ from widemargin.backends.cuda.device import DeviceArray, download, in_use, requi
 from widemargin.backends.cuda.tiles import ROW_COPIES, LeafRows, leaf_tile, upload_rows
 from widemargin.gram.given import StoredGram
 from widemargin.gram.matrix import DOUBLE, Gram
-from widemargin.gram.tiled import KernelGram, Side, TileGram
+from widemargin.gram.side import Side
+from widemargin.gram.tiled import KernelGram, TileGram
 from widemargin.gram.tiles import PRODUCTS, SPARSE_PART, WHOLE
 from widemargin.runtime.caching import cached_property
 from widemargin.solvers.solve import SMALL_ROWS

@@ -7,7 +7,8 @@ import numpy as np
 from widemargin.gram.factor import RowFactor
 from widemargin.gram.layout import is_sparse, narrowed
 from widemargin.gram.matrix import Matrix
-from widemargin.gram.tiled import KernelGram, Side
+from widemargin.gram.side import Side
+from widemargin.gram.tiled import KernelGram
 from widemargin.kernels import Kernel
 from widemargin.runtime.caching import cached_property
 from widemargin.runtime.cholesky import square_of_zeros

@@ -24,7 +24,7 @@ def _restride(old: np.ndarray, new: np.ndarray, size: int) -> None:
 
 @compiled
 def _write_columns(values: np.ndarray, places: np.ndarray, kernel: np.ndarray) -> None:
-    """kernel[:, places] = values.T, which NumPy does four times slower."""
+    """kernel[:, places] = values.T."""
     for r in range(len(kernel)):
         row = kernel[r]
         for k in range(len(places)):

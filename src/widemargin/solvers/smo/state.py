@@ -76,26 +76,26 @@ class State:
         self.cache = RowCache(options)
         self.seconds_for_a_value = 0.0
         self.rounds = 0
-        self.restart(dual.known)
+        self.restart(dual.snapshot)
 
     @property
     def beta(self) -> np.ndarray:
         return beta_of(self.multipliers)
 
-    def restart(self, known: Snapshot | None = None) -> None:
-        """Make every variable active, with residuals computed from nothing but what is `known`."""
+    def restart(self, snapshot: Snapshot | None = None) -> None:
+        """Make every variable active, with residuals computed afresh or from a `snapshot`."""
         self.shrunk: list[Shrunk] = []
         self.residual = self.dual.target.copy()
         self.movement = 0.0  # Σ|Δβ|, each times its row's size.
         self.largest_beta, self.inherited_error = np.zeros((2, len(self.all)))
         unknown, nothing = self.all, self.all[:0]
-        if known is not None:
-            found, unknown = known.as_of >= 0, np.flatnonzero(known.as_of < 0)
-            self.residual[found] = known.residual[found]
-            self.inherited_error[found] = known.error_bound[found]
+        if snapshot is not None:
+            found, unknown = snapshot.as_of >= 0, np.flatnonzero(snapshot.as_of < 0)
+            self.residual[found] = snapshot.residual[found]
+            self.inherited_error[found] = snapshot.error_bound[found]
             self.largest_beta = abs(self.beta)
             self._catch_up(
-                [Shrunk(np.flatnonzero(known.as_of == k), *then) for k, then in enumerate(known.betas)]
+                [Shrunk(np.flatnonzero(snapshot.as_of == k), *then) for k, then in enumerate(snapshot.betas)]
             )
         self._catch_up([Shrunk(unknown, nothing, nothing)])
         self._activate(self.all)
@@ -167,8 +167,8 @@ class State:
         """The state of the problem in which only these variables move."""
         gram, rows, multipliers, residual = self.part(working_set)
         support = np.flatnonzero(beta := beta_of(multipliers))
-        known = Snapshot(residual, 0 * residual, 0 * rows, [(support, beta[support])])
-        dual = Dual(rows, residual, multipliers, np.array([0, len(rows)]), self.parameters, known=known)
+        snapshot = Snapshot(residual, 0 * residual, 0 * rows, [(support, beta[support])])
+        dual = Dual(rows, residual, multipliers, np.array([0, len(rows)]), self.parameters, snapshot=snapshot)
         state = State(gram, dual, replace(self.options, max_iter=-1, max_time=None), self.threads)
         state.dtype, state.cache = self.dtype, self.cache
         return state
