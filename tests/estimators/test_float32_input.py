@@ -62,3 +62,10 @@ def test_exports_and_explanations_are_those_of_a_float64_copy(models):
     assert to_onnx(single).SerializeToString() == to_onnx(double).SerializeToString()
     assert matrix_rows(single.model_.vectors, 1).values.dtype == np.float64
     assert str(explain(single, X, y)) == str(explain(double, X, y))
+
+
+@pytest.mark.filterwarnings("error")
+def test_centred_columns_of_unequal_scale_get_no_warning():
+    components = X * np.r_[np.full(10, 300.0), np.ones(290)]
+    components = (components - components.mean(axis=0)).astype(np.float32)
+    assert SVC().fit(components, y).score(components, y) > 0.7

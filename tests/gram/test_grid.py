@@ -47,7 +47,7 @@ def test_values_are_within_their_bounds_of_scikit_learns(name, dtype):
     )
     for kernel, truth in truths:
         gram, rows = KernelGram(kernel.terms(), X), np.arange(300)
-        assert set(gram.grid_programs) == precisions
+        assert set(gram.grid_records) == precisions
         K = np.empty((300, 320), dtype)
         gram.fill(rows, rows, K)
         assert (abs(K[:, :300] - truth) <= np.outer(gram.rounding(dtype), gram.rounding(dtype))).all()

@@ -1,9 +1,11 @@
 """Labels that are settled by one class's pairs are those of the whole vote."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from scipy import sparse
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_digits, make_blobs
 
 from widemargin import SVC
 from widemargin.model import unbeaten
@@ -48,3 +50,16 @@ def test_rows_with_no_dense_column(monkeypatch):
     rows = sparse.random(600, 400, 0.03, "csr", random_state=0)
     model = SVC(C=10).fit(rows[:300], np.arange(300) % 6)
     assert np.array_equal(model.predict(rows), vote_on_values(model.model_.decision_values(rows), 6))
+
+
+def test_memory_does_not_grow_with_the_pairs(monkeypatch):
+    monkeypatch.setattr(unbeaten, "WORK_PER_CLASS", 0)
+    monkeypatch.setattr(unbeaten, "MOST_SHARE", 1)
+    rows, labels = make_blobs(500, 4, centers=50, random_state=0)
+    model, alike = SVC().fit(rows, labels), rows[:1].repeat(20_000, axis=0)
+    model.predict(alike)
+    tracemalloc.start()
+    model.predict(alike)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * len(alike) * 1225 / 4

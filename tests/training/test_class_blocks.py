@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from sklearn import svm
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import rbf_kernel
 
 from widemargin import SVC, NuSVC
@@ -51,3 +52,9 @@ def test_a_pair_that_outlasts_its_batch_is_finished_on_its_stored_matrix(stored,
     model = SVC(C=100, gamma=1e-4, tol=1e-6).fit(X, y)
     assert model.convergence_.objective == pytest.approx(expected.convergence_.objective, rel=1e-8)
     assert stored
+
+
+def test_nothing_is_stored_once_time_is_up(stored):
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        SVC(max_time=1e-9).fit(X, y)
+    assert not stored

@@ -32,7 +32,8 @@ def callers_level() -> int:
 
 def _is_centred(X: Matrix, sample: np.ndarray) -> bool:
     """Then a transformer made the columns, such as PCA or `RelevanceScaler`, and their scales are meant."""
-    return isinstance(X, np.ndarray) and bool(abs(X.mean(axis=0)).max() < CENTRED * abs(sample).max())
+    is_dense = isinstance(X, np.ndarray)
+    return is_dense and bool(abs(X.mean(axis=0, dtype=float)).max() < CENTRED * abs(sample).max())
 
 
 def warn_of_unequal_scales(data: TrainingSet, names: np.ndarray | None, is_gamma_scaled: bool) -> None:

@@ -37,7 +37,7 @@ class StoredGram(TileGram):
         self.matrix = checked_matrix(matrix)
         self.left = _side(np.empty((matrix.shape[1], 0)))
         self.right = _side(self.matrix)
-        self.programs = {
+        self.records_in = {
             DOUBLE: np.array([(LINEAR, 1, tiles.LOOKUP, 0, 0, 1, 1, 1.0, 0.0, 1.0, 0, 0.0)], tiles.LEAF)
         }
 

@@ -246,16 +246,16 @@ class Layout:
                 closes = position == len(term.leaves)
                 integers = leaf.formula, leaf.degree, measure, first, last, opens, closes
                 records.append((*integers, leaf.gamma, leaf.coef0, term.factor, part, 0.0))
-        self.program = np.array(records, tiles.LEAF)
+        self.records = np.array(records, tiles.LEAF)  # The leaves, as the tile reads them.
         self.own_rows = self._arrange([stored[view] for view in self.parts])
         # An expanded distance cancels far from the origin. float32 rows are centred; float64 sums squares.
-        self.programs: dict[np.dtype, np.ndarray] = {SINGLE: self.program, DOUBLE: self.program.copy()}
+        self.records_in: dict[np.dtype, np.ndarray] = {SINGLE: self.records, DOUBLE: self.records.copy()}
         for number, leaf in enumerate(self.leaves):
             if leaf.formula == formulas.GAUSSIAN and can_cancel(
                 leaf, self.own_rows.norms[number, :, tiles.WHOLE]
             ):
-                self.programs[DOUBLE]["measure"][number] = tiles.SQUARES
-        is_plain = len(self.parts) == 1 and (self.programs[DOUBLE]["measure"] == tiles.PRODUCTS).all()
+                self.records_in[DOUBLE]["measure"][number] = tiles.SQUARES
+        is_plain = len(self.parts) == 1 and (self.records_in[DOUBLE]["measure"] == tiles.PRODUCTS).all()
         self.step = grid_step(self.own_rows.dense) if is_plain else 0.0
         if self.step and _is_off_centre(self.own_rows.dense):  # Rows on a grid are not centred.
             self.step = 0.0
@@ -272,7 +272,7 @@ class Layout:
         shifts = np.cumsum([0] + [split.sparse_width for split in self.splits[:-1]], dtype=np.int32)
         shifted = [some + shift for some, shift in zip(columns, shifts, strict=True)]
         return self._with_norms(
-            np.hstack(dense), np.concatenate(values), np.concatenate(shifted), starts[self.program["part"]]
+            np.hstack(dense), np.concatenate(values), np.concatenate(shifted), starts[self.records["part"]]
         )
 
     def _with_norms(
@@ -281,7 +281,7 @@ class Layout:
         norms = np.zeros((len(self.leaves), len(dense), 2), values.dtype)
         rows = Rows(frozen(dense), frozen(values), frozen(columns), frozen(starts), norms)
         row_starts = np.arange(len(dense)) * dense.shape[1]
-        for number, (formula, _, _, first, last, *_) in enumerate(self.program.tolist()):
+        for number, (formula, _, _, first, last, *_) in enumerate(self.records.tolist()):
             out = rows.norms[number].ravel()
             is_l1 = formula == formulas.LAPLACIAN_L1
             _norms(rows.dense.ravel(), row_starts + first, row_starts + last, is_l1, out)
@@ -301,7 +301,7 @@ class Layout:
     def centre(self) -> np.ndarray:
         """A point near the rows, in the columns of distance kernels. Digits are lost far from the origin."""
         centre = sample_of(self.own_rows.dense).mean(axis=0, dtype=DOUBLE) * (not self.step)
-        for leaf in self.program[[not is_distance(leaf.formula) for leaf in self.leaves]]:
+        for leaf in self.records[[not is_distance(leaf.formula) for leaf in self.leaves]]:
             centre[leaf["first"] : leaf["last"]] = 0
         return centre
 

@@ -22,7 +22,7 @@ class Side:
         self.longest = int(np.diff(rows.starts).max(axis=1).sum()) if len(rows.values) else 0
         width = rows.dense.shape[1]
         # The most terms in one sum over columns, for `leaf_bounds`.
-        self.terms = min(width, run_roundings) + 2 * (width // tiles.RUN + self.longest)
+        self.longest_sum = min(width, run_roundings) + 2 * (width // tiles.RUN + self.longest)
 
     @cached_property
     def single(self) -> Rows:
@@ -50,7 +50,7 @@ class Side:
         """`leaf_bounds` for the whole kernel, by the Cauchy–Schwarz inequality."""
         assert self.layout is not None
         rows = self.double if self.layout.step else self.rows(dtype)  # On a grid neither is centred.
-        leaves = zip(rows.norms, self.layout.programs[dtype]["measure"].tolist(), strict=True)
+        leaves = zip(rows.norms, self.layout.records_in[dtype]["measure"].tolist(), strict=True)
         sizes: list[np.ndarray] = []
         errors: list[np.ndarray] = []
         roundings = 1 + len(self.layout.terms)  # Of a term's factor, and of the additions of the terms.
@@ -61,7 +61,9 @@ class Side:
                 for leaf in term.leaves:
                     norms, measure = next(leaves)
                     is_direct = measure != tiles.PRODUCTS
-                    leaf_size, leaf_error = leaf_bounds(leaf, norms, self.terms, is_direct, dtype == SINGLE)
+                    leaf_size, leaf_error = leaf_bounds(
+                        leaf, norms, self.longest_sum, is_direct, dtype == SINGLE
+                    )
                     error = error * leaf_size
                     error += size * leaf_error
                     size = size * leaf_size
@@ -75,7 +77,7 @@ class Side:
 
     @cached_property
     def rounding(self) -> np.ndarray:
-        """e in float32, for kernel values and their weighted sums."""
+        """Each row's e, as in `Gram.rounding`, for float32 kernel values and their weighted sums."""
         size, error = self.bounds(SINGLE)
         return np.sqrt(UNIT_ROUNDOFF[SINGLE] * (error + SUM_ROUNDINGS * size))
 

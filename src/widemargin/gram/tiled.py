@@ -42,7 +42,7 @@ class TileGram(Gram):
 
     left: Side
     right: Side
-    programs: dict[np.dtype, np.ndarray]
+    records_in: dict[np.dtype, np.ndarray]  # For each precision, the kernel's leaves as `tiles.LEAF`.
     sparse_width = 0
     streamed_rows = 2048  # As many as stay in the second-level cache while every panel meets them.
     can_cancel = False  # Whether a distance between sparse rows can lose digits that the kernel needs.
@@ -54,17 +54,17 @@ class TileGram(Gram):
         """Whether these rows' products are summed in integers."""
         return False
 
-    def left_groups(self) -> list[np.ndarray]:
-        """The left rows, in groups within which a row's values do not depend on the others."""
+    def left_subsets(self) -> list[np.ndarray]:
+        """The left rows on a grid, and those off it. Within a subset, no row affects another's values."""
         return [np.arange(len(self.left.double.dense))]
 
     def operands(self, lefts: np.ndarray, rights: np.ndarray, dtype: np.dtype) -> Block:
         left, right = self.left.rows(dtype), self.right.rows(dtype)
-        return Block(self.programs[dtype], left, lefts, right, rights, np.zeros(1, np.intp))
+        return Block(self.records_in[dtype], left, lefts, right, rights, np.zeros(1, np.intp))
 
     def panel(self, dtype: np.dtype) -> Panel:
         lanes = lanes_of(dtype)
-        dense = lanes * (self.left.double.dense.shape[1] + len(self.programs[dtype]))
+        dense = lanes * (self.left.double.dense.shape[1] + len(self.records_in[dtype]))
         sparse = lanes * (1 + min(self.sparse_width, lanes * self.left.longest))
         memory = aligned(dense + sparse + (4 * tiles.HEIGHT + 1) * lanes, dtype)
         memory[dense : dense + lanes] = 0
@@ -92,10 +92,10 @@ class TileGram(Gram):
         return [slice(start, start + step) for start in range(0, len(rights), step)]
 
     def fill(self, rights: np.ndarray, lefts: np.ndarray, out: np.ndarray, threads: int = 1) -> None:
+        diagonal = -len(rights)  # So far to the left that every value is above it.
         for some in self._slices(lefts, rights):
-            self.sweep(
-                loops.fill, self.operands(lefts, rights[some], out.dtype), threads, out[some], -len(rights)
-            )
+            block = self.operands(lefts, rights[some], out.dtype)
+            self.sweep(loops.fill, block, threads, out[some], diagonal)
 
     def fill_square(self, rows: np.ndarray, first: int, last: int, out: np.ndarray, threads: int = 1) -> None:
         if self.cost * out.itemsize < LEAST_COST_TO_MIRROR:
@@ -132,8 +132,8 @@ class KernelGram(TileGram):
         self.cost = stored + matrix.FORMULA_COST * len(layout.leaves)
         sparse_share = (stored - rows.dense.shape[1]) / self.cost
         self.least_fill += int(SPARSE_LEAST_FILL * sparse_share)
-        self.programs = layout.programs
-        self.grid_programs = self._grid_programs()
+        self.records_in = layout.records_in
+        self.grid_records = self._grid_records()
         self.can_cancel = any(map(can_cancel, layout.leaves, rows.norms[:, :, tiles.SPARSE_PART]))
 
     def against(self, X: Matrix) -> "KernelGram":
@@ -142,32 +142,32 @@ class KernelGram(TileGram):
         other.left = Side(self.layout.rows(X), self.layout)
         return other
 
-    def _grid_programs(self) -> dict[np.dtype, np.ndarray]:
-        """For each precision in which all the right rows are on a grid."""
-        programs = {}
+    def _grid_records(self) -> dict[np.dtype, np.ndarray]:
+        """The same as `records_in`, for each precision in which all the right rows are on a grid."""
+        found = {}
         for dtype in (SINGLE, DOUBLE) if self.layout.step else ():
             if self.right.multiples.is_on_grid(dtype).all():
-                programs[dtype] = program = self.layout.program.copy()
-                program["last"] = self.right.multiples.packed(dtype).shape[1]
-                program["step"] = self.layout.step
-        return programs
+                found[dtype] = records = self.layout.records.copy()
+                records["last"] = self.right.multiples.packed(dtype).shape[1]
+                records["step"] = self.layout.step
+        return found
 
     def is_on_grid(self, lefts: np.ndarray, dtype: np.dtype) -> bool:
-        if dtype not in self.grid_programs:
+        if dtype not in self.grid_records:
             return False
         left, right = (side.multiples.is_on_grid(dtype) for side in (self.left, self.right))
         return bool(left[lefts].all() and right.all())  # A cluster's worker replaces the right side.
 
-    def left_groups(self) -> list[np.ndarray]:
-        if not (self.grid_programs and len(misses := self.left.multiples.misses)):
-            return super().left_groups()
+    def left_subsets(self) -> list[np.ndarray]:
+        if not (self.grid_records and len(misses := self.left.multiples.misses)):
+            return super().left_subsets()
         return [np.flatnonzero(misses == each) for each in np.unique(misses)]
 
     def operands(self, lefts: np.ndarray, rights: np.ndarray, dtype: np.dtype) -> Block:
         if not self.is_on_grid(lefts, dtype):
             return super().operands(lefts, rights, dtype)
         left, right = self.left.on_grid[dtype], self.right.on_grid[dtype]
-        return Block(self.grid_programs[dtype], left, lefts, right, rights, np.zeros(1, np.intp))
+        return Block(self.grid_records[dtype], left, lefts, right, rights, np.zeros(1, np.intp))
 
     def sweep(self, loop: Callable[..., None], block: Block, threads: int, *arguments: object) -> None:
         count = len(block.rights)
@@ -221,7 +221,7 @@ class KernelGram(TileGram):
         if not all(least < scale < most for scale in scales):
             return False
         # The bound adds up every rounding; in practice they grow as the root of their number.
-        allowed = np.sqrt(MOST_FLOAT32_ERROR * np.sqrt(self.right.terms))
+        allowed = np.sqrt(MOST_FLOAT32_ERROR * np.sqrt(self.right.longest_sum))
         return bool(np.all(self.right.rounding <= allowed * self.sizes()))
 
     def sizes(self) -> np.ndarray:
@@ -235,4 +235,4 @@ class KernelGram(TileGram):
         """Among the right rows. Against others, which may be off the grid, their `Side` has the bound."""
         if dtype == DOUBLE:
             return self.right.double_rounding
-        return self._grid_rounding if SINGLE in self.grid_programs else self.right.rounding
+        return self._grid_rounding if SINGLE in self.grid_records else self.right.rounding

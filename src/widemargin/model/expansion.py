@@ -78,7 +78,7 @@ class Model:
     def decision_slices(self, X: Any, threads: int = 1, tol: float = 0.0) -> Iterator[np.ndarray]:
         """`decision_values`, a bounded number of rows at a time."""
         for gram in self._expansion.grams(X, len(self.biases), threads):
-            yield _by_group(partial(self._expansion.values_within, tol), gram, threads)
+            yield _by_subset(partial(self._expansion.values_within, tol), gram, threads)
 
     def decision_values(self, X: Any, threads: int = 1, tol: float = 0.0) -> np.ndarray:
         """[row, function], as float64 gives them or, with the fit's `tol`, to within a tenth of that."""
@@ -86,17 +86,17 @@ class Model:
 
     def winners(self, X: Any, threads: int = 1) -> np.ndarray:
         """The class that the float64 model votes for. A single function gives 0 where positive, else 1."""
-        grams = self._expansion.grams(X, 1, threads)
-        return np.concatenate([_by_group(self._expansion.winners, gram, threads) for gram in grams])
+        grams = self._expansion.grams(X, len(self.counts), threads)
+        return np.concatenate([_by_subset(self._expansion.winners, gram, threads) for gram in grams])
 
 
-def _by_group(
+def _by_subset(
     evaluate: Callable[[TileGram, np.ndarray, int], np.ndarray], gram: TileGram, threads: int
 ) -> np.ndarray:
     """Evaluate every row, so that no other row affects its result."""
-    groups = gram.left_groups()
-    parts = [evaluate(gram, rows, threads) for rows in groups]
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)[np.argsort(np.concatenate(groups))]
+    subsets = gram.left_subsets()
+    parts = [evaluate(gram, rows, threads) for rows in subsets]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)[np.argsort(np.concatenate(subsets))]
 
 
 def is_balanced(beta: np.ndarray) -> bool:

@@ -22,7 +22,7 @@ USUAL_SHARE = 0.8  # Of the error allowed. If a usual row has more, too many wou
 def probes(vectors: Matrix) -> Matrix:
     """Support vectors; then points between three, near the centre and near zero.
 
-    Kernel values are largest at those points. And if the vectors are whole numbers, only they round at all.
+    Kernel values are largest at those points. And vectors of whole numbers would show no rounding at all.
     """
     places = np.random.default_rng(0).integers(vectors.shape[0], size=(MANY, PROBES))
     own, *others = (vectors[some].astype(float) for some in places)

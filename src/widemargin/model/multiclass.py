@@ -108,6 +108,8 @@ def _vote_on_panels(
         own_rounding = load_like(zero, rounding, start)
         p = 0
         for first in range(classes):
+            if p == len(pairs.biases):  # They may be only the first class's.
+                break
             for second in range(first + 1, classes):
                 terms = slice(pairs.offsets[p], pairs.offsets[p + 1])
                 value = weighted_sum(kernel, pairs.places[terms], pairs.weights[terms]) + pairs.biases[p]

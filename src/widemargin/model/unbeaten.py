@@ -14,33 +14,33 @@ from widemargin.model.multiclass import UNDECIDED, Pairs, class_pairs, vote
 
 MOST_TRIES = 3  # They settled 98% of the rows of four sets.
 MOST_SHARE = 0.45  # Of the support vectors, in one class's pairs. A row takes about 1.4 tries.
-MOST_CLASSES = 50  # A try still steps through every pair.
+MOST_CLASSES = 50  # Listing each class's pairs takes the cube of their number.
 WORK_PER_CLASS = 1e8  # Multiply-adds of the whole vote. Less does not repay a call for each class.
 SAMPLE = 100  # Support vectors of a class, for its mean.
 
 
 class Candidate(NamedTuple):
-    """One class's pairs."""
+    """One class's pairs, as if it were the first class: positive values are for it."""
 
-    numbers: np.ndarray  # In the order of the other classes.
-    signs: np.ndarray  # +1 where it is the pair's first class.
     vectors: np.ndarray  # Those that these pairs use.
-    pairs: Pairs  # Over those vectors. Every other pair has no terms.
+    pairs: Pairs  # Over those vectors, in the order of the other classes.
 
     @staticmethod
     def of(label: int, classes: int, pairs: Pairs) -> "Candidate":
         first, second = class_pairs(classes)
         is_own = (first == label) | (second == label)
+        signs = np.where(first[is_own] == label, 1, -1).astype(pairs.weights.dtype)
         lengths = np.diff(pairs.offsets)
         terms = np.repeat(is_own, lengths)
         vectors, places = np.unique(pairs.places[terms], return_inverse=True)
-        offsets = np.append(0, np.cumsum(lengths * is_own))
-        own = pairs._replace(offsets=offsets, places=places, weights=pairs.weights[terms])
-        return Candidate(np.flatnonzero(is_own), np.where(first[is_own] == label, 1, -1), vectors, own)
+        offsets = np.append(0, np.cumsum(lengths[is_own]))
+        weights = pairs.weights[terms] * np.repeat(signs, lengths[is_own])
+        own = Pairs(offsets, places, weights, pairs.biases[is_own] * signs, pairs.error_bounds[is_own])
+        return Candidate(vectors, own)
 
 
 def is_worth_trying(gram: TileGram, rows: int, terms: int, classes: int) -> bool:
-    """A class's pairs use its own support vectors, and one for each term that the others have in them."""
+    """With so many nonzero coefficients, a class's pairs use about (vectors + terms)/classes vectors."""
     vectors = len(gram.right.double.dense)
     is_few = vectors + terms <= MOST_SHARE * classes * vectors
     return is_few and classes <= MOST_CLASSES and rows * vectors * gram.cost > WORK_PER_CLASS * classes
@@ -76,8 +76,7 @@ class Candidates:
     def _margins(self, own: Candidate, gram: KernelGram, rows: np.ndarray, threads: int) -> np.ndarray:
         """[row, other class]: by how much the class surely wins."""
         pairs = own.pairs
-        values = vote(gram, rows, own.vectors, pairs, len(self.each), len(pairs.biases), threads)[1]
-        margins = values[:, own.numbers] * own.signs
+        margins = vote(gram, rows, own.vectors, pairs, len(self.each), len(pairs.biases), threads)[1]
         if pairs.weights.dtype == SINGLE:
-            margins -= np.outer(gram.left.rounding[rows], pairs.error_bounds[own.numbers])
+            margins -= np.outer(gram.left.rounding[rows], pairs.error_bounds)
         return margins

@@ -5,7 +5,8 @@ carries h's term −α, and `penalty` is h(α) + α. `mu` is C − α, which is 
 subtraction loses the digits that the logistic loss needs.
 
 A new smooth loss needs a code, an entry in `LOSSES`, a branch in `penalty` and in `multiplier_at`, and a
-place in `is_logarithmic` if its α never reaches a bound. Then copy the logistic loss, else the squared hinge.
+place in `is_logarithmic` if its α never reaches a bound. If so, start from the logistic loss's branches, and
+otherwise from the squared hinge's. If α is at most C (`is_boxed`), `multiplier_at` must give C − α for `mu`.
 """
 
 import math

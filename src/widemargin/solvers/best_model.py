@@ -60,8 +60,8 @@ class Candidate(NamedTuple):
     w: "Matrix | None" = None  # If it is given, it is the model, and β only goes with it.
 
 
-class Primal:
-    """One problem's primal, and the best model of each solver that has worked on it."""
+class PrimalObjective:
+    """One problem's P, and the best model of each solver that has worked on it."""
 
     def __init__(self, dual: Dual) -> None:
         self.dual, self.passed = dual, dict[object, Candidate]()

@@ -7,6 +7,8 @@ and +∞ outside I_low. With
     m(α) = max (r + up),   M(α) = min (r + low)
 
 a pair step gains exactly when m > M. So the *KKT gap* m − M is at most zero exactly at the optimum.
+
+A *group* is the multipliers under one sum constraint. There is one, or in the ν forms two: α⁺ and α⁻.
 """
 
 from typing import NamedTuple

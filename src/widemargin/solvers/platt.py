@@ -2,6 +2,8 @@
 
     minimise  Ψ(α) = ½ Σ α_i α_j y_i y_j K_ij − Σ α_i,   with 0 ≤ α_i ≤ C_i and Σ y_i α_i = 0
 
+Only b has the other sign here: f(x) = w·x + b.
+
 The equality pins any single multiplier, so each step moves two: row 2 breaks its KKT condition, and row 1 is
 its partner. Read from the top: one step, then the choice of a partner, then the sweeps. All that touches
 every row is compiled; Python only passes from one step to the next.

@@ -10,7 +10,7 @@ from widemargin.gram.tiled import TileGram
 from widemargin.problem.dual import OUTCOME, STOPPED_SHORT, Dual, Fitted, Reason, Solution, beta_of
 from widemargin.problem.losses import HINGE
 from widemargin.runtime.forks import no_fork
-from widemargin.solvers.best_model import Primal
+from widemargin.solvers.best_model import PrimalObjective
 from widemargin.solvers.control import Monitor, Options
 from widemargin.solvers.platt_dual import solve_platt
 from widemargin.solvers.smo.batch import UNFINISHED, solve_batch
@@ -54,7 +54,7 @@ def solve(
         for values in fitted.residual, fitted.outcomes["plus_bias"], fitted.outcomes["minus_bias"]:
             values += offset
         return fitted
-    tol, primals = float(options.tol * dual.tolerance_scale), dict[int, Primal]()
+    tol, primals = float(options.tol * dual.tolerance_scale), dict[int, PrimalObjective]()
     weights: dict[int, Matrix] = {}
     if options.solver == "platt":
         solution = _solve_by_platt(gram, dual, tol, options, monitor, threads)
@@ -67,7 +67,7 @@ def solve(
     for p in short:
         own = slice(*dual.offsets[p : p + 2])
         last = Solution(solution.multipliers[own], solution.residual[own], solution.outcomes[p : p + 1])
-        best = (primals.get(p) or Primal(dual.problem(p))).best(last, gram)
+        best = (primals.get(p) or PrimalObjective(dual.problem(p))).best(last, gram)
         fitted.beta[own], fitted.residual[own], fitted.outcomes[p : p + 1], *_ = best
         weights.update((p, w) for w in best.weights.values())
     return fitted
@@ -80,7 +80,7 @@ def _solve_each(
     options: Options,
     monitor: Monitor,
     threads: int,
-    primals: dict[int, Primal],
+    primals: dict[int, PrimalObjective],
     weights: dict[int, Matrix],
     on_round: OnRound | None = None,
 ) -> Solution:
@@ -98,7 +98,7 @@ def _solve_each(
 
     for p in np.flatnonzero(solution.outcomes["reason"] == UNFINISHED).tolist():
         problem, own = dual.problem(p), slice(*dual.offsets[p : p + 2])
-        primal, steps = Primal(problem), int(solution.outcomes["steps"][p])
+        primal, steps = PrimalObjective(problem), int(solution.outcomes["steps"][p])
         if is_batch:
             problem = replace(problem, multipliers=solution.multipliers[own], is_warm=True)
         if not gram.has_factor:
@@ -141,7 +141,7 @@ def _beta_holds_w(gram: Gram, dual: Dual, multipliers: np.ndarray, tol: float) -
     return bool(rounding <= MOST_ROUNDING * tol)
 
 
-def _offer_early_steps(gram: TileGram, primal: Primal, tol: float, steps: int) -> None:
+def _offer_early_steps(gram: TileGram, primal: PrimalObjective, tol: float, steps: int) -> None:
     """A batch's compiled steps offer no models, so take them again, as far as 0, 1, 2, 4 and so on."""
     for limit in [0, *(2**power for power in range(steps.bit_length()))]:
         multipliers, residual, _ = solve_batch(gram, primal.dual, tol, limit)

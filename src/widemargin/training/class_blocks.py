@@ -23,12 +23,12 @@ class ClassBlocks:
     def __init__(self, gram: Gram, problems: Problems, options: Options) -> None:
         self.gram = gram
         self.problems = problems
-        self.most_values = options.cache_bytes / DOUBLE.itemsize / 2
+        self.most_bytes = options.cache_bytes / 2
         self.is_worthwhile = (
             isinstance(gram, KernelGram)
             and gram.cost >= LEAST_COST
             and len(problems.sizes) >= FEWEST_PAIRS
-            and (problems.counts**2).sum() <= self.most_values
+            and DOUBLE.itemsize * (problems.counts**2).sum() <= self.most_bytes
         )
         self.within: dict[int, np.ndarray] = {}
 
@@ -40,18 +40,23 @@ class ClassBlocks:
             self.within[label] = self.gram.block(self._rows(label), self._rows(label))
         return self.within[label]
 
-    def stored(self, batch: slice, examples: Examples) -> tuple[Gram, Examples]:
+    def bytes_for(self, batch: slice) -> int:
+        """What `stored` keeps of these pairs' matrices: 0 if their values are better computed as needed."""
+        if not self.is_worthwhile:
+            return 0
+        sizes = self.problems.sizes[batch]
+        needed = DOUBLE.itemsize * int(sizes.max() * sizes.sum())
+        fits = FEWEST_ROWS <= sizes.max() <= MOST_ROWS and needed <= self.most_bytes
+        return needed if fits else 0
+
+    def stored(self, batch: slice, examples: Examples, threads: int) -> tuple[Gram, Examples]:
         """The matrix to solve these pairs on, and their examples with rows as it numbers them."""
-        largest = self.problems.sizes[batch].max()
-        fits = FEWEST_ROWS <= largest <= MOST_ROWS and largest * len(examples.rows) <= self.most_values
-        if not (self.is_worthwhile and fits):
-            return self.gram, examples
         stored = BlockDiagonalGram(examples.offsets, self.gram.sizes()[examples.rows])
         blocks = stored.blocks()
         for first, pairs in groupby(self.problems.classes[batch].tolist(), lambda pair: pair[0]):
             seconds = [second for _, second in pairs]
             m = self.problems.counts[first]
-            between = self.gram.block(self._rows(first), np.concatenate([*map(self._rows, seconds)]))
+            between = self.gram.block(self._rows(first), np.concatenate([*map(self._rows, seconds)]), threads)
             parts = np.split(between, self.problems.counts[seconds].cumsum()[:-1], axis=1)
             for second, part, K in zip(seconds, parts, blocks, strict=False):
                 K[:m, :m] = self._within(first)

@@ -59,7 +59,9 @@ class Job:
     ) -> Solved:
         """Formulate these problems, solve them, and refit their folds if probabilities are wanted."""
         members, examples = self.problems.examples(batch)
-        gram, examples = blocks.stored(batch, examples)
+        gram = blocks.gram
+        if blocks.bytes_for(batch) and not monitor.is_late():
+            gram, examples = blocks.stored(batch, examples, threads)
         dual = self.formulation.dual(examples)
         if start := (checkpoint and checkpoint.start(batch)) or self.start:
             dual = started(dual, start, batch, members)
@@ -91,14 +93,12 @@ class Job:
         """Threads go across the batches, and those that are left over across a problem's rows."""
         batches = self.problems.batches(gram, self.options, among)
         threads = thread_count(self.options.n_jobs)
-        job = self
-        at_once = 1
-        if len(batches) > 1:
-            # Each of several problems may keep half of the cache, or its whole matrix if that is less.
-            job = replace(self, options=replace(self.options, cache_size=self.options.cache_size / 2))
-            whole_matrices = self.options.cache_bytes // (8 * int(self.problems.sizes.max()) ** 2)
-            at_once = min(threads, len(batches), max(2, whole_matrices), gram.most_callers)
+        # Each of several problems may keep half of the cache, or its whole matrix if that is less.
+        cache_size = self.options.cache_size / min(2, len(batches))
+        job = replace(self, options=replace(self.options, cache_size=cache_size))
         blocks = ClassBlocks(gram, self.problems, job.options)
+        held = max(8 * int(self.problems.sizes.max()) ** 2, *map(blocks.bytes_for, batches))
+        at_once = min(threads, len(batches), max(2, self.options.cache_bytes // held), gram.most_callers)
 
         def solve_batch(batch: slice) -> Solved:
             saved = job.saved(batch, checkpoint)

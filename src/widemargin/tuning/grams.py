@@ -42,7 +42,7 @@ class SharedGram(StoredGram):
         super().__init__(sums)
         self._sizes = sizes
         for name in "formula", "gamma", "coef0", "degree":
-            self.programs[DOUBLE][name] = getattr(leaf, name)
+            self.records_in[DOUBLE][name] = getattr(leaf, name)
 
     def sizes(self) -> np.ndarray:
         return self._sizes

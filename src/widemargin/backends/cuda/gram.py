@@ -124,7 +124,7 @@ class DeviceKernelGram(DeviceGram):
 
     def _tile(self, rights: DeviceArray, lefts: DeviceArray, dtype: np.dtype) -> DeviceArray:
         layout = self.host.layout
-        can_cancel = layout.programs[dtype]["measure"] != PRODUCTS  # Where the host sums differences.
+        can_cancel = layout.records_in[dtype]["measure"] != PRODUCTS  # Where the host sums differences.
         # Each leaf's tile is computed only when its term asks for it.
         leaves = (
             leaf_tile(leaf, self.right[number], rights, self.left[number], lefts, dtype, can_cancel[number])
@@ -157,10 +157,10 @@ class DeviceKernelGram(DeviceGram):
         side = Side(rows._replace(norms=norms), self.host.layout)
         side.single = side.double  # The bounds read only the norms.
         # A distance has the roundings of a product and those of the norms.
-        side.terms = 2 * (rows.dense.shape[1] + side.longest) + CENTRING_ROUNDINGS
+        side.longest_sum = 2 * (rows.dense.shape[1] + side.longest) + CENTRING_ROUNDINGS
         model = copy(self.host)
         model.right = side
-        model.grid_programs = {}
+        model.grid_records = {}
         return model
 
     def rounding(self, dtype: np.dtype) -> np.ndarray:

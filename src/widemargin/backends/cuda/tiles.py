@@ -32,7 +32,7 @@ class LeafRows:
     """The columns that one leaf reads, of one side's rows. `dense` has all leaves' dense columns."""
 
     def __init__(self, layout: Layout, number: int, rows: Rows, dense: DeviceArray) -> None:
-        columns = slice(layout.program[number]["first"], layout.program[number]["last"])
+        columns = slice(layout.records[number]["first"], layout.records[number]["last"])
         self.is_l1 = layout.leaves[number].formula == LAPLACIAN_L1
         self.dense = dense[:, columns]
         self.centre = upload(layout.centre[columns])

@@ -26,7 +26,7 @@ class Layouts:
         self.terms = kernel.terms()
         self.shared = None if is_sparse(sample) else KernelGram(self.terms, sample)
         if self.shared is not None:  # Some pieces may be on the sample's grid, and others off it.
-            self.shared.grid_programs = {}
+            self.shared.grid_records = {}
 
     def gram(self, X: Matrix) -> KernelGram:
         if self.shared is None:

@@ -24,7 +24,7 @@ from widemargin.problem.dual import (
     margin_of,
 )
 from widemargin.problem.losses import HINGE, implied_by
-from widemargin.solvers.best_model import HARD_COST, Primal
+from widemargin.solvers.best_model import HARD_COST, PrimalObjective
 from widemargin.solvers.control import Monitor, Options
 from widemargin.solvers.optimality import goal_at, outcome_at
 from widemargin.solvers.primal.dense_columns import DenseColumns
@@ -191,7 +191,7 @@ class DualProblem(Problem):
 def solve_in_primal(
     gram: Gram,
     dual: Dual,
-    primal: Primal,
+    primal: PrimalObjective,
     tol: float,
     options: Options,
     monitor: Monitor,

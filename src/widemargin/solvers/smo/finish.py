@@ -16,7 +16,7 @@ import numpy as np
 from widemargin.gram.matrix import DOUBLE, Gram
 from widemargin.problem.dual import ALPHA, COST, MINUS, MU, PLUS, Dual
 from widemargin.problem.losses import HINGE, LOSSES, Implied, implied_by, margin_offset
-from widemargin.solvers.best_model import Primal
+from widemargin.solvers.best_model import PrimalObjective
 from widemargin.solvers.control import Monitor, Options
 from widemargin.solvers.smo.low_rank import LowRank
 
@@ -41,7 +41,13 @@ class Newton:
     """One problem's primal point (β, b), from zero. Variables with no cost take no part."""
 
     def __init__(
-        self, gram: Gram, primal: Primal, tol: float, options: Options, monitor: Monitor, threads: int
+        self,
+        gram: Gram,
+        primal: PrimalObjective,
+        tol: float,
+        options: Options,
+        monitor: Monitor,
+        threads: int,
     ) -> None:
         self.primal, dual = primal, primal.dual
         self.gram, self.dual, self.tol, self.monitor, self.threads = gram, dual, tol, monitor, threads

@@ -92,6 +92,7 @@ def sample_violators(
             low, high = (level, high) if above > below else (low, level)
             pairs = max(pairs, min(above, below))
         quota = (len(out) - found) // (2 * (groups - group))
+        # Variables that are within one gap of violating may be drawn too.
         found += draw(rising, 2 * M - m, max(pairs, quota), seed, chosen, out[found : found + quota])
         # A free variable may just have been drawn, and is now chosen.
         score(residual, variables.low[group], FALL, chosen, falling)

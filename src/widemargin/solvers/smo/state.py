@@ -14,7 +14,7 @@ from widemargin.gram.matrix import DOUBLE, SINGLE, SUM_ROUNDINGS, UNIT_ROUNDOFF,
 from widemargin.problem.dual import OUTCOME, Dual, Snapshot, Solution, beta_of
 from widemargin.problem.losses import HINGE
 from widemargin.runtime.simd.vector import aligned
-from widemargin.solvers.best_model import Primal
+from widemargin.solvers.best_model import PrimalObjective
 from widemargin.solvers.control import Options
 from widemargin.solvers.optimality import Variables, extremes, gap_and_goal, summarise, variables_at
 from widemargin.solvers.smo.row_cache import RowCache
@@ -27,7 +27,8 @@ SHRINK_BELOW = 0.8  # Compacting the active set pays once less than this share o
 LEAST_VIOLATION = 0.25
 # With a smooth loss nearly all are free. Few are kept, unless the rounds go on and on.
 FREE_KEPT_PER_ROUND = 4
-TYPICAL_ERROR = 0.1  # Of its bound.
+TYPICAL_ERROR = 0.1  # A usual rounding error, as a share of its bound.
+MARGIN = 1  # Of y f(x). Beside it, a residual's error is large.
 RESIDUAL_ROUNDING = 1e-6  # What a working set's steps lose of a residual that they keep in float32.
 LEAST_SIZE = 1e-6  # Of a typical row's. Rows of zeros then have noise too, so a margin of 0 ends the fit.
 SAFETY = 1e3  # Residuals in float64 are not recomputed if this many times their error bound would not matter.
@@ -63,12 +64,17 @@ class State:
     """Every variable has a place in `residual`. The active ones' are kept up in `variables`, side by side."""
 
     def __init__(
-        self, gram: Gram, dual: Dual, options: Options, threads: int = 1, primal: Primal | None = None
+        self,
+        gram: Gram,
+        dual: Dual,
+        options: Options,
+        threads: int = 1,
+        primal: PrimalObjective | None = None,
     ) -> None:
         """`primal` keeps the best model along the way, in case the fit stops short."""
         self.gram, self.dual, self.options, self.threads = gram, dual, options, threads
         self.parameters = dual.parameters
-        self.primal = primal or Primal(dual)
+        self.primal = primal or PrimalObjective(dual)
         self.dtype = SINGLE if _suits_float32(gram, dual, options) else DOUBLE
         self.multipliers = dual.multipliers.copy()
         self.all = np.arange(len(dual.rows))
@@ -226,9 +232,9 @@ class State:
         support = np.flatnonzero(beta)
         return Shrunk(variables, support, beta[support])
 
-    def _catch_up(self, groups: list[Shrunk]) -> None:
-        """Update each group's residuals with only what has moved since it was shrunk."""
-        for variables, support, then in groups:
+    def _catch_up(self, sets: list[Shrunk]) -> None:
+        """Update each set's residuals with only what has moved since it was shrunk."""
+        for variables, support, then in sets:
             change = self.beta
             change[support] -= then
             self.residual[variables] -= self._times_K(variables, change, self.dtype)
@@ -237,7 +243,7 @@ class State:
         """Make every variable active."""
         self._store_active_residuals()
         if self.shrunk:
-            if len(self.all) > LARGE_PROBLEM:  # Memory peaks now, and it can afford to ask again.
+            if len(self.all) > LARGE_PROBLEM:  # Memory peaks now, and a new cache costs such a fit little.
                 self.cache.clear()
             self._catch_up(self.shrunk)
             self.shrunk = []
@@ -291,9 +297,9 @@ class State:
         beta, residual = self.beta, self.variables.residual
         self.largest_beta = np.maximum(self.largest_beta, abs(beta))
         bounds = np.pad(self.error_bound(), (0, len(residual) - len(beta)))
-        # Far from the margin too, a support vector's residual enters the objective.
+        # Every support vector's residual enters the objective, so those with large errors are recomputed too.
         is_cheap = self.support_count**2 * self.gram.cost < CHEAP_WORK
-        is_wanted = ((bounds[: len(beta)] + tol > 1) | is_cheap) & (beta != 0)
+        is_wanted = ((bounds[: len(beta)] + tol > MARGIN) | is_cheap) & (beta != 0)
         is_exact = np.zeros(len(beta), bool)
         rows, support = self.dual.rows, _mixed_support(beta)
         # Exact residuals move the extremes, which may bring others near them.
@@ -311,11 +317,11 @@ class State:
 
     def snapshot(self) -> Snapshot:
         """Enough for another state to go on from here. Shrunk variables stay so."""
-        groups = [*self.shrunk, self._as_of_now(self.active)]
+        sets = [*self.shrunk, self._as_of_now(self.active)]
         as_of = np.empty(len(self.all), np.int32)
-        for number, group in enumerate(groups):
-            as_of[group.variables] = number
-        return Snapshot(self.residual.copy(), self.error_bound(), as_of, [group[1:] for group in groups])
+        for number, each in enumerate(sets):
+            as_of[each.variables] = number
+        return Snapshot(self.residual.copy(), self.error_bound(), as_of, [each[1:] for each in sets])
 
     def solution(self) -> Solution:
         self.unshrink()

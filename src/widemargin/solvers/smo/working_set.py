@@ -247,13 +247,19 @@ def ask_for_violators(work: WorkingSet, parameters: Parameters, goal: float, cou
             cached_m = max(cached_m, residual[t] + up[t])
             cached_M = min(cached_M, residual[t] + low[t])
         # A violator is one that would gain from a step with a cached variable or, failing that, anyone.
-        biases = max(M, min(cached_m, cached_M)), min(m, max(cached_m, cached_M))
+        thresholds = max(M, min(cached_m, cached_M)), min(m, max(cached_m, cached_M))
         for is_falling in range(2 if m - M > goal else 0):
+            # The remaining slots are split evenly among the remaining groups and directions.
             share = slots[: -(-len(slots) // (2 * (parameters.groups - group) - is_falling))]
             direction = FALL if is_falling else RISE
             score(residual, low if is_falling else up, direction, exact[CHOSEN], exact[SCORES])
             found = draw(
-                exact[SCORES], direction * biases[is_falling], float(len(share)), cached, exact[CHOSEN], share
+                exact[SCORES],
+                direction * thresholds[is_falling],
+                float(len(share)),
+                cached,
+                exact[CHOSEN],
+                share,
             )
             slots = slots[found:]
     admit(work)
