@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import softmax
 from sklearn import metrics
 
 from widemargin import TableSVM
@@ -92,6 +93,19 @@ def test_a_search_sees_a_rare_class(options):
     assert metrics.balanced_accuracy_score(new["loan"], model.predict(new)) > 0.55
     best = metrics.roc_auc_score(new["loan"] == "bad", chance)
     assert metrics.roc_auc_score(new["loan"], model.decision_function(new)) > best - 0.05
+
+
+def test_a_named_kernel_ranks_the_rare_one_of_three_classes():
+    def table(rows, seed):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(rows, 5))
+        chances = softmax(np.c_[X[:, 0], -X[:, 0], -3.2 + X[:, 1] + X[:, 2] / 2], axis=1)
+        return X, (rng.random(rows)[:, None] > chances.cumsum(axis=1)).sum(axis=1), chances
+
+    (X, y, _), (new, truth, chances) = table(1200, 0), table(4000, 99)
+    found = TableSVM(kernel="rbf").fit(X, y).predict_proba(new)
+    ours, best = (metrics.roc_auc_score(truth == 2, each[:, 2]) for each in (found, chances))
+    assert ours > best - 0.05
 
 
 @pytest.mark.parametrize("target", ["loan", "income"])

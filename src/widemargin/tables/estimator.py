@@ -52,8 +52,7 @@ class TableSVM(HasParameters, BaseEstimator):
     kernel : "auto", or as in `SVC`
         "auto" learns a kernel. With a `gamma`, in novelty detection and on sparse rows it is "rbf".
     loss : None, or as in `SVC`
-        None is the logistic loss with a learnt kernel, and otherwise the hinge, squared if one of two
-        classes is rare.
+        None is the logistic loss with a learnt kernel, and otherwise the hinge, squared if a class is rare.
     class_weight : as in `SVC`.
     probability : bool
         A classifier always has probabilities. True calibrates them even if its loss has its own.

@@ -50,7 +50,7 @@ def _usual_loss(study: Study, class_weight: object) -> str:
     if study.learns_kernel:
         return "logistic"
     totals = np.bincount(study.y.astype(np.intp), study.weights)
-    is_rare = len(totals) == 2 and class_weight is None and totals.min() < RARE * totals.sum()
+    is_rare = class_weight is None and totals.min() < RARE * (totals.min() + totals.max())  # In some pair.
     return "squared_hinge" if is_rare else "hinge"
 
 
