@@ -252,7 +252,7 @@ def tile(panel: Panel, leaves: np.ndarray, rows: Rows, index: np.ndarray) -> Non
             sum_dense_columns(panel, leaf, rows.dense, index, sums)
             if len(rows.values):
                 add_sparse_columns(panel, leaf.measure == ABSOLUTES, rows, rows.starts[number], index, sums)
-        has_norms = is_distance(leaf.formula)
+        has_norms = is_distance(leaf.formula) and leaf.measure != LOOKUP  # A stored distance is complete.
         if has_norms or not is_one_leaf:  # The next leaf may want the sums as they are.
             norms = rows.norms[number]
             panel_norms = load(panel.dense, (rows.dense.shape[1] + number) * count)
