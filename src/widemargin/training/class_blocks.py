@@ -11,8 +11,8 @@ from widemargin.problem.formulations import Examples
 from widemargin.solvers.control import Options
 from widemargin.training.problems import Problems
 
-# Storing took 0.7 to 0.95 of the time within these limits, and up to 2.5 times as long beyond them: with few
-# classes, cheap values, tiny pairs, or large pairs that need only a few of their kernel rows.
+# Within these limits a fit took 0.7 to 1 of the time, and 0.65 with probabilities. Beyond them it took up
+# to 2.5 times: with few classes, cheap values, tiny pairs, or large pairs that need few of their kernel rows.
 FEWEST_PAIRS, LEAST_COST = 190, 300
 FEWEST_ROWS, MOST_ROWS = 80, 700
 
