@@ -105,11 +105,11 @@ def _matrix(estimator: BaseEstimator, X: Samples) -> Matrix:
     return _converted(estimator, X)
 
 
-def checked_rows(estimator: BaseEstimator, X: Samples, reset: bool, is_for_tiles: bool = False) -> Matrix:
+def checked_rows(estimator: BaseEstimator, X: Samples, reset: bool, may_stay_float32: bool = False) -> Matrix:
     """A C-ordered float64 array, or a canonical float64 CSR matrix. The caller's arrays are never changed.
 
     With `reset`, X's columns are recorded in the estimator. Otherwise they are compared with that record.
-    Rows that only tiles read may stay in float32.
+    With `may_stay_float32`, a large float32 array is not converted.
     """
     names = names_of(X)
     check_names(estimator, names, reset)
@@ -120,7 +120,7 @@ def checked_rows(estimator: BaseEstimator, X: Samples, reset: bool, is_for_tiles
         X.data = np.ascontiguousarray(X.data, np.float64)
         X = canonical(X)
     else:
-        X = np.ascontiguousarray(X, stored_type(X) if is_for_tiles else np.float64)
+        X = np.ascontiguousarray(X, stored_type(X) if may_stay_float32 else np.float64)
         X = X if X.flags.aligned else X.copy()
     _check_values(X, "X", names)
     check_width(estimator, X.shape[1], reset)  # Last, as scikit-learn's checks expect.

@@ -26,8 +26,8 @@ def rows_for(estimator: BaseEstimator, X: Samples, kernel: KernelLike, reset: bo
         return function_rows(estimator, kernel, X, reset)
     if kernel == "precomputed" and sparse.issparse(X):
         raise TypeError("Sparse precomputed kernels are not supported.")
-    is_for_tiles = kernel not in ("linear", "precomputed") and not isinstance(kernel, Linear)
-    X = checked_rows(estimator, X, reset, is_for_tiles)
+    may_stay_float32 = kernel not in ("linear", "precomputed") and not isinstance(kernel, Linear)
+    X = checked_rows(estimator, X, reset, may_stay_float32)
     if kernel == "precomputed" and reset and X.shape[0] != X.shape[1]:
         rows, columns = X.shape
         raise ValueError(f"Precomputed matrix must be a square matrix. Input is a {rows}x{columns} matrix.")

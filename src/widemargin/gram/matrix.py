@@ -45,7 +45,7 @@ class Gram(ABC):
 
     @abstractmethod
     def fill(self, rights: np.ndarray, lefts: np.ndarray, out: np.ndarray, threads: int = 1) -> None:
-        """out[r, c] = K(left[lefts[c]], right[rights[r]]), in out's precision. Its rows are whole vectors."""
+        """out[r, c] = K(left[lefts[c]], right[rights[r]]), in out's precision, padded to the SIMD width."""
 
     @abstractmethod
     def matvec(

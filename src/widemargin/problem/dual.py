@@ -207,7 +207,7 @@ class Coefficients(NamedTuple):
     problem: np.ndarray
     member: np.ndarray  # The number of the distinct row.
     beta: np.ndarray
-    bound: np.ndarray  # Of |β|, if duplicates of the row are to be filled one by one; else NaN.
+    bound: np.ndarray  # Of |β|, if the row's duplicates take α in turn, each up to its bound; else NaN.
 
     def taken(self, which: np.ndarray | slice) -> "Coefficients":
         return Coefficients(*(array[which] for array in self))

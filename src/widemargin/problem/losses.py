@@ -4,9 +4,10 @@ If a loss `is_logarithmic`, the target is 0 and `penalty` is all of h(α). Other
 carries h's term −α, and `penalty` is h(α) + α. `mu` is C − α, which is kept on its own because the
 subtraction loses the digits that the logistic loss needs.
 
-A new smooth loss needs a code, an entry in `LOSSES`, a branch in `penalty` and in `multiplier_at`, and a
-place in `is_logarithmic` if its α never reaches a bound. If so, start from the logistic loss's branches, and
-otherwise from the squared hinge's. If α is at most C (`is_boxed`), `multiplier_at` must give C − α for `mu`.
+A new smooth loss needs a code, an entry in `LOSSES`, and a branch in `penalty` and in `multiplier_at`. If
+its α is never 0, give it a place in `is_logarithmic` and start from the logistic loss's branches; otherwise
+start from the squared hinge's. `multiplier_at` gives C − α for `mu` if the loss `is_boxed`, and else ∞.
+Then `python docs/write_reference.py` lists it in the reference.
 """
 
 import math

@@ -114,6 +114,7 @@ class PrimalObjective:
         return Candidate(objective if math.isfinite(objective) else math.inf, beta, residual, biases, w)
 
     def offer(self, solver: object, candidate: Candidate) -> None:
+        """`solver` is any key that tells one solver, or one precision, from another."""
         if solver not in self.passed or candidate.objective < self.passed[solver].objective:
             self.passed[solver] = candidate
 

@@ -97,8 +97,10 @@ class Job:
         cache_size = self.options.cache_size / min(2, len(batches))
         job = replace(self, options=replace(self.options, cache_size=cache_size))
         blocks = ClassBlocks(gram, self.problems, job.options)
-        held = max(8 * int(self.problems.sizes.max()) ** 2, *map(blocks.bytes_for, batches))
-        at_once = min(threads, len(batches), max(2, self.options.cache_bytes // held), gram.most_callers)
+        batch_bytes = max(8 * int(self.problems.sizes.max()) ** 2, *map(blocks.bytes_for, batches))
+        at_once = min(
+            threads, len(batches), max(2, self.options.cache_bytes // batch_bytes), gram.most_callers
+        )
 
         def solve_batch(batch: slice) -> Solved:
             saved = job.saved(batch, checkpoint)

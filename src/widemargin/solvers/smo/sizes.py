@@ -12,13 +12,13 @@ FEWEST_VIOLATORS, MOST_VIOLATORS, MOST_COSTLY_VIOLATORS = 512, 2048, 3072
 # With so many active variables that their share makes a far larger working set, passes over them would take
 # longer than kernel values on many cores. Such a working set is itself solved in rounds.
 FEWEST_NESTED, MOST_NESTED = 4 * MOST_VIOLATORS, 2**15
-VIOLATORS_PER_COLUMN = 8
+VIOLATORS_PER_MULTIPLY_ADD = 8
 # Few working sets need all their rows. So one may be this many times too large for the cache, if its free
 # variables' rows fill at most this share of it.
 OVERSIZE, FREE_ROWS_SHARE = 1.2, 0.9
 # It takes every active variable if, besides the free, they are at most so many for each violator that it
 # would take or, with a costly kernel, for each multiply-add.
-ALL_PER_VIOLATOR, ALL_PER_COLUMN = 1.5, 40
+ALL_PER_VIOLATOR, ALL_PER_MULTIPLY_ADD = 1.5, 40
 # Larger working sets would only slow each step, and smaller ones could not hold a pair and its choice.
 LEAST_BYTES, MOST_BYTES = 2**17, 2**30
 
@@ -46,9 +46,11 @@ def quotas(active: int, free: int, cost: float, dtype: np.dtype, options: Option
     is_costly = cost > COSTLY
     values = cache_bytes(options) // dtype.itemsize // (1 if is_costly else 2)
     capacity = int(values**0.5)
-    wanted = max(VIOLATORS_SHARE * active, VIOLATORS_PER_COLUMN * cost, FEWEST_VIOLATORS)
+    wanted = max(VIOLATORS_SHARE * active, VIOLATORS_PER_MULTIPLY_ADD * cost, FEWEST_VIOLATORS)
     violators = int(min(wanted, capacity / 2, MOST_COSTLY_VIOLATORS if is_costly else MOST_VIOLATORS))
     fits = active <= capacity or (active <= OVERSIZE * capacity and active * free < FREE_ROWS_SHARE * values)
     free = min(free, capacity - violators)
-    is_nearly_all = active <= free + max(ALL_PER_VIOLATOR * violators, ALL_PER_COLUMN * cost * is_costly)
+    is_nearly_all = active <= free + max(
+        ALL_PER_VIOLATOR * violators, ALL_PER_MULTIPLY_ADD * cost * is_costly
+    )
     return None if fits and is_nearly_all else (violators, free)

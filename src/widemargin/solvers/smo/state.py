@@ -28,7 +28,7 @@ LEAST_VIOLATION = 0.25
 # With a smooth loss nearly all are free. Few are kept, unless the rounds go on and on.
 FREE_KEPT_PER_ROUND = 4
 TYPICAL_ERROR = 0.1  # A usual rounding error, as a share of its bound.
-MARGIN = 1  # Of y f(x). Beside it, a residual's error is large.
+MARGIN = 1  # Of y f(x). A support vector's residual is recomputed if it may err by as much.
 RESIDUAL_ROUNDING = 1e-6  # What a working set's steps lose of a residual that they keep in float32.
 LEAST_SIZE = 1e-6  # Of a typical row's. Rows of zeros then have noise too, so a margin of 0 ends the fit.
 SAFETY = 1e3  # Residuals in float64 are not recomputed if this many times their error bound would not matter.

@@ -91,18 +91,18 @@ class Stopping:
         floor = state.noise_floor() if state.dtype == DOUBLE else 0.0
         # Prediction adds the same terms in another order, and the gap must hold for that too.
         noise = state.noise() if NOISE_MARGIN * floor > self.goal >= self.gap else 0.0
-        is_clear = floor < self.goal or self.gap <= self.goal / WELL_BELOW or self.failures > FEW_FAILURES
-        if self.gap + noise <= self.goal and is_clear:
+        is_trusted = floor < self.goal or self.gap <= self.goal / WELL_BELOW or self.failures > FEW_FAILURES
+        if self.gap + noise <= self.goal and is_trusted:
             return True
         self.failures += 1
         return False
 
-    def _lacks_margin(self, is_gap_open: bool = False) -> bool:
+    def _lacks_margin(self, counts_gap_as_error: bool = False) -> bool:
         """Whether a problem that must have a margin has none that rounding could not explain."""
         if not self.state.parameters.is_rescaled:
             return False
         (outcome,) = self.state.solution().outcomes
-        error = max(outcome["gap"] * is_gap_open, self.state.noise_floor(of_typical_row=True))
+        error = max(outcome["gap"] * counts_gap_as_error, self.state.noise_floor(of_typical_row=True))
         return not margin_of(outcome) > NEAR_NOISE * error
 
     def _note_progress(self) -> None:
@@ -142,7 +142,7 @@ class Stopping:
         if reason == Reason.PRECISION:
             state.unshrink()
             state.verify(self.gap)
-        if reason <= Reason.PRECISION and self._lacks_margin(is_gap_open=reason == Reason.PRECISION):
+        if reason <= Reason.PRECISION and self._lacks_margin(counts_gap_as_error=reason == Reason.PRECISION):
             reason = Reason.NO_MARGIN
         solution = state.solution()
         if not math.isfinite(solution.outcomes[0]["objective"]):

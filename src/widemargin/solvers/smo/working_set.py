@@ -238,7 +238,7 @@ def advance(work: WorkingSet, parameters: Parameters, goal: Goal, least_fetch: i
 @inner
 def ask_for_violators(work: WorkingSet, parameters: Parameters, goal: float, count: int) -> None:
     exact, cached = work.exact, work.counters[FETCHED]
-    slots = work.origins[cached : cached + count - count % DEPTH]
+    slots = work.origins[cached : cached + count - count % DEPTH]  # Kernel rows come DEPTH at a time.
     for group in range(parameters.groups):
         residual, up, low = exact[RESIDUAL], exact[UP + group], exact[LOW + group]
         m, M = extremes(residual, up, low)
