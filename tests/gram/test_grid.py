@@ -54,10 +54,10 @@ def test_values_are_within_their_bounds_of_scikit_learns(name, dtype):
 
 
 def test_the_largest_multiples_do_not_overflow():
-    X = np.array([[MOST_MULTIPLE], [-MOST_MULTIPLE], [1], [0]]) * np.ones(1500)
+    X = np.array([[MOST_MULTIPLE], [-MOST_MULTIPLE], [1], [0]] * 16) * np.ones(1500)
     gram = KernelGram(Linear().terms(), X)
     assert gram.is_on_grid(np.arange(4), DOUBLE)
-    assert np.array_equal(gram.block(np.arange(4), np.arange(4)), X @ X.T)
+    assert np.array_equal(gram.block(np.arange(4), np.arange(4)), X[:4] @ X[:4].T)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

@@ -13,6 +13,7 @@ from widemargin.runtime.simd.vector import has_feature
 
 HAS_INTEGER_PRODUCTS = has_feature("avx2")  # One instruction multiplies 16-bit integers and adds neighbours.
 LEAST_WIDTH = 96  # With 64 columns, the tile gained only an eighth in float32.
+LEAST_ROWS = 64  # With fewer, a fit ends before the code that finds the multiples has loaded.
 MOST_MULTIPLE = 2047  # Then the tile's sums of 512 products fit in 32 bits.
 MOST_ROUNDINGS = 4  # By which a value may miss its multiple of the step, as k/255 does.
 # A product then errs by both values' misses and the roundings of their check, and by those of the scaling.
@@ -24,7 +25,7 @@ PER_DOUBLE = 4  # Multiples in the bytes of one float64.
 
 def grid_step(dense: np.ndarray) -> float:
     """The step of a grid that a few of these rows are on, or 0."""
-    if dense.shape[1] < LEAST_WIDTH or not HAS_INTEGER_PRODUCTS:
+    if dense.shape[1] < LEAST_WIDTH or len(dense) < LEAST_ROWS or not HAS_INTEGER_PRODUCTS:
         return 0.0
     sample = frozen(np.ascontiguousarray(dense[:: 1 + len(dense) // SAMPLE]))
     sizes = abs(sample)
